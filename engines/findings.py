@@ -107,13 +107,16 @@ class Evidence(Struct, frozen=True, kw_only=True):
 def merged(findings: Iterable[Finding]) -> list[Finding]:
     """One finding for each kind and set of sites, with the counts added up.
 
-    An instance that names a particular edge is preferred to one that met the two accesses unconnected.
+    An instance that names a particular edge is preferred to one that met the two accesses unconnected,
+    and an error to a warning.
     """
     result: dict[object, Finding] = {}
     for finding in findings:
         key = finding.kind, finding.space, frozenset((each.kernel, each.offset) for each in finding.accesses)
         if known := result.get(key):
             better = known.missing == Missing.ORDERING and finding.missing != Missing.ORDERING
+            if finding.severity is not known.severity:
+                better = finding.severity is Severity.ERROR
             finding = replace(finding if better else known, count=known.count + finding.count)
         result[key] = finding
     return list(result.values())

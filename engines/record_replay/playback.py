@@ -13,6 +13,7 @@ from cdna.codeobject import CodeObject, CodeObjectError
 from cdna.device import Allocation, Completion, Device, Launch
 from engines.findings import Evidence
 from engines.ordering import Judgement
+from engines.record_replay.early_uses import EarlyUses
 from engines.record_replay.trace import Finish, Frame, Start, damaged, read_frames
 from engines.tally import Tally
 
@@ -31,10 +32,11 @@ class _Buffers:
         return next((each for each in self.known if 0 <= address - each.address < each.size), None)
 
 
-def settle(tally: Tally, launch: Launch, judgement: Judgement, finish: Finish) -> None:
+def settle(tally: Tally, launch: Launch, judgement: Judgement, early: EarlyUses, finish: Finish) -> None:
     """Counts one dispatch, live or from a file."""
-    tally.found(finish.faults)
-    for gap in finish.gaps:
+    findings, gaps = early.conclude(finish.faults)
+    tally.found((*finish.faults, *findings))
+    for gap in (*finish.gaps, *gaps):
         tally.gap(gap)
     completion = Completion(finish.finished, finish.reason, wave_instructions=finish.wave_instructions)
     tally.add(launch, judgement, completion, finish.dropped)
@@ -48,18 +50,19 @@ def play(path: Path) -> tuple[Evidence, CodeObject]:
         if kind is not Frame.START:
             raise damaged("a dispatch has no start")
         launch = _launch(code, _decode(content, Start))
-        model = tally.model(launch)
+        model, early = tally.model(launch), EarlyUses(tally.sites(launch.kernel), launch)
         for kind, content in frames:
             if kind is not Frame.EVENTS:
                 break
             model.consume(content)
+            early.consume(content)
         if kind is not Frame.FINISH:
             raise damaged("a dispatch has no end")
         finish = _decode(content, Finish)
         if any(access.kernel != launch.kernel.name for fault in finish.faults for access in fault.accesses):
             raise damaged("a finding is about another kernel")
         buffers.known = [Allocation(*fields) for fields in finish.buffers]
-        settle(tally, launch, model.finish(), finish)
+        settle(tally, launch, model.finish(), early, finish)
     return tally.evidence(), code
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cdna.codeobject import CodeObject
@@ -16,6 +15,7 @@ from engines.ordering import Judgement, Model
 from engines.patching.session import Outcome, ProbedSession
 from engines.record_replay import layout
 from engines.record_replay.buffer import USUAL_CHUNKS, TraceBuffer
+from engines.record_replay.early_uses import EarlyUses
 from engines.record_replay.playback import settle
 from engines.record_replay.probes import INSTRUMENTER
 from engines.record_replay.replay import CausalOrder, Replay
@@ -47,12 +47,12 @@ class Recording(ProbedSession):
         self._is_in_dispatch = True
         self._keep(Frame.START, Start(launch.kernel.name, launch.grid, launch.block, launch.lds))
         model, sites = self.tally.model(launch), self.probed_sites(launch)
+        early = EarlyUses(sites, launch)
         gaps: tuple[str, ...]
         if sites is None:
             outcome, dropped, gaps = self.run(launch, schedule), 0, ()
         else:
-            outcome, dropped, gaps = self._record(launch, schedule, sites, model)
-            gaps += tuple(_hidden_waits(sites))
+            outcome, dropped, gaps = self._record(launch, schedule, sites, model, early)
         completion = outcome.completion
         if self._options.footprint and sites and not dropped and not isinstance(completion, Execution):
             completion = with_footprint(completion, model, self.device)
@@ -68,7 +68,7 @@ class Recording(ProbedSession):
         )
         self._keep(Frame.FINISH, finish)
         self._is_in_dispatch = False
-        settle(self.tally, launch, judgement, finish)
+        settle(self.tally, launch, judgement, early, finish)
         return completion
 
     def close(self) -> None:
@@ -80,11 +80,12 @@ class Recording(ProbedSession):
             trace.close()
 
     def _record(
-        self, launch: Launch, schedule: Schedule, sites: Sites, model: Model
+        self, launch: Launch, schedule: Schedule, sites: Sites, model: Model, early: EarlyUses
     ) -> tuple[Outcome, int, tuple[str, ...]]:
         def consume(chunk: bytes) -> None:
             self._keep(Frame.EVENTS, chunk)
             model.consume(chunk)
+            early.consume(chunk)
 
         def drain() -> None:
             for piece in buffer.collect():
@@ -138,19 +139,3 @@ class Recording(ProbedSession):
     def _keep(self, kind: Frame, content: bytes | Start | Finish) -> None:
         if self._trace:
             self._trace.write(kind, content)
-
-
-def _hidden_waits(sites: Sites) -> Iterator[str]:
-    """The probe of a flag's read waits for it, so a kernel that forgets to would seem to run correctly."""
-    if not sites.synchronizing:
-        return
-    outstanding, name = sites.program.outstanding(sites.graph), sites.graph.kernel.demangled
-    for block in sites.graph.blocks:
-        pending = outstanding.before(block)
-        for position, (address, instruction) in enumerate(block):
-            early = pending[position].conflicts(instruction) & instruction.reads
-            if early and not sites.synchronizing.isdisjoint(outstanding.loads(block, position, early)):
-                yield (
-                    f"{name} may use a flag at {address:#x} before waiting for its read, which the probes "
-                    "would hide; see --engine waitcheck."
-                )

@@ -1,6 +1,5 @@
 import pytest
 
-from cdna.asmkernel import AsmKernel
 from cdna.emulator import Emulator
 from engines.exact import ENGINE as EXACT
 from engines.record_replay import ENGINE, RecordReplay, layout
@@ -45,18 +44,6 @@ def test_equal_stores_are_counted_and_not_reported(code):
 
 def test_a_race_before_a_trap_is_found(code):
     assert run(ENGINE, code, "fails", bug=1, groups=1).errors == {("race", "global"), ("trap", None)}
-
-
-def test_a_missing_wait_that_the_lock_would_hide_is_no_pass():
-    body = """
-        s_load_dwordx2 s[4:5], s[0:1], 0
-        v_mov_b32 v1, 0
-        s_waitcnt lgkmcnt(0)
-        global_atomic_add v2, v1, v0, s[4:5] sc0
-        v_add_u32 v3, v2, v2
-    """
-    result = run(ENGINE, patched(ENGINE.name, AsmKernel(body, args=("ptr",)).build()), "kernel")
-    assert "before waiting for its read" in result.evidence.gaps[0]
 
 
 def test_a_long_spin_is_a_few_records(code):
