@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from cdna.isa import AssemblyError, Flow, Instruction, Target, Unit, assemble, hazards, registers
 from cdna.isa import with_displacement as displaced
-from cdna.isa.hazards.traits import traits_of
 from patcher.probes import ProbeError
 
 _NAME = re.compile(r"\{(\w+)(?:\[(\d+)(?::(\d+))?\])?\}")
@@ -173,7 +172,9 @@ class Sample:
                 zero -= sample * coefficient // _STEP << 8 * offset
         distances = _distances(lines)
         early = zip(distances, offsets, lines, strict=False)
-        ruled = [(far, at) for far, at, line in early if line.instruction and traits_of(line.instruction)]
+        ruled = [
+            (far, at) for far, at, line in early if line.instruction and hazards.is_consumer(line.instruction)
+        ]
         front = sorted(each for each in ruled if each[0] < hazards.LONGEST_WINDOW)
         code = [line.instruction for line in lines if line.instruction]
         first, last = (code[0], code[-1]) if code else (None, None)

@@ -12,9 +12,10 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, groupby
-from typing import TYPE_CHECKING, Any
+from itertools import accumulate, chain, groupby
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cdna.codeobject import CodeObject, Kernel
 from cdna.flow import Program
@@ -26,6 +27,7 @@ from patcher.validate import Problem
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
+    from multiprocessing.sharedctypes import Synchronized
 
 Progress = Callable[[str, int, int], None]  # a step's name, how much of it is done, and its total
 
@@ -43,10 +45,11 @@ def patch(
     processes: int | None = None,
 ) -> tuple[Rewritten | Refusal, list[Problem]]:
     """What `rewrite` gives, and what the validator says of it. By default, size decides the processes."""
-    shares = _shares(code, code.select(globs), processes)
+    kernels = code.select(globs)
+    processes = processes or _processes(sum(_sizes(code, kernels)))
     with collector_paused():
-        if len(shares) > 1 and rewrite.refusal_of(code) is None:
-            return _together(code, instrumenter, shares, options, progress)
+        if min(processes, len(kernels)) > 1 and rewrite.refusal_of(code) is None:
+            return _together(code, instrumenter, _shares(code, kernels, processes), options, progress)
         program = Program(code)
         patching, validating = partial(progress, "patching"), partial(progress, "validating")
         answer = rewrite.rewrite(code, instrumenter, globs, options, patching, program=program)
@@ -55,31 +58,58 @@ def patch(
         return answer, validate.validate(code.data, answer.data, validating, program=program)
 
 
-def _shares(code: CodeObject, kernels: Sequence[Kernel], processes: int | None) -> list[list[Kernel]]:
-    """Runs of kernels with about equally much code. Neighbours tend to be alike, and so share the work."""
-    functions = (code.function_at(kernel.entry) for kernel in kernels)
-    ends = list(accumulate((1 + (each.size if each else 0) for each in functions), initial=0))
-    if processes is None:
-        # Forking is only safe from a process with one thread.
-        can_fork = sys.platform == "linux" and threading.active_count() == 1
-        cores = len(os.sched_getaffinity(0)) if can_fork else 1
-        processes = min(cores, _MOST_PROCESSES, ends[-1] // _SMALLEST_SHARE)
-    runs = groupby(zip(ends, kernels, strict=False), key=lambda pair: pair[0] * processes // ends[-1])
-    return [[kernel for _, kernel in run] for _, run in runs]
+def _sizes(code: CodeObject, kernels: Sequence[Kernel]) -> list[int]:
+    return [1 + (function.size if (function := code.function_at(each.entry)) else 0) for each in kernels]
+
+
+def _processes(size: int) -> int:
+    # Forking is only safe from a process with one thread.
+    can_fork = sys.platform == "linux" and threading.active_count() == 1
+    return min(len(os.sched_getaffinity(0)) if can_fork else 1, _MOST_PROCESSES, size // _SMALLEST_SHARE)
+
+
+@dataclass(frozen=True)
+class _Share:
+    """A run of kernels, since neighbours tend to be alike. Two processes work through it from its ends."""
+
+    kernels: Sequence[Kernel]
+    left: Synchronized[int]  # how many neither has begun
+    backwards: bool
+
+    def __iter__(self) -> Iterator[Kernel]:
+        for kernel in reversed(self.kernels) if self.backwards else self.kernels:
+            with self.left.get_lock():
+                if not self.left.value:
+                    return
+                self.left.value -= 1
+            yield kernel
+
+
+def _shares(code: CodeObject, kernels: Sequence[Kernel], processes: int) -> list[_Share]:
+    """One for each process, in the kernels' order."""
+    import multiprocessing
+
+    starts = list(accumulate(_sizes(code, kernels), initial=0))
+    runs = groupby(
+        zip(starts, kernels, strict=False), key=lambda pair: pair[0] * processes // starts[-1] // 2
+    )
+    shares = []
+    for pair, members in runs:
+        run = [kernel for _, kernel in members]
+        left = multiprocessing.get_context("fork").Value("q", len(run))
+        shares += [_Share(run, left, backwards) for backwards in (False, True)[: processes - 2 * pair]]
+    return shares
 
 
 def _together(
-    code: CodeObject,
-    instrumenter: Instrumenter,
-    shares: list[list[Kernel]],
-    options: Options,
-    progress: Progress,
+    code: CodeObject, instrumenter: Instrumenter, shares: list[_Share], options: Options, progress: Progress
 ) -> tuple[Rewritten | Refusal, list[Problem]]:
-    total = sum(map(len, shares))
+    total = sum(len(share.kernels) for share in shares if not share.backwards)
     with ExitStack() as stack:
         work = partial(_work, code, instrumenter, options)
         channels = [stack.enter_context(_forked(partial(work, share))) for share in shares]
-        copies = _gather(channels, shares, partial(progress, "patching"), total)
+        made = _gather(channels, partial(progress, "patching"), total)
+        copies = [copy for share in shares for copy in made.pop(0)[:: -1 if share.backwards else 1]]
         answer = rewrite.link(code, instrumenter, copies, options)
         if isinstance(answer, Refusal) or answer.data is None:
             return answer, []
@@ -87,50 +117,59 @@ def _together(
             channel.send_bytes(answer.data)
         if problems := validate.validate(code.data, answer.data, part=()):
             return answer, problems
-        return answer, _gather(channels, shares, partial(progress, "validating"), total)
+        return answer, list(chain.from_iterable(_gather(channels, partial(progress, "validating"), total)))
+
+
+class _Report(NamedTuple):
+    """A process's message about one step."""
+
+    done: int  # how many kernels
+    results: Sequence[Any] = ()  # those since its last message
+    is_last: bool = False
 
 
 def _work(
-    code: CodeObject, instrumenter: Instrumenter, options: Options, share: list[Kernel], channel: Connection
+    code: CodeObject, instrumenter: Instrumenter, options: Options, share: _Share, channel: Connection
 ) -> None:
-    """Each message is a count of the kernels that are done, and what came of those since the last."""
     program = Program(code)
     copier = rewrite.Copier(program, instrumenter, options)
-    for done, kernel in enumerate(share, 1):
-        channel.send((done, [copier.copy(kernel)]))
+    names: set[str] = set()
+    for kernel in share:
+        names.add(kernel.name)
+        channel.send(_Report(len(names), [copier.copy(kernel)]))
+    channel.send(_Report(len(names), is_last=True))
+    # While the copies are linked there is time to make room for the validator.
     del copier
-    patched, names = channel.recv_bytes(), {kernel.name for kernel in share}
+    patched = channel.recv_bytes()
 
     def report(done: int, _: int) -> None:
-        channel.send((min(done, len(share) - 1), []))
+        channel.send(_Report(done))
 
-    channel.send((len(share), validate.validate(code.data, patched, report, program=program, part=names)))
+    problems = validate.validate(code.data, patched, report, program=program, part=names) if names else []
+    channel.send(_Report(len(names), problems, is_last=True))
 
 
-def _gather(
-    channels: list[Connection], shares: list[list[Kernel]], progress: Callable[[int, int], None], total: int
-) -> list[Any]:
-    """All that the processes send for one step, in the kernels' order."""
+def _gather(channels: list[Connection], progress: Callable[[int, int], None], total: int) -> list[list[Any]]:
+    """All that each process sends for one step."""
     from multiprocessing.connection import wait
 
-    results: list[list[Any]] = [[] for _ in shares]
-    done = [0] * len(shares)
-    while busy := [
-        each for each, count, share in zip(channels, done, shares, strict=True) if count < len(share)
-    ]:
+    results: dict[Connection, list[Any]] = {channel: [] for channel in channels}
+    done, busy = dict.fromkeys(channels, 0), list(channels)
+    while busy:
         ready = wait(busy)
-        for index, channel in enumerate(channels):
-            if channel in ready:
-                try:
-                    message = channel.recv()
-                except (EOFError, ConnectionError):
-                    raise ChildProcessError("One of the patcher's processes died.") from None
-                if isinstance(message, BaseException):
-                    raise message
-                done[index], more = message
-                results[index] += more
-        progress(sum(done), total)
-    return [each for share in results for each in share]
+        for channel in [each for each in busy if each in ready]:
+            try:
+                message = channel.recv()
+            except (EOFError, ConnectionError):
+                raise ChildProcessError("One of the patcher's processes died.") from None
+            if isinstance(message, BaseException):
+                raise message
+            done[channel] = message.done
+            results[channel] += message.results
+            if message.is_last:
+                busy.remove(channel)
+        progress(sum(done.values()), total)
+    return list(results.values())
 
 
 @contextmanager

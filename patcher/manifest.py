@@ -7,14 +7,17 @@ import struct
 import sys
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import StrEnum
 from functools import cached_property
-from itertools import accumulate, chain
-from operator import sub
+from itertools import accumulate
+from typing import TYPE_CHECKING
 
 import msgspec
 import zstandard
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 VERSION = 1
 SECTION = ".wavesan.manifest"
@@ -90,20 +93,21 @@ class KernelMap(msgspec.Struct, frozen=True, dict=True):
 
     @staticmethod
     def pack(
-        originals: Sequence[int], starts: Sequence[int], places: Sequence[int], afters: Sequence[int]
+        originals: ArrayLike, starts: ArrayLike, places: ArrayLike, afters: ArrayLike
     ) -> tuple[bytes, bytes, bytes, bytes]:
         """Differences, which compress to next to nothing."""
-        return (
-            _words(map(sub, originals, chain((0,), originals))),
-            _words(map(sub, starts, chain((0,), starts))),
-            _words(map(sub, places, starts)),
-            _words(map(sub, afters, places)),
-        )
+        import numpy as np
+
+        columns = np.array([originals, starts, places, afters], np.int64)
+        columns[2:] -= columns[1:3]
+        columns[:2, 1:] -= columns[:2, :-1]
+        first, second, third, fourth = (column.tobytes() for column in columns.astype("<u4"))
+        return first, second, third, fourth
 
     def moved(self, distance: int) -> KernelMap:
         """The map of the same copy, that many bytes further on."""
         originals, starts, places, afters = self.packed
-        starts = _words([_numbers(starts[:4])[0] + distance]) + starts[4:]
+        starts = (int.from_bytes(starts[:4], "little") + distance).to_bytes(4, "little") + starts[4:]
         return msgspec.structs.replace(
             self,
             entry=self.entry + distance,
@@ -235,13 +239,6 @@ def _find_section(data: bytes) -> bytes | None:
         # Whoever reads the object as a whole says what is wrong with it.
         return None
     return None
-
-
-def _words(values: Iterable[int]) -> bytes:
-    words = array("I", list(values))
-    if sys.byteorder == "big":
-        words.byteswap()
-    return words.tobytes()
 
 
 def _numbers(column: bytes) -> array[int]:

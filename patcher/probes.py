@@ -11,6 +11,8 @@ from enum import IntFlag
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Protocol
 
+import msgspec
+
 from cdna.isa import registers
 
 if TYPE_CHECKING:
@@ -43,8 +45,7 @@ class Clobber(IntFlag):
     M0 = registers.M0_MASK
 
 
-@dataclass(frozen=True, slots=True)
-class Tuple:
+class Tuple(msgspec.Struct, frozen=True):
     """Consecutive registers that the patcher chooses, aligned as instructions need them."""
 
     vector: bool

@@ -27,6 +27,9 @@ _DIRECT_EXITS = {
     Flow.END: Exit.END,
 }
 _GOES_ON = (Exit.FALL, Exit.CONDITIONAL, Exit.CALL)
+# Reading a member from its enum is slow.
+_FALL, _CONDITIONAL, _CALL = _GOES_ON
+_TRAP = Flow.TRAP
 
 
 class Descent:
@@ -62,7 +65,7 @@ class Descent:
                 raise min(blocked, key=lambda error: error.address)
             return Graph(self._kernel, (), (), frozenset(), ())
         entries = tuple(self._blocks[entry].index for entry in self._entries)
-        functions = frozenset(each for block in blocks if block.exit is Exit.CALL for each in block.targets)
+        functions = frozenset(each for block in blocks if block.exit is _CALL for each in block.targets)
         return Graph(self._kernel, tuple(blocks), entries, functions, find_references(self._program, blocks))
 
     def _explore(self, pending: list[int]) -> None:
@@ -109,7 +112,7 @@ class Descent:
         end = address + len(body.raw)
         leaves = _DIRECT_EXITS.get(last.flow)
         targets: tuple[int, ...] = () if last.displacement is None else (end + last.displacement,)
-        if last.flow is Flow.TRAP and last["simm16"].value == _ABORT_TRAP:
+        if last.flow is _TRAP and last["simm16"].value == _ABORT_TRAP:
             leaves = Exit.END
         elif leaves is None:
             unresolved = Exit.CALL if last.flow is Flow.INDIRECT_CALL else Exit.JUMP
@@ -140,9 +143,9 @@ class Descent:
                 blocked.append(self._obstacles[address])
                 continue
             block = self._blocks[address]
-            if block.exit is Exit.CONDITIONAL and block.targets[0] != block.end:
+            if block.exit is _CONDITIONAL and block.targets[0] != block.end:
                 following = (block.targets[0], block.end)
-            elif block.exit is Exit.FALL:
+            elif block.exit is _FALL:
                 following = (block.end,)
             else:
                 following = block.targets + return_sites.get(address, ()) if return_sites else block.targets

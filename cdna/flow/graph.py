@@ -46,9 +46,9 @@ class Exit(Enum):
     END = auto()  # s_endpgm, or a trap that nothing follows
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Body:
-    """Instructions of which only the last may transfer control.
+    """Instructions of which only the last may transfer control. Never changed once made.
 
     A `Program` interns bodies by their bytes, and they hash by identity. Libraries repeat
     themselves, so cache by body whatever does not depend on the address.
@@ -57,6 +57,10 @@ class Body:
     raw: bytes
     instructions: tuple[Instruction, ...]
     offsets: tuple[int, ...]  # of each instruction, from the first
+    sizes: bytes  # of each instruction
+    # The positions of memory instructions, waits and the rest of SOPP. Most analyses need no others.
+    stops: tuple[int, ...]
+    has_mfma: bool
     reads: int  # the union over the instructions
     writes: int
 

@@ -7,8 +7,9 @@ lanes that are active and those live in the others, and moves registers between 
 from __future__ import annotations
 
 import operator
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
-from functools import cache, reduce
+from functools import cache
 from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -44,15 +45,13 @@ class _Change(Enum):
     ARBITRARY = auto()
 
 
-class _Effect(NamedTuple):
-    """Of one instruction, or of several of which only the last changes EXEC."""
+# Reading a member from its enum is slow.
+_NARROWS, _WIDENS, _FILLS, _ARBITRARY = _Change
 
-    reads: int
-    reads_inactive: int
-    spares: int  # all registers but those that it replaces
-    writes: int
-    writes_inactive: int
-    change: _Change | None
+# Of one instruction, or of several of which only the last changes EXEC: what it reads, and reads in inactive
+# lanes; all registers but those that it replaces; what it writes, and writes in inactive lanes; its change.
+# A library has 100,000s of these, and a plain tuple is made and unpacked twice as fast as a named one.
+_Effect = tuple[int, int, int, int, int, _Change | None]
 
 
 class _Summary(NamedTuple):
@@ -66,17 +65,22 @@ class _Summary(NamedTuple):
 class Liveness:
     def __init__(self, program: Program, graph: Graph) -> None:
         self._descriptor = descriptor = graph.kernel.descriptor
-        self._cache: dict[tuple[Body, Mode], _Summary] = program.cache("liveness")
+        known: dict[tuple[Body, Mode], _Summary] = program.cache("liveness")
         modes = program.modes(graph)
-        self._summaries = [self._summary(block.body, modes.at_start(block)) for block in graph.blocks]
+        keys = [(block.body, modes.at_start(block)) for block in graph.blocks]
+        self._summaries = [known.get(key) or known.setdefault(key, _summary(*key)) for key in keys]
+        self._answers: dict[
+            int, tuple[tuple[int, ...], dict[int, int]]
+        ] = {}  # the last of `around`, by block
         # Where EXEC has never changed, a write replaces every lane that matters, unless some instruction
         # that ignores EXEC has put a value into a lane that the wave did not start with.
         self._beyond_exec = 0
         touched = graph.registers
         for summary in self._summaries:
-            self._beyond_exec |= summary.writes_inactive
-            if modes.any:
-                touched |= reduce(operator.or_, (each.reads | each.writes for each in summary.effects))
+            if summary.writes_inactive:
+                self._beyond_exec |= summary.writes_inactive
+            for reads, _, _, writes, _, _ in summary.effects if modes.any else ():
+                touched |= reads | writes
         self._allocated = _NOT_VECTORS | registers.vgpr_mask(0, min(descriptor.vector_registers, 256))
         self._allocated |= registers.agpr_mask(0, descriptor.agprs) | graph.registers
         touched &= self._allocated
@@ -90,34 +94,45 @@ class Liveness:
 
     def before(self, block: Block) -> list[int]:
         """The registers live before each instruction of a block, and at its end."""
-        summary = self._summaries[block.index]
-        written = self._written[block.index] | summary.writes
-        if self._aliased:
-            written = with_aliases(written, self._descriptor)
+        return self._walk(block, range(len(block.body.offsets) + 1))
+
+    def around(self, block: Block, positions: tuple[int, ...]) -> Mapping[int, int]:
+        """Of `before(block)`, only what holds before and after the instructions at some positions."""
+        answer = self._answers.get(block.index)
+        if answer is None or answer[0] != positions:
+            points = sorted({*positions, *[position + 1 for position in positions]})
+            answer = positions, dict(zip(points, self._walk(block, points), strict=True))
+            self._answers[block.index] = answer
+        return answer[1]
+
+    def _walk(self, block: Block, positions: Sequence[int]) -> list[int]:
+        effects, _, writes, _, masked = self._summaries[block.index]
+        written = self._written[block.index]
+        unmasked = masked is None and not written & _MASKED
+        written = with_aliases(written | writes, self._descriptor) if self._aliased else written | writes
         holding = (written | _NOT_VECTORS) & self._allocated
-        always_live = self._beyond_exec if self._is_unmasked(block) else None
         active, inactive = self._ends[block.index]
-        live = [(active | inactive) & holding]
-        for reads, reads_inactive, spares, _, _, change in summary.effects:
-            if change is not None:
-                active, inactive = _regroup(change, active, inactive)
-            active = active & spares | reads
-            if always_live is not None and inactive:
-                inactive &= spares | always_live
-            if reads_inactive:
-                inactive |= reads_inactive
+        live, done = [], 0
+        for position in reversed(positions):
+            for reads, reads_inactive, spares, _, _, change in effects[done : len(effects) - position]:
+                if change is not None:
+                    active, inactive = _regroup(change, active, inactive)
+                active = active & spares | reads
+                if unmasked and inactive:
+                    inactive &= spares | self._beyond_exec
+                if reads_inactive:
+                    inactive |= reads_inactive
+            done = len(effects) - position
             live.append((active | inactive) & holding)
         live.reverse()
         return [with_aliases(mask, self._descriptor) for mask in live] if self._aliased else live
 
-    def _is_unmasked(self, block: Block) -> bool:
-        return not self._written[block.index] & _MASKED and self._summaries[block.index].masked is None
-
     def _through(self, block: Block, written: int) -> int:
-        summary = self._summaries[block.index]
-        if summary.masked is not None:
-            written = written & ~_MASKED | summary.masked
-        return written | summary.writes
+        _, _, writes, _, masked = self._summaries[block.index]
+        if masked is not None and masked != written & _MASKED:
+            written ^= _MASKED
+        # Handing on the same object spares the solver a join, and saves memory.
+        return written if (more := written | writes) == written else more
 
     def _solve(self, graph: Graph) -> list[tuple[int, int]]:
         """The two sets at the end of each block."""
@@ -129,19 +144,24 @@ class Liveness:
         while index >= 0:
             stale[index] = 0
             block = blocks[index]
-            active = inactive = 0
-            for successor in block.successors:
-                active |= starts[successor][0]
-                inactive |= starts[successor][1]
-            ends[index] = active, inactive
-            unmasked = self._is_unmasked(block)
-            for reads, reads_inactive, spares, _, _, change in self._summaries[index].stretches:
+            if len(block.successors) == 1:
+                active, inactive = ends[index] = starts[block.successors[0]]
+            else:
+                active = inactive = 0
+                for successor in block.successors:
+                    active |= starts[successor][0]
+                    inactive |= starts[successor][1]
+                ends[index] = active, inactive
+            _, stretches, _, _, masked = self._summaries[index]
+            unmasked = masked is None and not self._written[index] & _MASKED
+            for reads, reads_inactive, spares, _, _, change in stretches:
                 if change is not None:
                     active, inactive = _regroup(change, active, inactive)
                 active = active & spares | reads
-                if unmasked:
+                if unmasked and inactive:
                     inactive &= spares | self._beyond_exec
-                inactive |= reads_inactive
+                if reads_inactive:
+                    inactive |= reads_inactive
             if (active, inactive) != starts[index]:
                 starts[index] = active, inactive
                 for predecessor in block.predecessors:
@@ -151,15 +171,14 @@ class Liveness:
                 index = stale.rfind(1)
         return ends
 
-    def _summary(self, body: Body, mode: Mode) -> _Summary:
-        summary = self._cache.get((body, mode))
-        if summary is None:
-            effects = list(map(_effect, body.instructions))
-            if mode or body.writes & registers.MODE_MASK:
-                modes = accumulate(body.instructions, mode_after, initial=mode)
-                effects = list(map(_in_mode, effects, body.instructions, modes))
-            summary = self._cache[body, mode] = _summarize(effects[::-1])
-        return summary
+
+def _summary(body: Body, mode: Mode) -> _Summary:
+    effects = list(map(_effect, body.instructions))
+    if mode or body.writes & registers.MODE_MASK:
+        modes = accumulate(body.instructions, mode_after, initial=mode)
+        effects = list(map(_in_mode, effects, body.instructions, modes))
+    effects.reverse()
+    return _summarize(effects)
 
 
 def with_aliases(mask: int, descriptor: Descriptor) -> int:
@@ -172,33 +191,34 @@ def with_aliases(mask: int, descriptor: Descriptor) -> int:
 
 def _regroup(change: _Change, active: int, inactive: int) -> tuple[int, int]:
     """The two sets before EXEC changes, from those after."""
-    if change is _Change.NARROWS:
+    if change is _NARROWS:
         return active | inactive, inactive
-    if change is _Change.WIDENS:
+    if change is _WIDENS:
         return active, inactive | active & ALL_VECTORS
-    if change is _Change.FILLS:
+    if change is _FILLS:
         return active, active & ALL_VECTORS
     return active | inactive, inactive | active & ALL_VECTORS
 
 
 def _summarize(effects: list[_Effect]) -> _Summary:
-    stretches = []
+    stretches: list[_Effect] = []
     reads = reads_inactive = writes = writes_inactive = 0
     spares = registers.ALL_REGISTERS
     change = masked = None
     for its_reads, its_inactive_reads, its_spares, its_writes, its_inactive_writes, its_change in effects:
         if its_change is not None:
-            stretches.append(_Effect(reads, reads_inactive, spares, 0, 0, change))
+            stretches.append((reads, reads_inactive, spares, 0, 0, change))
             reads, reads_inactive, spares, change = 0, 0, registers.ALL_REGISTERS, its_change
             if masked is None:
-                masked = 0 if change is _Change.FILLS else _MASKED
+                masked = 0 if change is _FILLS else _MASKED
         reads = reads & its_spares | its_reads
         spares &= its_spares
-        writes |= its_writes
+        if its_writes:
+            writes |= its_writes
         if its_inactive_reads or its_inactive_writes:
             reads_inactive |= its_inactive_reads
             writes_inactive |= its_inactive_writes
-    stretches.append(_Effect(reads, reads_inactive, spares, 0, 0, change))
+    stretches.append((reads, reads_inactive, spares, 0, 0, change))
     return _Summary(tuple(effects), tuple(stretches), writes, writes_inactive, masked)
 
 
@@ -211,8 +231,13 @@ def _effect(instruction: Instruction) -> _Effect:
         reads &= _NOT_VECTORS
     spares, vectors = _written(writes, instruction.partial)
     change = _change(instruction) if writes & EXEC_MASK else None
-    return _Effect(
-        reads, reads & ALL_VECTORS if reads_any else 0, spares, vectors, vectors if writes_any else 0, change
+    return (
+        reads,
+        reads & ALL_VECTORS if reads_any else 0,
+        spares,
+        vectors,
+        vectors if writes_any else 0,
+        change,
     )
 
 
@@ -236,30 +261,28 @@ def _change(instruction: Instruction) -> _Change:
     from_exec = [operand.mask == EXEC_MASK for operand in sources]
     all_ones = any(operand.file is File.CONSTANT and operand.signed == -1 for operand in sources)
     if mnemonic in ("s_mov_b64", "s_or_saveexec_b64") and all_ones:
-        return _Change.FILLS
+        return _FILLS
     if mnemonic.startswith("v_cmpx") or mnemonic in ("s_and_saveexec_b64", "s_andn1_saveexec_b64"):
-        return _Change.NARROWS
+        return _NARROWS
     if (mnemonic == "s_and_b64" and any(from_exec)) or (mnemonic == "s_andn2_b64" and from_exec[0]):
-        return _Change.NARROWS
+        return _NARROWS
     if mnemonic == "s_or_saveexec_b64" or (mnemonic == "s_or_b64" and any(from_exec)):
-        return _Change.WIDENS
-    return _Change.ARBITRARY
+        return _WIDENS
+    return _ARBITRARY
 
 
 def _in_mode(effect: _Effect, instruction: Instruction, mode: Mode) -> _Effect:
     if not mode or instruction.unit in (Unit.SALU, Unit.SMEM):
         return effect
+    reads, reads_inactive, spares, writes, writes_inactive, change = effect
     if mode & Mode.VSKIP:
-        effect = effect._replace(spares=registers.ALL_REGISTERS)
+        spares = registers.ALL_REGISTERS
     if mode & Mode.INDEXED and instruction.unit is Unit.VALU:
-        effect = effect._replace(
-            reads=effect.reads | _and_above(effect.reads) | registers.M0_MASK,
-            reads_inactive=effect.reads_inactive | _and_above(effect.reads_inactive),
-            spares=effect.spares | ALL_VECTORS,
-            writes=effect.writes | _and_above(effect.writes),
-            writes_inactive=effect.writes_inactive | _and_above(effect.writes_inactive),
+        reads, reads_inactive, writes, writes_inactive = (
+            mask | _and_above(mask) for mask in (reads, reads_inactive, writes, writes_inactive)
         )
-    return effect
+        reads, spares = reads | registers.M0_MASK, spares | ALL_VECTORS
+    return reads, reads_inactive, spares, writes, writes_inactive, change
 
 
 def _and_above(mask: int) -> int:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
+from bisect import bisect_left
 from functools import cache, reduce
-from itertools import starmap, zip_longest
+from itertools import zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
 from cdna.flow.graph import Block, Body, Graph
@@ -88,28 +89,62 @@ class Pending(NamedTuple):
     def join(self, other: Pending) -> Pending:
         if not other.registers or not self.registers:
             return other if other.registers else self
+        if self == other:
+            return self
         return Pending(
             self.registers | other.registers,
-            tuple(starmap(operator.or_, zip_longest(self.vector, other.vector, fillvalue=0))),
-            tuple(starmap(operator.or_, zip_longest(self.lds, other.lds, fillvalue=0))),
+            _joined(self.vector, other.vector),
+            _joined(self.lds, other.lds),
             self.until_vmcnt_0 | other.until_vmcnt_0,
             self.until_lgkmcnt_0 | other.until_lgkmcnt_0,
         )
 
 
 _NOTHING = Pending()
+# Of a body: the positions of its events, and those.
+_Events = tuple[tuple[int, ...], tuple[_Event, ...]]
+_NO_EVENTS: _Events = (), ()
+
+
+class _Summary(NamedTuple):
+    """What a body does to one state."""
+
+    end: Pending
+    positions: tuple[int, ...]  # of the instructions that may change the state
+    registers: tuple[int, ...]  # at the start, and after each of those
 
 
 class Outstanding:
     def __init__(self, program: Program, graph: Graph) -> None:
         self._graph = graph
         self._modes = program.modes(graph)
+        self._events: dict[Body, _Events] = program.cache("counted events")
+        self._summaries: dict[tuple[Body, Pending, Mode], _Summary] = program.cache("outstanding summaries")
         self._walks: dict[tuple[Body, Pending, Mode], list[Pending]] = program.cache("outstanding")
+        self._latest: dict[int, _Summary] = {}  # by block; at the fixed point, those for `_starts`
         self._starts = forward(graph.blocks, graph.entries, _NOTHING, self._through, Pending.join)
 
     def before(self, block: Block) -> list[Pending]:
         """The state before each instruction of a block, and at its end. The list is shared: only read it."""
-        return self._walk(block, self._starts[block.index])
+        pending = self._starts[block.index]
+        key = block.body, pending, self._modes.at_start(block)
+        states = self._walks.get(key)
+        if states is None:
+            states = self._walks[key] = []
+            for position, following in zip(
+                self._events[block.body][0], self._walk(block, pending), strict=True
+            ):
+                states += [pending] * (position + 1 - len(states))
+                pending = following
+            states += [pending] * (len(block.body.offsets) + 1 - len(states))
+        return states
+
+    def registers(self, block: Block, position: int) -> int:
+        """`before(block)[position].registers`, at a fraction of the cost."""
+        summary = self._latest.get(block.index)
+        if summary is None:
+            return self._starts[block.index].registers
+        return summary.registers[bisect_left(summary.positions, position)]
 
     def loads(self, block: Block, position: int, mask: int) -> list[int]:
         """The addresses of the loads that may still have to fill any of `mask` before an instruction."""
@@ -120,21 +155,29 @@ class Outstanding:
         )
 
     def _through(self, block: Block, pending: Pending) -> Pending:
-        return self._walk(block, pending)[-1]
+        body = block.body
+        events = self._events.get(body)
+        if events is None:
+            found = [(at, event) for at in body.stops if (event := _event(body.instructions[at]))]
+            events = self._events[body] = tuple(zip(*found, strict=True)) or _NO_EVENTS  # type: ignore[assignment]
+        if events is _NO_EVENTS:
+            return pending
+        key = body, pending, self._modes.at_start(block)
+        summary = self._summaries.get(key)
+        if summary is None:
+            states = self._walk(block, pending)
+            registers = (pending.registers, *[state.registers for state in states])
+            summary = self._summaries[key] = _Summary(states[-1], self._events[body][0], registers)
+        self._latest[block.index] = summary
+        return summary.end
 
     def _walk(self, block: Block, pending: Pending) -> list[Pending]:
-        key = block.body, pending, self._modes.at_start(block)
-        states = self._walks.get(key)
-        if states is None:
-            states = self._walks[key] = [pending]
-            modes = self._modes.before(block) if self._modes.any else None
-            for event in map(_event, block.body.instructions):
-                if event is not None:
-                    pending = pending.counted(
-                        event, modes is not None and Mode.VSKIP in modes[len(states) - 1]
-                    )
-                states.append(pending)
-        return states
+        """The state after each event."""
+        modes = self._modes.before(block) if self._modes.any else None
+        return [
+            pending := pending.counted(event, modes is not None and Mode.VSKIP in modes[position])
+            for position, event in zip(*self._events[block.body], strict=True)
+        ]
 
     def _candidates(self, block: Block, position: int, mask: int) -> dict[int, tuple[Block, int]]:
         """The loads into `mask` that are found by going back for as long as any of it is outstanding."""
@@ -193,6 +236,25 @@ def _issue(queue: _InOrder, filled: int, skippable: bool) -> _InOrder:
         # What may be skipped may not count, so it ages no earlier access.
         return (queue[0] | filled, *queue[1:])
     return (filled, *queue) if filled or queue else ()
+
+
+def _joined(first: _InOrder, second: _InOrder) -> _InOrder:
+    """A register stays only in its lowest entry, which alone decides what wait covers it.
+
+    Otherwise each conditional access would lengthen the queue, and a loop would take 63 rounds to settle.
+    """
+    if not first or not second or first == second:
+        return first or second
+    joined, seen = [], 0
+    for one, other in zip_longest(first, second, fillvalue=0):
+        both = one if one is other or not other else one | other
+        if repeated := both & seen:
+            both ^= repeated
+        seen |= both
+        joined.append(one if both == one else both)
+    while not joined[-1]:
+        joined.pop()
+    return tuple(joined)
 
 
 def _trimmed(queue: _InOrder) -> _InOrder:

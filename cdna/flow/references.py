@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from cdna.isa import File, Instruction, registers
 if TYPE_CHECKING:
     from cdna.flow.program import Program
 
+_GETPC = re.compile(rb"\x1c[\x80-\xff]\xbe")  # the last three bytes of any s_getpc_b64
 _HIGH_STEP = {"s_add_u32": "s_addc_u32", "s_sub_u32": "s_subb_u32"}
 
 
@@ -23,7 +25,7 @@ def find_references(program: Program, blocks: Iterable[Block]) -> tuple[Referenc
         if body not in relative:
             relative[body] = [
                 _follow(body, position)
-                for position, instruction in enumerate(body.instructions)
+                for position, instruction in enumerate(body.instructions if _GETPC.search(body.raw) else ())
                 if instruction.mnemonic == "s_getpc_b64"
             ]
         for reference in relative[body]:

@@ -5,18 +5,24 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, compress
 
 from cdna import isa
 from cdna.codeobject import CodeObject
 from cdna.flow.graph import Body, FlowError, Obstacle
-from cdna.isa import Flow, Instruction
+from cdna.isa import Encoding, Flow, Instruction, Unit
+from cdna.isa.effects import UNITS
 
 # Up to the first word that looks like a branch, s_endpgm, s_setpc, s_swappc or s_call. This only chooses
 # the key under which a body is cached: the decoder says what the instructions are.
 _UP_TO_A_TRANSFER = re.compile(
     rb"(?:....)*?(?:..[\x81\x82\x84-\x89]\xbf|.[\x1d\x1e].\xbe|..[\x80-\xff]\xba)", re.DOTALL
 )
+_STOPS = frozenset(each for each, unit in UNITS.items() if unit not in (Unit.SALU, Unit.VALU)) | {
+    Encoding.SOPP
+}
+# Reading a member from its enum is slow.
+_NEXT, _MFMA = Flow.NEXT, Encoding.MFMA
 
 
 class Text:
@@ -41,10 +47,10 @@ class Text:
         known = self._bodies.get(chunk)
         if known is not None:
             return known
-        instructions = []
-        for instruction in isa.decode_range(self._target, chunk).instructions:
-            instructions.append(instruction)
-            if instruction.flow is not Flow.NEXT:
+        instructions = isa.decode_all(self._target, chunk)
+        for position, instruction in enumerate(instructions):
+            if instruction.flow is not _NEXT:
+                del instructions[position + 1 :]
                 break
         if not instructions or not instructions[-1].valid:
             # The chunk may have cut the last instruction short.
@@ -62,10 +68,17 @@ class Text:
         raw = b"".join([instruction.raw for instruction in instructions])
         body = self._bodies.get(raw)
         if body is None:
-            reads = writes = 0
-            for instruction in instructions:
-                reads |= instruction.reads
-                writes |= instruction.writes
-            offsets = tuple(accumulate([instruction.size for instruction in instructions[:-1]], initial=0))
-            body = self._bodies[raw] = Body(raw, tuple(instructions), offsets, reads, writes)
+            body = self._bodies[raw] = _body(raw, instructions)
         return body
+
+
+def _body(raw: bytes, instructions: Sequence[Instruction]) -> Body:
+    reads = writes = 0
+    for instruction in instructions:
+        reads |= instruction.reads
+        writes |= instruction.writes
+    sizes = bytes([instruction.size for instruction in instructions])
+    encodings = [instruction.encoding for instruction in instructions]
+    stops = tuple(compress(range(len(sizes)), map(_STOPS.__contains__, encodings)))
+    offsets = tuple(accumulate(sizes[:-1], initial=0))
+    return Body(raw, tuple(instructions), offsets, sizes, stops, _MFMA in encodings, reads, writes)

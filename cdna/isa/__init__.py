@@ -6,7 +6,7 @@
 
 from cdna.isa import registers
 from cdna.isa.assembler import Argument, assemble, assemble_lines, build, with_displacement
-from cdna.isa.decoder import Listing, decode, decode_range
+from cdna.isa.decoder import Listing, decode, decode_all, decode_range
 from cdna.isa.instruction import (
     DataType,
     Encoding,
@@ -48,6 +48,7 @@ __all__ = [
     "assemble_lines",
     "build",
     "decode",
+    "decode_all",
     "decode_range",
     "registers",
     "sgpr",

@@ -18,6 +18,7 @@ from cdna.isa.target import Target
 
 _LONGEST = 16
 _BATCH = 4096
+_LITERAL = File.LITERAL
 _NO_MODIFIERS: Mapping[str, int] = MappingProxyType({})
 # Cuts code into what are very likely its instructions, at the speed of C. It is only a hint: a piece counts
 # if it is the bytes of a valid instruction, and where one is not, the cutting starts again.
@@ -52,27 +53,35 @@ def decode(target: Target, code: bytes | memoryview, offset: int = 0) -> Instruc
 
 def decode_range(target: Target, code: bytes | memoryview, address: int = 0) -> Listing:
     """All of `code`, whose first byte is at `address`."""
-    decoder, code = _decoder(target), bytes(code)
+    instructions = decode_all(target, bytes(code))
+    addresses = list(accumulate([instruction.size for instruction in instructions], initial=address))
+    addresses.pop()
+    return Listing(addresses, instructions)
+
+
+def decode_all(target: Target, code: bytes) -> list[Instruction]:
+    decoder = _decoder(target)
+    known = decoder.known.get
     instructions: list[Instruction] = []
-    addresses: list[int] = []
     offset, batch = 0, _BATCH
     while offset < len(code):
         pieces = _LIKELY_INSTRUCTION.findall(code, offset, offset + batch)
-        starts = list(accumulate(map(len, pieces), initial=address + offset))
-        found = list(map(decoder.known.get, pieces))
-        offset, batch = starts.pop() - address, _BATCH
-        for index in [index for index, known in enumerate(found) if known is None] if None in found else ():
-            start = starts[index] - address
-            instruction = decoder.known.get(pieces[index]) or decoder.new(code[start : start + _LONGEST])
-            found[index] = instruction
-            if instruction.size != len(pieces[index]):
+        found = list(map(known, pieces))
+        stop, batch = min(offset + batch, len(code)), _BATCH
+        index = 0
+        for _ in range(found.count(None)):
+            following = found.index(None, index)
+            offset += sum(map(len, pieces[index:following]))
+            index, piece = following, pieces[following]
+            instruction = found[index] = known(piece) or decoder.new(code[offset : offset + _LONGEST])
+            if instruction.size != len(piece):
                 # A wrong guess suggests data, where guessing far ahead would be wasted again and again.
-                offset, batch = start + instruction.size, 4 * _LONGEST
-                del found[index + 1 :], starts[index + 1 :]
+                stop, batch = offset + instruction.size, 4 * _LONGEST
+                del found[index + 1 :]
                 break
         instructions += found  # type: ignore[arg-type]  # no None is left
-        addresses += starts
-    return Listing(addresses, instructions)
+        offset = stop
+    return instructions
 
 
 class _Decoder:
@@ -105,8 +114,8 @@ class _Decoder:
 
 
 @cache
-def _operands_of(slot: Slot) -> dict[int, Operand]:
-    """Operands are shared too: by their bits, among all the forms that have the slot. Literals are not."""
+def _operands_of(slot: Slot) -> dict[object, Operand]:
+    """Operands are shared too, among all the forms that have the slot: by their bits, and their literal."""
     return {}
 
 
@@ -137,18 +146,20 @@ class _Reader:
         for slot, bits, shared, is_result in self._slots:
             operand = shared.get(word & bits)
             if operand is None:
-                operand = slot.operand(word, word >> 32 & 0xFFFFFFFF)
+                literal = word >> 32 & 0xFFFFFFFF
+                operand = shared.get(key := (word & bits, literal)) or slot.operand(word, literal)
                 if operand is None:
                     return None
-                if operand.file is File.LITERAL:
-                    size = 8
+                if operand.file is _LITERAL:
+                    size, shared[key] = 8, operand
                 else:
                     shared[word & bits] = operand
             operands.append(operand)
+            # Where one operand's mask is the whole set, the instruction shares it.
             if is_result:
-                results |= operand.mask
-            else:
-                reads |= operand.mask
+                results = results | operand.mask if results else operand.mask
+            elif operand.mask:
+                reads = reads | operand.mask if reads else operand.mask
         found = self._modifiers.get(word & self._modifier_bits) or self._new_modifiers(word)
         if found is None or size > len(code):
             return None

@@ -67,6 +67,8 @@ class Flow(Enum):
     TRAP = "trap"  # s_trap; the handler may or may not resume
     INVALID = "invalid"
 
+    __hash__ = object.__hash__  # Enum's is written in Python
+
 
 class File(Enum):
     SGPR = "sgpr"  # any scalar register: `index` 106 is VCC, 124 is M0, 126 is EXEC
@@ -76,6 +78,8 @@ class File(Enum):
     LITERAL = "literal"  # the dword after the instruction
     IMMEDIATE = "immediate"  # a field of the instruction, such as simm16
     SPECIAL = "special"  # a read-only source; `index` is its operand code, see `Special`
+
+    __hash__ = object.__hash__  # Enum's is written in Python
 
 
 class Special(Enum):
@@ -133,7 +137,7 @@ class Operand:
 
     @property
     def is_register(self) -> bool:
-        return self.file in (File.SGPR, File.VGPR, File.AGPR)
+        return self.file in _FILE_BASE
 
     @property
     def is_vector(self) -> bool:

@@ -102,8 +102,10 @@ class Piece:
     result: int | None  # the first register loaded or returned into
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(unsafe_hash=True, slots=True, kw_only=True)
 class Access:
+    """Never changed once made; like `Instruction`, it is not frozen only because of what that costs."""
+
     operation: Operation
     queue: Queue
     mode: Mode = Mode.NONE

@@ -254,10 +254,11 @@ def _placed(sites: Sites) -> Iterator[tuple[Block, Segment, bool]]:
     unchecked: list[int] = []  # the most bytes since the last look, at the end of each block
     for block in sites.graph.blocks:
         # Every loop has an edge that leads backwards, and after one the worst is assumed.
-        paths = (
-            unchecked[each] if each < block.index else layout.UNCHECKED_BYTES for each in block.predecessors
-        )
-        written = max(paths, default=0)
+        written = 0
+        for each in block.predecessors:
+            before = unchecked[each] if each < block.index else layout.UNCHECKED_BYTES
+            if before > written:
+                written = before
         for segment in segments.get(block.index, ()):
             written += segment.size
             yield block, segment, written > layout.UNCHECKED_BYTES
@@ -277,9 +278,8 @@ class RecordingInstrumenter:
         known: dict[tuple[Segment, bool], list[tuple[int, Hook]]] = program.cache("record-replay hooks")
         hooks: dict[int, Hook] = {}
         for block, segment, makes_room in _placed(sites):
-            if (segment, makes_room) not in known:
-                known[segment, makes_room] = _hooks(segment, makes_room)
-            for offset, hook in known[segment, makes_room]:
+            key = segment, makes_room
+            for offset, hook in known.get(key) or known.setdefault(key, _hooks(*key)):
                 hooks[block.address + offset] = hook
         hooks |= dict.fromkeys(sites.traps, _TRAP)
         return Instrumentation(hooks, {"log": sgprs(4)}, _ENTRY, _EXIT, sites=len(sites.watched))

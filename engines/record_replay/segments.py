@@ -7,13 +7,14 @@ and the host's expansion are both made from this plan.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
 from cdna.flow import Block, Body, Mode
-from cdna.isa import Access, Flow, Instruction, Unit, access_of, registers
+from cdna.isa import Access, Instruction, Unit, access_of, registers
 from cdna.isa.memory import Mode as Addressing
 from cdna.isa.memory import Operation, Queue
 from engines.record_replay import layout
@@ -21,6 +22,7 @@ from engines.sites import Class, Sites
 
 STEPS_MAX = 128
 _PRIVATE = (Addressing.SCRATCH, Addressing.SCALAR_SCRATCH)
+_SMEM = Unit.SMEM
 _SCALAR_BYTES_A_SITE = 64  # EXEC, a descriptor, an offset, M0, scalar data and a sequence number
 
 
@@ -98,15 +100,16 @@ def plan_segments(sites: Sites) -> Plan:
         found = sites.in_block[block.index]
         if not found:
             continue
-        needs = tuple(treatments.get(site.address, _PLAIN) for site in found)
+        needs = tuple([treatments.get(site.address, _PLAIN) for site in found])
         key = block.body, needs, tuple(modes.before(block)) if modes.any else (), aliased
-        if key not in known:
+        segments = known.get(key)
+        if segments is None:
             steps = [
                 Step(site.address - block.address, site.instruction, site.kind, site.access, need)
                 for site, need in zip(found, needs, strict=True)
             ]
-            known[key] = tuple(_cut(block.body, steps, key[2], aliased))
-        plan.append((block, known[key]))
+            segments = known[key] = tuple(_cut(block.body, steps, key[2], aliased))
+        plan.append((block, segments))
     return plan
 
 
@@ -121,24 +124,25 @@ def _treatments(sites: Sites) -> dict[int, Treatment]:
 
 
 def _cut(body: Body, steps: list[Step], modes: tuple[Mode, ...], aliased: bool) -> Iterator[Segment]:
-    at = {step.offset: step for step in steps}
-    record, written = _Record(), 0
-    for position, (offset, instruction) in enumerate(zip(body.offsets, body.instructions, strict=True)):
-        ends = instruction.flow is Flow.TRAP
-        if step := at.get(offset):
-            record.forget(written)
-            written, wanted = 0, _operands(instruction, step.treatment)
-            if not record.has_room(wanted):
-                yield record.segment
-                record = _Record()
-            record.add(step, wanted, may_skip=bool(modes) and Mode.VSKIP in modes[position])
-            ends = step.treatment.is_published
-        written |= instruction.writes
-        if modes or aliased:
-            ends |= bool(modes and instruction.writes & registers.MODE_MASK)
-            if instruction.writes & registers.ALL_VECTORS and (aliased or Mode.INDEXED in modes[position]):
-                written |= registers.ALL_VECTORS
-        if ends and record.segment.steps:
+    record, done = _Record(), 0
+    for step in steps:
+        position, written = bisect_left(body.offsets, step.offset), 0
+        for index in range(done, position):
+            writes = body.instructions[index].writes
+            written |= writes
+            if modes or aliased:
+                if writes & registers.ALL_VECTORS and (aliased or Mode.INDEXED in modes[index]):
+                    written |= registers.ALL_VECTORS
+                if modes and writes & registers.MODE_MASK and record.segment.steps:
+                    yield record.segment
+                    record = _Record()
+        record.forget(written)
+        done, wanted = position, _operands(step.instruction, step.treatment)
+        if not record.has_room(wanted):
+            yield record.segment
+            record = _Record()
+        record.add(step, wanted, may_skip=bool(modes) and Mode.VSKIP in modes[position])
+        if step.treatment.is_published:
             yield record.segment
             record = _Record()
     if record.segment.steps:
@@ -172,7 +176,7 @@ class _Record:
             self._held &= ~written
 
     def has_room(self, wanted: _Wanted) -> bool:
-        rows = sum((first, 1, True) not in self._slots for first in wanted.rows)
+        rows = sum([(first, 1, True) not in self._slots for first in wanted.rows]) if wanted.rows else 0
         return (
             len(self.segment.steps) < STEPS_MAX
             and self.segment.rows + rows + wanted.seen <= layout.ROWS_MAX
@@ -180,7 +184,7 @@ class _Record:
         )
 
     def add(self, step: Step, wanted: _Wanted, may_skip: bool) -> None:
-        segment, vector = self.segment, step.instruction.unit is not Unit.SMEM
+        segment, vector = self.segment, step.instruction.unit is not _SMEM
         segment.steps.append(step)
         if may_skip and segment.skipped is None:
             segment.skipped = segment.take_scalars(1)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import add
+from itertools import accumulate, chain
 
-from cdna.flow import Block, Body, Exit
+import numpy as np
+
+from cdna.flow import Block, Exit
 from cdna.isa import Instruction, Target, assemble
 from patcher.emit import transfers
-from patcher.emit.layout import Transfer, lay_out
+from patcher.emit.layout import Layout, Numbers, Transfers, lay_out
 from patcher.emit.pieces import Filled, Pieces
 from patcher.emit.prologue import restore_entry
 from patcher.emit.spacing import Spacing
@@ -21,6 +23,12 @@ from patcher.plan.needs import Position
 
 _LITERAL = struct.Struct("<I")
 _WORD_MASK = 0xFFFFFFFF
+# Reading a member from its enum is slow.
+_GUARD, _BEFORE, _INSTEAD, _AFTER = Position.GUARD, Position.BEFORE, Position.INSTEAD, Position.AFTER
+_INDIRECT = (Exit.JUMP, Exit.CALL)
+
+# A group's code, the bytes before its instruction, and the size of that or of what stands in for it.
+_Edit = tuple[bytes, int, int]
 
 
 @dataclass(frozen=True)
@@ -48,20 +56,10 @@ class Emitter:
         self.target = target
         self.table = table  # the address of the ABI's table
         self.pieces = Pieces(target)
-        self.matrix: dict[Body, bool] = {}
-        self._split: dict[Body, tuple[list[bytes], list[int]]] = {}
 
     def emit(self, plan: KernelPlan, data: bytes) -> Emitted:
         """Raises CannotPatch."""
         return _Copy(self, plan).emit(data)
-
-    def split(self, body: Body) -> tuple[list[bytes], list[int]]:
-        """The bytes and the size of each instruction."""
-        split = self._split.get(body)
-        if split is None:
-            raws = [instruction.raw for instruction in body.instructions]
-            split = self._split[body] = raws, list(map(len, raws))
-        return split
 
 
 class _Copy:
@@ -69,41 +67,38 @@ class _Copy:
 
     def __init__(self, emitter: Emitter, plan: KernelPlan) -> None:
         self._emitter, self._plan, self._graph = emitter, plan, plan.graph
-        self._spacing = Spacing(plan.graph, plan.aliased, emitter.matrix)
-        self._groups = [b""]
-        self._leads = [0]  # bytes before each group's instruction
-        self._sizes = [0]  # of the instruction, or of what stands in for it
-        self._originals = [-1]
-        self._firsts: dict[int, int] = {}  # the first group of each block, by its address
-        self._branches: list[tuple[int, int, int]] = []  # group, offset from its instruction, destination
+        self._spacing = Spacing(plan.graph, plan.aliased)
+        # The first group of each block, and one past the last.
+        self._firsts = list(accumulate([len(block.body.sizes) for block in plan.graph.blocks], initial=1))
+        self._edits: dict[int, _Edit] = {}  # by group; the others are as the original has them
+        self._branches: list[int] = []  # in threes: group, offset from its instruction, destination
         self._fixups: list[tuple[int, Fixup]] = []
         self._changes: dict[int, Change] = {}
 
     def emit(self, data: bytes) -> Emitted:
-        plan, leads = self._plan, self._leads
-        for block in self._graph.blocks:
-            self._copy(block)
+        plan, blocks = self._plan, self._graph.blocks
+        for block, following in zip(blocks, self._firsts[1:], strict=True):
+            if block.body.instructions[-1].displacement is not None:
+                self._branches += (following - 1, 0, block.targets[0])
+            elif block.exit in _INDIRECT:
+                self._translate_transfer(block, following - 1)
         self._translate_addresses()
         for index, insertions in plan.insertions.items():
-            block = self._graph.blocks[index]
-            first = self._firsts[block.address]
             for position, each in insertions.items():
-                self._insert(block, position, first + position, each)
+                self._insert(blocks[index], position, self._firsts[index] + position, each)
         self._prologue()
-
-        aimed = [Transfer(group, leads[group] + at, self._firsts[to]) for group, at, to in self._branches]
-        layout = lay_out(self._groups, aimed)
-        places = list(map(add, layout.starts, leads))
+        layout, columns = self._lay_out()
+        literals = []
         for group, fixup in self._fixups:
-            distance = fixup.address - places[group] - fixup.place
-            _LITERAL.pack_into(layout.code, places[group] + fixup.offset, distance & _WORD_MASK)
-        afters = list(map(add, places, self._sizes))
+            place = int(columns[2][group])
+            literals.append(place + fixup.offset)
+            _LITERAL.pack_into(layout.code, literals[-1], fixup.address - place - fixup.place & _WORD_MASK)
         tools = plan.tool_registers
         kernel = KernelMap(
             self._graph.kernel.name,
             0,
             len(layout.code),
-            KernelMap.pack(self._originals[1:], layout.starts[1:], places[1:], afters[1:]),
+            KernelMap.pack(*(column[1:] for column in columns)),
             self._changes,
             layout.islands,
             plan.homes,
@@ -112,29 +107,43 @@ class _Copy:
             plan.rungs,
             data,
         )
-        return Emitted(
-            layout.code, kernel, tuple(places[group] + each.offset for group, each in self._fixups)
-        )
+        return Emitted(layout.code, kernel, tuple(literals))
 
-    def _copy(self, block: Block) -> None:
-        raws, sizes = self._emitter.split(block.body)
-        self._firsts[block.address] = len(self._groups)
-        self._groups += raws
-        self._sizes += sizes
-        self._leads += [0] * len(raws)
-        address = block.address
-        self._originals += [address + offset for offset in block.body.offsets]
-        last, group, target = block.body.instructions[-1], len(self._groups) - 1, self._emitter.target
-        if last.displacement is not None:
-            self._branches.append((group, 0, block.targets[0]))
-        elif block.index in self._plan.chains:
-            chain, subtraction = self._plan.chains[block.index], b""
-            if chain.subtraction:
-                (filled,) = self._emitter.pieces.of(chain.subtraction)
-                subtraction = self._spaced(block, len(raws) - 1, filled, block.last)
-            self._change(group, transfers.chain(target, last, block.targets, chain, subtraction))
+    def _lay_out(self) -> tuple[Layout, tuple[Numbers, ...]]:
+        """Also gives the map's four columns, with a first row for the prologue."""
+        blocks = self._graph.blocks
+        original = b"".join([block.body.raw for block in blocks])
+        packed = b"".join([b"\0", *[block.body.sizes for block in blocks]])
+        sizes = np.frombuffer(packed, np.uint8).astype(np.int64)
+        ends = sizes.cumsum()
+        originals = ends - sizes
+        firsts = np.array(self._firsts)
+        edited = np.array(sorted(self._edits))
+        codes, leads, lengths = zip(*map(self._edits.__getitem__, edited.tolist()), strict=True)
+        # The prologue is edited, so a run of the original follows each edit.
+        kept = map(slice, ends[edited].tolist(), [*originals[edited[1:]].tolist(), None])
+        code = bytearray().join(chain.from_iterable(zip(codes, map(original.__getitem__, kept), strict=True)))
+        gaps = np.array([block.address for block in blocks]) - originals[firsts[:-1]]
+        originals[1:] += gaps.repeat(firsts[1:] - firsts[:-1])
+
+        totals, before = sizes.copy(), np.zeros_like(sizes)
+        totals[edited], before[edited], sizes[edited] = list(map(len, codes)), leads, lengths
+        groups, offsets, destinations = np.array(self._branches, np.int64).reshape(-1, 3).T
+        targets = 1 + originals[1:].searchsorted(destinations)
+        layout = lay_out(code, totals, Transfers(groups, before[groups] + offsets, targets))
+        places = layout.starts + before
+        return layout, (originals, layout.starts, places, places + sizes)
+
+    def _translate_transfer(self, block: Block, group: int) -> None:
+        last, target = block.body.instructions[-1], self._emitter.target
+        if planned := self._plan.chains.get(block.index):
+            subtraction = b""
+            if planned.subtraction:
+                (filled,) = self._emitter.pieces.of(planned.subtraction)
+                subtraction = self._spaced(block, len(block.body.sizes) - 1, filled, block.last)
+            self._change(group, transfers.chain(target, last, block.targets, planned, subtraction))
             self._changes[block.last] = Change.CHAIN
-        elif block.exit is Exit.JUMP or block.exit is Exit.CALL:
+        else:
             self._change(group, transfers.direct(target, last, block.targets[0]))
             self._changes[block.last] = Change.DIRECT
 
@@ -144,8 +153,7 @@ class _Copy:
             group, getpc = self._locate(address)
             corrected = transfers.corrected_getpc(target, getpc["sdst"].number, address + 4, keeps_scc)
             # The instruction keeps its own bytes, whose unused source field need not be zero.
-            self._change(group, corrected._replace(raw=getpc.raw + corrected.raw[getpc.size :]))
-            self._sizes[group] = getpc.size
+            self._change(group, corrected._replace(raw=getpc.raw + corrected.raw[getpc.size :]), getpc.size)
         if shift := self._plan.stack:
             group, start = self._locate(shift.address)
             raised = assemble(target, f"s_mov_b32 s{start['sdst'].index}, {shift.value}")
@@ -157,46 +165,47 @@ class _Copy:
 
     def _locate(self, address: int) -> tuple[int, Instruction]:
         block, position = self._graph.locate(address)
-        return self._firsts[block.address] + position, block.body.instructions[position]
+        return self._firsts[block.index] + position, block.body.instructions[position]
 
-    def _change(self, group: int, translation: Translation) -> None:
-        self._groups[group], self._sizes[group] = translation.raw, len(translation.raw)
-        self._branches += [(group, offset, to) for offset, to in translation.branches]
+    def _change(self, group: int, translation: Translation, size: int | None = None) -> None:
+        """`size` is how much of the code stands for the instruction, if not all."""
+        self._edits[group] = translation.raw, 0, size or len(translation.raw)
+        for offset, to in translation.branches:
+            self._branches += (group, offset, to)
         self._fixups += [(group, fixup) for fixup in translation.fixups]
 
     def _insert(self, block: Block, position: int, group: int, insertions: Sequence[Insertion]) -> None:
-        site, own = self._originals[group], self._groups[group]
+        site, instruction = block.address + block.body.offsets[position], block.body.instructions[position]
+        own, _, size = self._edits.get(group) or (instruction.raw, 0, instruction.size)
         before = after = b""
         guard = None
         for insertion in insertions:
-            filled, where = self._emitter.pieces.of(insertion), insertion.needs.position
-            if where is Position.INSTEAD:
+            filled, where = self._emitter.pieces.of(insertion), insertion[1].position
+            if where is _INSTEAD:
                 own = self._replacement(block, position, filled[0], site)
-                self._sizes[group] = len(own)
-                self._changes[site] = Change.REPLACED if insertion.needs.texts[0] else Change.DELETED
+                size = len(own)
+                self._changes[site] = Change.REPLACED if insertion[1].texts[0] else Change.DELETED
                 self._fixups = [each for each in self._fixups if each[0] != group]
                 continue
-            if where is Position.GUARD:
+            if where is _GUARD:
                 guard = filled[0]
                 continue
             if guard is not None:
                 skipped = self._spaced(block, position, filled[0], site)
                 before += self._spaced(block, position, guard.skipping(len(skipped)), site) + skipped
                 guard = None
-            elif where is not Position.AFTER:
+            elif where is not _AFTER:
                 before += self._spaced(block, position, filled[0], site)
-            if where is not Position.BEFORE:
+            if where is not _BEFORE:
                 after += self._spaced(block, position + 1, filled[-1], site)
-        self._groups[group] = before + own + after
-        self._leads[group] = len(before)
+        self._edits[group] = before + own + after, len(before), size
 
     def _spaced(self, block: Block, position: int, filled: Filled, site: int) -> bytes:
         """A piece that goes before the instruction at `position`, with the wait states around it."""
-        emitter = self._emitter
-        leading = self._spacing.before(block, position, filled.piece)
-        trailing = self._spacing.after(block, position, filled.piece)
+        leading, trailing = self._spacing.around(block, position, filled.piece)
         if leading or trailing:
-            return emitter.pieces.waiting(leading) + filled.at(site) + emitter.pieces.waiting(trailing)
+            waiting = self._emitter.pieces.waiting
+            return waiting(leading) + filled.at(site) + waiting(trailing)
         return filled.at(site)
 
     def _replacement(self, block: Block, position: int, filled: Filled, site: int) -> bytes:
@@ -215,6 +224,6 @@ class _Copy:
         )
         start = self._graph.blocks[self._graph.entries[-1]]
         if start.index:
-            self._branches.append((0, len(code), start.address))
+            self._branches += (0, len(code), start.address)
             code += emitter.pieces.plain("s_branch 0")
-        self._groups[0] = code
+        self._edits[0] = code, 0, 0

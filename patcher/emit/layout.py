@@ -6,12 +6,12 @@ register, leave SCC alone and owe no wait state.
 
 from __future__ import annotations
 
-import struct
-from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from bisect import bisect_right
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import NamedTuple
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
 
 from patcher.plan.room import CannotPatch
 
@@ -20,70 +20,67 @@ _REACH = (1 << 15) * _WORD
 # Two stretches and the two islands among them must fit in a branch's reach.
 _STRETCH = 44 * 1024
 _S_BRANCH = bytes.fromhex("000082bf")
-_DISPLACEMENT = struct.Struct("<h")  # the low half of every branch's and call's word, in words
+
+Numbers = NDArray[np.int64]
 
 
-class Transfer(NamedTuple):
-    """A one-word branch or call, at an offset into one group, to the start of another."""
+@dataclass(frozen=True)
+class Transfers:
+    """One-word branches and calls, each at an offset into one group, to the start of another."""
 
-    group: int
-    offset: int
-    target: int
+    groups: Numbers
+    offsets: Numbers
+    targets: Numbers
 
 
 @dataclass(frozen=True)
 class Layout:
     code: bytearray
-    starts: list[int]  # the offset of each group
+    starts: Numbers  # the offset of each group
     islands: tuple[tuple[int, int], ...]  # (offset, size)
 
 
-def lay_out(groups: Sequence[bytes], transfers: Sequence[Transfer]) -> Layout:
-    starts = list(accumulate(map(len, groups), initial=0))
-    if starts[-1] < _REACH:
-        code = bytearray().join(groups)
-        for group, offset, target in transfers:
-            _aim(code, starts[group] + offset, starts[target])
-        return Layout(code, starts[:-1], ())
-    firsts = sorted({bisect_left(starts, at, hi=len(groups) - 1) for at in range(0, starts[-1], _STRETCH)})
-    return _Islands(groups, firsts).lay_out(transfers)
+def lay_out(code: bytearray, sizes: Numbers, transfers: Transfers) -> Layout:
+    """`code` is the groups one after another, and may be changed."""
+    starts = sizes.cumsum() - sizes
+    if len(code) < _REACH:
+        _aim(code, starts[transfers.groups] + transfers.offsets, starts[transfers.targets])
+        return Layout(code, starts, ())
+    firsts = sorted(set(starts[:-1].searchsorted(np.arange(0, len(code), _STRETCH)).tolist()))
+    return _Islands(firsts).lay_out(code, starts, transfers)
 
 
 class _Islands:
     """Island n stands before stretch n, and has one hop for each group that is reached through it."""
 
-    def __init__(self, groups: Sequence[bytes], firsts: list[int]) -> None:
-        self._groups = groups
+    def __init__(self, firsts: list[int]) -> None:
         self._firsts = firsts  # of each stretch
         self._hops: list[dict[int, int]] = [{} for _ in firsts]
 
-    def lay_out(self, transfers: Sequence[Transfer]) -> Layout:
-        relays = [self._route(self._stretch(group), target) for group, _, target in transfers]
-        code = bytearray()
-        starts: list[int] = []
-        islands = []
-        for hops, first, stop in zip(self._hops, self._firsts, [*self._firsts[1:], None], strict=True):
+    def lay_out(self, flat: bytearray, starts: Numbers, transfers: Transfers) -> Layout:
+        targets = transfers.targets.tolist()
+        stretches = map(self._stretch, transfers.groups.tolist())
+        relays = list(map(self._route, stretches, targets))
+        sizes = [_WORD * (1 + len(hops)) if hops else 0 for hops in self._hops]
+        code, islands = bytearray(), []
+        for size, (start, stop) in zip(sizes, pairwise([*starts[self._firsts], len(flat)]), strict=True):
             islands.append(len(code))
-            if hops:
-                code += _S_BRANCH * (1 + len(hops))
-                _aim(code, islands[-1], len(code))
-            starts += list(accumulate(map(len, self._groups[first:stop]), initial=len(code)))[:-1]
-            code += b"".join(self._groups[first:stop])
+            code += _S_BRANCH * (size // _WORD) + flat[start:stop]
+        starts = starts + np.cumsum(sizes).repeat(np.diff([*self._firsts, len(starts)]))
 
         def place(island: int | None, target: int) -> int:
-            return starts[target] if island is None else islands[island] + _WORD * self._hops[island][target]
+            if island is None:
+                return int(starts[target])
+            return islands[island] + _WORD * self._hops[island][target]
 
-        for (group, offset, target), relay in zip(transfers, relays, strict=True):
-            _aim(code, starts[group] + offset, place(relay, target))
+        spans = tuple((at, size) for at, size in zip(islands, sizes, strict=True) if size)
+        branches = (starts[transfers.groups] + transfers.offsets).tolist() + [at for at, _ in spans]
+        places = [*map(place, relays, targets), *map(sum, spans)]
         for island, hops in enumerate(self._hops):
-            for target in hops:
-                _aim(code, place(island, target), place(self._onward(island, target), target))
-        spans = [(at, len(hops)) for at, hops in zip(islands, self._hops, strict=True) if hops]
-        return Layout(
-            code,
-            starts,
-            tuple((at, _WORD * (1 + count)) for at, count in spans),
-        )
+            branches += [place(island, target) for target in hops]
+            places += [place(self._onward(island, target), target) for target in hops]
+        _aim(code, np.array(branches, np.int64), np.array(places, np.int64))
+        return Layout(code, starts, spans)
 
     def _stretch(self, group: int) -> int:
         return bisect_right(self._firsts, group) - 1
@@ -107,8 +104,9 @@ class _Islands:
         return self._next(island if self._stretch(target) >= island else island - 1, target)
 
 
-def _aim(code: bytearray, branch: int, target: int) -> None:
-    displacement = target - branch - _WORD
-    if not -_REACH <= displacement < _REACH:
+def _aim(code: bytearray, branches: Numbers, targets: Numbers) -> None:
+    """The low half of every branch's and call's word is its displacement, in words."""
+    displacements = targets - branches - _WORD
+    if ((displacements < -_REACH) | (displacements >= _REACH)).any():
         raise CannotPatch("It has more far branches in one place than an island can relay.")
-    _DISPLACEMENT.pack_into(code, branch, displacement // _WORD)
+    np.frombuffer(code, "<i2")[branches // 2] = displacements // _WORD

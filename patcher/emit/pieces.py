@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import NamedTuple
 
-from cdna.isa import Target
+import msgspec
+
+from cdna.isa import Target, registers
 from patcher.assembly import BEYOND, Template, no_operations, template_of
 from patcher.emit.glue import window_texts
 from patcher.emit.spacing import Piece
@@ -14,26 +15,24 @@ from patcher.plan.needs import SITE, Needs
 from patcher.plan.window import Shape, Window
 
 _WORD_MASK = 0xFFFFFFFF
+_LITERAL = 4  # bytes
 _CACHED = 1 << 15
 
 
-class Filled(NamedTuple):
+class Filled(msgspec.Struct, frozen=True, gc=False):
     """All of a piece but the site's address."""
 
     piece: Piece  # its constants are 0, so that sites share it
-    raw: bytes
-    value: int
-    site_weight: int
+    parts: list[bytes]  # the code between the literals that hold that address
 
     def at(self, site: int) -> bytes:
-        if not self.site_weight:
-            return self.raw
-        return (self.value + self.site_weight * site).to_bytes(len(self.raw), "little")
+        return site.to_bytes(_LITERAL, "little").join(self.parts)
 
     def skipping(self, size: int) -> Filled:
         """A guard whose way out leads past `size` more bytes."""
-        value = self.value + self.piece.template.added([(BEYOND, size // 4)])
-        return self._replace(raw=value.to_bytes(len(self.raw), "little"), value=value)
+        template = self.piece.template
+        value = int.from_bytes(self.at(0), "little") + template.added([(BEYOND, size // 4)])
+        return Filled(self.piece, _parts(template, value.to_bytes(template.size, "little")))
 
 
 class Pieces:
@@ -51,17 +50,17 @@ class Pieces:
         mask = window.mask | operands | needs.named_outright
         numbers = [(slot.name, hook.operands[slot.name].number) for slot in needs.operands]
         filled = []
-        for template, value, site_weight in self._with_registers(window, needs):
+        for template, value in self._with_registers(window, needs):
             value += template.added(numbers)
-            piece = Piece(template, value.to_bytes(template.size, "little"), mask)
-            raw = piece.raw
+            raw = value.to_bytes(template.size, "little")
+            piece = Piece(template, raw, mask)
             if hook.constants:
                 value += template.added((name, each & _WORD_MASK) for name, each in hook.constants.items())
                 raw = value.to_bytes(template.size, "little")
-            filled.append(Filled(piece, raw, value, site_weight))
+            filled.append(Filled(piece, _parts(template, raw)))
         return tuple(filled)
 
-    def _fill_registers(self, window: Window, needs: Needs) -> list[tuple[Template, int, int]]:
+    def _fill_registers(self, window: Window, needs: Needs) -> list[tuple[Template, int]]:
         shape = window.shape
         templates = self._templates.get((shape, needs))
         if templates is None:
@@ -71,7 +70,7 @@ class Pieces:
                 for text in window_texts(shape, needs)
             )
         numbers = [(slot.name, first) for slot, first in zip(shape.slots, window.registers, strict=True)]
-        return [(each, each.zero + each.added(numbers), each.added([(SITE, 1)])) for each in templates]
+        return [(each, each.zero + each.added(numbers)) for each in templates]
 
     def _plain(self, text: str) -> bytes:
         """Assembly that names its registers outright."""
@@ -80,3 +79,13 @@ class Pieces:
 
     def _waiting(self, wait_states: int) -> bytes:
         return b"".join(each.raw for each in no_operations(self._target, wait_states))
+
+
+def _parts(template: Template, raw: bytes) -> list[bytes]:
+    return [raw[part] for part in _between_sites(template)]
+
+
+@lru_cache(maxsize=1 << 12)
+def _between_sites(template: Template) -> list[slice]:
+    places = [bit // 8 for bit in registers.numbers(template.added([(SITE, 1)]))]
+    return list(map(slice, [0, *(place + _LITERAL for place in places)], [*places, None]))

@@ -6,24 +6,18 @@ left is a kernel's instruction that comes shortly before it, and the clauses of 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from operator import attrgetter
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from cdna.flow import Block, Body, Graph, with_aliases
-from cdna.isa import Encoding, Instruction, Unit, decode, hazards, registers
-from cdna.isa.hazards.rules import RULES
+import msgspec
+
+from cdna.flow import Block, Graph, with_aliases
+from cdna.isa import Instruction, Unit, decode, hazards, registers
 from patcher.assembly import Template
 
-# What inserted code may depend on without naming it.
-_IMPLICIT = registers.EXEC_MASK | registers.VCC_MASK | registers.M0_MASK | registers.MODE_MASK
-# Only an MFMA reaches further back than this.
-_ORDINARY_REACH = max(rule.wait_states for rule in RULES if isinstance(rule.wait_states, int))
 _CLAUSED = (Unit.VMEM, Unit.SMEM)
-_ENCODING = attrgetter("encoding")
 
 
-class Piece(NamedTuple):
+class Piece(msgspec.Struct, frozen=True, gc=False):
     """A template with its registers filled in."""
 
     template: Template
@@ -32,39 +26,51 @@ class Piece(NamedTuple):
 
 
 class Spacing:
-    """Of one kernel. `matrix` remembers, for all kernels, which bodies have an MFMA."""
+    """Of one kernel."""
 
-    def __init__(self, graph: Graph, aliased: bool, matrix: dict[Body, bool]) -> None:
+    def __init__(self, graph: Graph, aliased: bool) -> None:
         self._graph, self._aliased = graph, aliased
-        bodies = {block.body for block in graph.blocks}
-        for body in bodies.difference(matrix):
-            matrix[body] = Encoding.MFMA in map(_ENCODING, body.instructions)
-        self._reach = hazards.LONGEST_WINDOW if any(map(matrix.get, bodies)) else _ORDINARY_REACH
+        self._reach = hazards.longest_reach(any(block.body.has_mfma for block in graph.blocks))
 
-    def before(self, block: Block, position: int, piece: Piece) -> int:
-        """The wait states to put between the instruction before `position` and the piece."""
-        template, mask, needed = piece.template, piece.mask | _IMPLICIT, 0
+    def around(self, block: Block, position: int, piece: Piece) -> tuple[int, int]:
+        """The wait states to put before and after a piece that precedes the instruction at `position`."""
+        template, mask = piece.template, piece.mask
+        first, last = template.first, template.last
+        leading = self._owed(block, position, piece) if template.front else 0
+        if not leading and first is not None and first.unit in _CLAUSED:
+            leading = self._joins_clause(block, position - 1, first, mask)
+        return leading, last is not None and last.unit in _CLAUSED and self._joins_clause(
+            block, position, last, mask
+        )
+
+    def _owed(self, block: Block, position: int, piece: Piece) -> int:
+        """To the instructions that may have come shortly before, on any path."""
+        named = mask = piece.mask | hazards.IMPLICIT_LINKS
         if self._aliased:
             mask = with_aliases(mask, self._graph.kernel.descriptor)
-        depth = self._reach - template.front[0][0] if template.front else 0
-        for producer, since in self._earlier(block, position, depth) if depth > 0 else ():
-            linked = (producer.writes | producer.reads & registers.ALL_VECTORS) & mask
-            if linked and self._aliased and linked & ~(piece.mask | _IMPLICIT):
-                # The rules compare names, and this register has two.
-                needed = max(needed, hazards.reach(producer) - since)
-            elif linked or producer.unit is Unit.SALU:
-                needed = max(needed, _lacking(producer, since, piece))
-        first = template.first
-        if needed or first is None or first.unit not in _CLAUSED:
-            return needed
-        return int(self._joins_clause(block, position - 1, first, piece.mask))
-
-    def after(self, block: Block, position: int, piece: Piece) -> int:
-        """The wait states to put between the piece and the instruction at `position`."""
-        last = piece.template.last
-        if last is None or last.unit not in _CLAUSED:
-            return 0
-        return int(self._joins_clause(block, position, last, piece.mask))
+        vectors, depth = mask & registers.ALL_VECTORS, self._reach - piece.template.front[0][0]
+        needed = 0
+        fewest: dict[int, int] = {}
+        stack = [(block, position, 0)]
+        while stack:
+            block, position, since = stack.pop()
+            instructions = block.body.instructions
+            while position and since < depth:
+                position -= 1
+                producer = instructions[position]
+                if producer.writes & mask or producer.reads & vectors:
+                    if self._aliased and (producer.writes | producer.reads & vectors) & mask & ~named:
+                        # The rules compare names, and this register has two.
+                        needed = max(needed, hazards.reach(producer) - since)
+                    else:
+                        needed = max(needed, _lacking(producer, since, piece))
+                since += hazards.wait_states(producer) if producer.mnemonic == "s_nop" else 1
+            for index in block.predecessors if since < depth else ():
+                if since < fewest.get(index, depth):
+                    fewest[index] = since
+                    earlier = self._graph.blocks[index]
+                    stack.append((earlier, len(earlier.body.instructions), since))
+        return needed
 
     def _joins_clause(self, block: Block, position: int, ours: Instruction, mask: int) -> bool:
         """Whether our memory instruction would make a clause unsafe to replay by standing next to it."""
@@ -78,24 +84,6 @@ class Spacing:
             return False
         reads, writes = _clause(instructions, position % len(instructions))
         return bool(ours.writes or writes & (reads | mask))
-
-    def _earlier(self, block: Block, position: int, depth: int) -> Iterator[tuple[Instruction, int]]:
-        """The instructions less than `depth` wait states back, on any path, with the wait states since."""
-        fewest: dict[int, int] = {}
-        stack = [(block, position, 0)]
-        while stack:
-            block, position, since = stack.pop()
-            instructions = block.body.instructions
-            while position and since < depth:
-                position -= 1
-                instruction = instructions[position]
-                yield instruction, since
-                since += hazards.wait_states(instruction) if instruction.encoding is Encoding.SOPP else 1
-            for index in block.predecessors if since < depth else ():
-                if since < fewest.get(index, depth):
-                    fewest[index] = since
-                    earlier = self._graph.blocks[index]
-                    stack.append((earlier, len(earlier.body.instructions), since))
 
 
 def _lacking(producer: Instruction, since: int, piece: Piece) -> int:

@@ -21,17 +21,16 @@ from patcher.plan.window import Placer, Point, Window, point
 from patcher.probes import Clobber, Hook, Instrumentation, Probe, ProbeError, sgprs
 
 _VECTOR_UNITS = (Unit.VALU, Unit.VMEM, Unit.LDS)
+_AFTER, _ON_BOTH_SIDES = Position.AFTER, (Position.AROUND, Position.INSTEAD)
+_INDIRECT = (Exit.JUMP, Exit.CALL)
 _CACHED_REQUESTS = 1 << 17
 _SUBTRACT_PC = Probe(
     "s_getpc_b64 {pc}\ns_sub_u32 {pointer[0]}, {pointer[0]}, {pc[0]}", {"pc": sgprs(2)}, Clobber.SCC
 )
 
 
-class Insertion(NamedTuple):
-    hook: Hook
-    needs: Needs
-    window: Window
-    operands: int  # their registers
+# With the registers of the hook's operands. There is one for each site, and plain tuples are the cheapest.
+Insertion = tuple[Hook, Needs, Window, int]
 
 
 class Chain(NamedTuple):
@@ -67,7 +66,8 @@ class Planner:
     def __init__(self, target: Target, program: Program, force: Rung | None) -> None:
         self._target, self._program, self._force = target, program, force
         self._reader = Reader(target)
-        self._requests: dict[State, dict[Hook, Request]] = {}
+        self._state: State = ()
+        self._requests: dict[Hook, Request] = {}
         self._windows: dict[object, Window] = {}
 
     def plan(self, graph: Graph, wanted: Instrumentation) -> KernelPlan:
@@ -91,7 +91,7 @@ class Planner:
 
         room = Room(self._target, graph.kernel, self._program.liveness(graph).touched, self._force)
         if descriptor != original:
-            room.taken |= at_entry
+            room.keep(at_entry)
         homes = find_homes(state, self._names(guards), room, frame, at_entry | self._reserve(graph, frame))
         placer = Placer(room, frame, homes, self._windows)
         declared = tuple(state.items())
@@ -99,7 +99,7 @@ class Planner:
         if has_entry:
             hook = entry.entry_hook(wanted.entry, keeps_buffer, _entry_fields(descriptor), pair)
             (needs,), operands = self._reader.request(hook, declared, None)
-            first = Insertion(hook, needs, placer.place_entry(needs.demand, at_entry), operands)
+            first = hook, needs, placer.place_entry(needs.demand, at_entry), operands
         insertions = {
             block.index: self._place_block(graph, block, here, declared, placer)
             for block, here in _hooks_by_block(graph, wanted)
@@ -107,7 +107,7 @@ class Planner:
         chains = {
             block.index: self._chain(graph, block, declared, placer)
             for block in graph.blocks
-            if block.exit in (Exit.JUMP, Exit.CALL) and len(block.targets) != 1
+            if block.exit in _INDIRECT and len(block.targets) != 1
         }
 
         grown = room.descriptor(descriptor)
@@ -146,7 +146,7 @@ class Planner:
 
     def _refuse_if_loading(self, graph: Graph, block: Block, at: int, pointer: int) -> None:
         """A load that lands in the middle of arithmetic on a code pointer would leave neither value."""
-        if loading := self._program.outstanding(graph).before(block)[at].registers & pointer:
+        if loading := self._program.outstanding(graph).registers(block, at) & pointer:
             raise CannotPatch(
                 f"`{block.body.instructions[at]}` at {block.address + block.body.offsets[at]:#x} uses "
                 f"{registers.describe(loading)}, which a load has yet to fill; an s_waitcnt is missing."
@@ -164,32 +164,30 @@ class Planner:
         self, graph: Graph, block: Block, hooks: Sequence[tuple[int, Hook]], state: State, placer: Placer
     ) -> dict[int, list[Insertion]]:
         program, aliased = self._program, placer.room.aliased
-        live = program.liveness(graph).before(block)
-        pending = program.outstanding(graph).before(block)
+        live = program.liveness(graph).around(block, tuple([at for at, _ in hooks]))
+        pending = program.outstanding(graph).registers
         modes = program.modes(graph).before(block)
-        requests = self._requests.setdefault(state, {})
-        if len(requests) > _CACHED_REQUESTS:
-            requests.clear()
+        requests = self._requests_for(state)
         placed: dict[int, list[Insertion]] = {}
         for at, hook in hooks:
             instruction = block.body.instructions[at]
             request = requests.get(hook)
             if request is None or hook.instead:
                 request = requests[hook] = self._reader.request(hook, state, instruction)
-            if instruction.flow is not Flow.NEXT and (hook.after or hook.instead not in (None, _SUBTRACT_PC)):
+            if (hook.after or hook.instead not in (None, _SUBTRACT_PC)) and instruction.flow is not Flow.NEXT:
                 raise ProbeError(f"`{instruction}` transfers control, so it only takes a probe before it.")
             insertions = placed.setdefault(at, [])
             for needs in request.needs:
-                first = at + 1 if needs.position is Position.AFTER else at
+                first = at + 1 if needs.position is _AFTER else at
                 held = live[first] | needs.demand.reads
-                loading, pinned = pending[first].registers, request.operands
+                loading, pinned = pending(block, first), request.operands
                 points: tuple[Point, ...]
-                if needs.position not in (Position.AROUND, Position.INSTEAD):
+                if needs.position not in _ON_BOTH_SIDES:
                     points = (point(held, modes[first]),)
                 else:
                     later = live[at + 1] | needs.demand.reads
                     pinned |= _used_by(instruction, modes[at])
-                    loading |= pending[at + 1].registers
+                    loading |= pending(block, at + 1)
                     points = (point(held, modes[at]), point(later, modes[at + 1]))
                     if needs.position is Position.INSTEAD:
                         points = (point(held | later, modes[at]),)
@@ -198,18 +196,26 @@ class Planner:
                     pinned, loading = (with_aliases(m, graph.kernel.descriptor) for m in (pinned, loading))
                 vector = instruction.unit in _VECTOR_UNITS
                 window = placer.place(needs.demand, points, vector, held | loading | pinned, pinned, loading)
-                insertions.append(Insertion(hook, needs, window, request.operands))
+                insertions.append((hook, needs, window, request.operands))
         return placed
+
+    def _requests_for(self, state: State) -> dict[Hook, Request]:
+        """What was read of the hooks of the kernels so far, for as long as they declare the same state."""
+        if state is not self._state:
+            if state != self._state or len(self._requests) > _CACHED_REQUESTS:
+                self._requests = {}
+            self._state = state
+        return self._requests
 
     def _chain(self, graph: Graph, block: Block, state: State, placer: Placer) -> Chain:
         live = self._program.liveness(graph).before(block)[-2]
         keeps_scc = bool(live & registers.SCC_MASK)
-        busy = live | placer.homes.registers | self._program.outstanding(graph).before(block)[-2].registers
+        at, pointer = len(block.body.offsets) - 1, block.body.instructions[-1]["src0"]
+        busy = live | placer.homes.registers | self._program.outstanding(graph).registers(block, at)
         spills = self._force in (Rung.SPARE, Rung.SCRATCH)
         pair = None if spills else placer.room.take(0, 2, 2, busy)
         if pair is not None:
             return Chain(pair, keeps_scc, None)
-        at, pointer = len(block.body.offsets) - 1, block.body.instructions[-1]["src0"]
         self._refuse_if_loading(graph, block, at, pointer.mask)
         hook = Hook(instead=_SUBTRACT_PC, operands={"pointer": pointer})
         (subtraction,) = self._place_block(graph, block, [(at, hook)], state, placer)[at]
@@ -244,7 +250,7 @@ def _hooks_by_block(graph: Graph, wanted: Instrumentation) -> Iterator[tuple[Blo
                 break
             here.append((at, hooks[addresses[done]]))
             done += 1
-        if last and block.exit is Exit.END and block.body.instructions[-1].flow is Flow.END:
+        if last and not block.successors and block.body.instructions[-1].flow is Flow.END:
             here.append((len(offsets) - 1, last))
         if here:
             yield block, here

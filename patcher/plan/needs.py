@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cache
 from typing import NamedTuple
 
 from cdna.isa import Encoding, File, Flow, Instruction, Operand, Target, Unit, registers, wait_of
@@ -84,7 +85,9 @@ class Reader:
         for name, operand in hook.operands.items():
             if operand.is_register:
                 mask |= registers.span(operand.number, operand.dwords)
-            kinds.append((name, operand.file, operand.dwords if operand.is_register else operand.value))
+                kinds.append((name, operand.file, operand.dwords))
+            else:
+                kinds.append((name, operand.file, operand.value))
         replaced = (hook, instruction) if hook.instead else None
         key = (hook.guard, hook.before, hook.after, replaced, hook.carry, state, *kinds, *hook.constants)
         needs = self._needs.get(key)
@@ -162,6 +165,7 @@ class Reader:
         return Needs(position, demand, tuple(texts), tuple(operands), constants, own)
 
 
+@cache
 def slot_for(name: str, wanted: Tuple) -> Slot:
     return Slot(name, VGPR0 if wanted.vector else 0, wanted.count)
 

@@ -34,6 +34,7 @@ class Room:
         self._scalars = min(self._scalars, target.sgprs)
         self._original = self._allocated_masks()
         self.taken = 0
+        self._pools_by_now: dict[int, tuple[int, int]] = {}
 
     def take(self, file: int, count: int, alignment: int, busy: int, *, grow: bool = True) -> int | None:
         """The first of some registers that are not `busy`; None if there are none."""
@@ -49,8 +50,13 @@ class Room:
             first = (starts & -starts).bit_length() - 1
         else:
             return None
-        self.taken |= span(first, count)
+        if (taken := self.taken | span(first, count)) != self.taken:
+            self.taken, self._pools_by_now = taken, {}
         return first
+
+    def keep(self, mask: int) -> None:
+        """Takes these very registers."""
+        self.taken, self._pools_by_now = self.taken | mask, {}
 
     def victim(self, file: int, count: int, alignment: int, blocked: int) -> int | None:
         """Registers to spill: the kernel's own if they will do, which makes a forced rung a real test."""
@@ -92,6 +98,9 @@ class Room:
 
     def _pools(self, file: int) -> tuple[int, int]:
         """The registers of a file that the wave has by now, and those that it could have."""
+        return self._pools_by_now.get(file) or self._pools_by_now.setdefault(file, self._find_pools(file))
+
+    def _find_pools(self, file: int) -> tuple[int, int]:
         target = self._target
         if file == 0:
             return span(0, max(self._scalars, registers.sgprs_used(self.taken))), span(0, target.sgprs)

@@ -5,8 +5,11 @@ A window is the stretch of code in which they hold them: from the saves to the r
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import defaultdict
+from functools import cache
 from typing import NamedTuple
+
+import msgspec
 
 from cdna.flow import Mode
 from cdna.isa import registers
@@ -57,8 +60,7 @@ class InLanes(NamedTuple):
     lane: int
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(msgspec.Struct, frozen=True):
     """All that the code of a window depends on, but for the numbers of its registers."""
 
     demand: Demand
@@ -78,8 +80,7 @@ class Shape:
     borrowed: tuple[tuple[str, int], ...]  # names that stand for M0 or half of VCC
 
 
-@dataclass(frozen=True, eq=False)
-class Window:
+class Window(msgspec.Struct, frozen=True, eq=False):
     shape: Shape
     registers: tuple[int, ...]  # the first for each slot
     mask: int  # all of those
@@ -93,13 +94,13 @@ class Placer:
         self.room, self.frame, self.homes = room, frame, homes
         self.rungs = set(homes.rungs)
         self._known = known
-        self._recent: dict[object, list[Window]] = {}
+        self._recent: defaultdict[object, list[Window]] = defaultdict(list)
 
     def place(
         self, demand: Demand, points: tuple[Point, ...], vector: bool, busy: int, pinned: int, pending: int
     ) -> Window:
         """`busy` registers hold something, `pinned` ones cannot be spilled, and loads write `pending`."""
-        recent = self._recent.setdefault((demand, points, vector), [])
+        recent = self._recent[demand, points, vector]
         for window in recent:
             if not window.overwrites & busy:
                 return window
@@ -120,7 +121,10 @@ class Placer:
 
 
 def point(live: int, mode: int) -> Point:
-    return Point(live & _KEPT, mode)
+    return _point(live & _KEPT, mode)
+
+
+_point = cache(Point)
 
 
 class _Draft:

@@ -21,7 +21,7 @@ from patcher.validate.problems import Check, Problem
 from patcher.validate.resources import STACK_POINTER, Usage, check_resources
 from patcher.validate.stretch import Departure, Stretch, starts
 from patcher.validate.terms import WORD, State, Tag
-from patcher.validate.waitstates import Seam, WaitStates
+from patcher.validate.waitstates import Seam, check_wait_states
 
 _FAULTS = (Change.REPLACED, Change.DELETED)
 _GOES_ON = (Exit.FALL, Exit.CONDITIONAL, Exit.CALL)
@@ -39,7 +39,6 @@ class Validation:
         self.old = Words.of(program.code)
         self.new = Words.within(patched, span)
         self.inserts = Inserts(self.target, self.new.base, self.new.raw)
-        self.wait_states = WaitStates()
         self.prologues = prologue.Prologues()
 
     def check(self, claim: KernelMap) -> Iterator[Problem]:
@@ -64,12 +63,13 @@ class _Copy:
         self._kernel = shared.patched.kernel(claim.name)
         self._liveness = shared.program.liveness(graph)
         self._modes = shared.program.modes(graph)
+        self._outstanding = shared.program.outstanding(graph)
         # MODE steers every vector instruction, whether or not that names it.
         self._touched = self._liveness.touched | MODE_MASK
         self._used: set[Insert] = set()
         self._replacements: dict[int, Insert] = {}
         self._faults: set[int] = set()
-        self._seams: dict[int, tuple[Seam, ...]] = {}
+        self._seams: dict[int, list[Seam]] = {}
         self._usage = Usage()
         self._shifts: dict[int, int] = {}  # what was added to a scratch offset, by original address
 
@@ -82,9 +82,7 @@ class _Copy:
         hooked = sorted({*self._layout.hooked, *self._replacements})
         for number, indices in groupby(hooked, self._layout.block_of):
             yield from self._check_block(self._graph.blocks[number], list(indices))
-        for site, each in self._shared.wait_states.check(
-            self._graph, entry.spacing, self._seams, bool(self._faults)
-        ):
+        for site, each in check_wait_states(self._graph, entry.spacing, self._seams):
             needs = f"{each.required} wait states after `{each.producer}`"
             message = f"`{each.consumer}` needs {needs}, and has {each.found}."
             yield Problem(Check.WAIT_STATES, message, self._claim.name, self._layout.start_of(site), site)
@@ -133,7 +131,6 @@ class _Copy:
         layout, changes = self._layout, self._claim.changes
         if any(change in _FAULTS for change in changes.values()) and not self._shared.manifest.mutant:
             yield Problem(Check.MANIFEST, "Only a mutant may declare an injected fault.", self._claim.name)
-        lasts = {first - 1 for first in layout.firsts}
         for index in layout.differing:
             change = changes.get(layout.originals[index])
             if change in _FAULTS:
@@ -141,7 +138,7 @@ class _Copy:
                 self._replacements[index] = self._inserts.exact(layout.places[index], layout.afters[index])
                 continue
             block = self._graph.blocks[layout.block_of(index)]
-            if index in lasts and block.targets:
+            if index + 1 == layout.firsts[block.index + 1] and block.targets:
                 continue
             old = block.body.instructions[index - layout.firsts[block.index]]
             raw = self._bytes(layout.places[index], layout.afters[index])
@@ -188,10 +185,8 @@ class _Copy:
             stops = index + 1 == layout.firsts[block.index + 1] and block.exit not in _GOES_ON
             if not stops and layout.landing(layout.ends[index]) != layout.starts[index + 1]:
                 yield self._problem(Check.BRANCHES, "An island does not let control through.", index)
-        for block, following in zip(self._graph.blocks, layout.firsts[1:], strict=True):
-            index, last = following - 1, block.body.instructions[-1]
-            if last.flow is Flow.NEXT:
-                continue
+        for block in layout.transfers:
+            index, last = layout.firsts[block.index + 1] - 1, block.body.instructions[-1]
             if layout.afters[index] < layout.ends[index] and block.exit in (Exit.CONDITIONAL, Exit.CALL):
                 yield self._problem(Check.BRANCHES, f"Code is inserted after `{last}`.", index)
             if not block.targets or index in self._faults:
@@ -216,7 +211,7 @@ class _Copy:
         stretch, pair = insert.stretch, last["src0"]
         link = last["sdst"].mask if block.exit is Exit.CALL else 0
         mode = self._modes.before(block)[-1]
-        loading = self._shared.program.outstanding(self._graph).before(block)[-1].registers
+        loading = self._outstanding.registers(block, len(block.body.sizes))
         for target in block.targets:
             states = starts(mode)
             for state in states:
@@ -261,24 +256,22 @@ class _Copy:
             )
 
     def _check_block(self, block: Block, indices: list[int]) -> Iterator[Problem]:
-        layout, inserts, touched = self._layout, self._inserts, self._touched
-        first, nothing = layout.firsts[block.index], inserts.nothing
+        layout, inserts, loading = self._layout, self._inserts, self._outstanding.registers
+        first = layout.firsts[block.index]
         modes = self._modes.before(block) if self._modes.any else None
-        live = self._liveness.before(block)
-        pending = self._shared.program.outstanding(self._graph).before(block)
-        seams: list[Seam] = []
+        live = self._liveness.around(block, tuple([index - first for index in indices]))
+        seams = self._seams[block.index] = []
         for index in indices:
             position = index - first
             before = inserts.at(layout.starts[index], layout.places[index])
             after = inserts.at(layout.afters[index], layout.ends[index])
             suspect = False
             for insert, point in ((before, position), (after, position + 1)):
-                if insert is not nothing:
+                if insert is not inserts.nothing:
                     clobbers, early = insert.plain if modes is None else insert.effect(modes[point])
-                    if insert.defect or (clobbers & touched and clobbers & (live[point] | MODE_MASK)):
+                    too_soon = early & insert.stretch.writes & loading(block, point)
+                    if insert.defect or too_soon or clobbers & (live[point] | MODE_MASK):
                         suspect = True
-                    elif pending[point].registers:
-                        suspect |= bool(early & insert.stretch.writes & pending[point].registers)
                     self._used.add(insert)
                     seams.append((point, insert.spacing, False))
                 if point == position and index in self._replacements:
@@ -287,11 +280,14 @@ class _Copy:
             if index in self._faults:
                 yield from self._check_fault(block, index, live[position + 1])
             elif suspect:
-                loading = [each.registers for each in pending[position : position + 2]]
+                points = position, position + 1
                 yield from self._check_site(
-                    block, index, (before, after), live[position : position + 2], loading
+                    block,
+                    index,
+                    (before, after),
+                    [live[at] for at in points],
+                    [loading(block, at) for at in points],
                 )
-        self._seams[block.index] = tuple(seams)
 
     def _check_site(
         self, block: Block, index: int, inserts: tuple[Insert, Insert], live: list[int], loading: list[int]
@@ -375,4 +371,4 @@ def _comes_back(stretch: Stretch, offset: int) -> bool:
     segment = stretch.segments.get(offset)
     if segment is None:
         return offset == stretch.size
-    return segment.instructions[0].flow is Flow.JUMP and segment.successors == (stretch.size,)
+    return segment.line.instructions[0].flow is Flow.JUMP and segment.successors == (stretch.size,)

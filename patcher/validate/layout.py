@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from itertools import accumulate, chain
+from itertools import accumulate, compress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cdna.codeobject import CodeObject
 from cdna.flow import Graph
+from cdna.isa import Flow
 from patcher.manifest import KernelMap
 from patcher.validate.problems import Check
 
 _S_BRANCH = b"\x82\xbf"  # the upper half of its word
-_LONGEST_INSTRUCTION = 16
+_NEXT = Flow.NEXT
 
 
 class BadMap(Exception):
@@ -61,10 +62,13 @@ class Layout:
 
     def __init__(self, graph: Graph, claim: KernelMap, old: Words, new: Words) -> None:
         self._claim, self._new = claim, new
-        counts = [len(block.body.offsets) for block in graph.blocks]
+        blocks = graph.blocks
+        counts = [len(block.body.sizes) for block in blocks]
         self.firsts = list(accumulate(counts, initial=0))  # of each block
-        offsets = np.fromiter(chain.from_iterable(block.body.offsets for block in graph.blocks), np.int64)
-        originals = np.repeat([block.address for block in graph.blocks], counts) + offsets
+        firsts = np.array(self.firsts)
+        sizes = np.frombuffer(b"".join([block.body.sizes for block in blocks]), np.uint8).astype(np.int64)
+        originals = sizes.cumsum() - sizes
+        originals += (np.array([block.address for block in blocks]) - originals[firsts[:-1]]).repeat(counts)
         steps, gaps, befores, lengths = (np.frombuffer(each, "<u4").astype(np.int64) for each in claim.packed)
         if not np.array_equal(originals, np.cumsum(steps)):
             missing = np.setxor1d(originals, np.cumsum(steps))
@@ -72,8 +76,6 @@ class Layout:
                 "The copy does not have the instructions that the kernel can reach, each once and in order."
             )
             raise BadMap(Check.INSTRUCTIONS, message, int(missing[0]) if len(missing) else None)
-        sizes = np.diff(originals, append=0)
-        sizes[np.array(self.firsts[1:]) - 1] = [block.end - block.last for block in graph.blocks]
         starts = np.cumsum(gaps)
         places = starts + befores
         afters = places + lengths
@@ -85,17 +87,27 @@ class Layout:
         inside = new.base <= claim.entry <= self.prologue_end and claim.end <= new.base + len(new.raw)
         if not inside or (afters > ends).any() or ((starts | places | afters | ends) & 3).any():
             raise BadMap(Check.MANIFEST, "The map has groups that overlap, or that lie outside the code.")
-        differs = (lengths != sizes) | (old[originals] != new[places])
-        for offset in range(4, min(_LONGEST_INSTRUCTION, int(sizes.max())), 4):
+        first_words = old[originals] ^ new[places]
+        differs = (lengths != sizes) | (first_words != 0)
+        for offset in range(4, int(sizes.max()), 4):
             differs |= (sizes > offset) & (old[originals + offset] != new[places + offset])
+        # Most transfers are direct branches that are plainly right, which is checked for all of them at once.
+        transfers = [block for block in blocks if block.body.instructions[-1].flow is not _NEXT]
+        direct = [block for block in transfers if block.body.instructions[-1].displacement is not None]
+        lasts = firsts[[block.index + 1 for block in direct]] - 1
+        aims = afters[lasts] + 4 * new[places[lasts]].astype(np.int16).astype(np.int64)
+        right = aims == starts[originals.searchsorted([block.targets[0] for block in direct])]
+        right &= (first_words[lasts] >> 16 == 0) & (ends[lasts] == places[lasts] + 4) & (lengths[lasts] == 4)
+        plain = {block.index for block in compress(direct, right.tolist())}
+        self.transfers = [block for block in transfers if block.index not in plain]  # the others
+        differs[lasts[right]] = False
         self.differing: list[int] = np.flatnonzero(differs).tolist()
         self.hooked: list[int] = np.flatnonzero((starts < places) | (afters < ends)).tolist()
         self.before_islands: list[int] = np.flatnonzero(ends[:-1] < starts[1:]).tolist()
-        self.originals: list[int] = originals.tolist()
-        self.starts: list[int] = starts.tolist()
-        self.places: list[int] = places.tolist()
-        self.afters: list[int] = afters.tolist()
-        self.ends: list[int] = ends.tolist()
+        # A view gives plain integers, and only those that are asked for.
+        self.originals, self.starts, self.places, self.afters, self.ends = (
+            column.data for column in (originals, starts, places, afters, ends)
+        )
 
     def _cut_out(self, address: int, size: int, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> None:
         """An island takes the end of the group, or of the prologue, that precedes it."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from heapq import heappop, heappush
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from cdna import isa
@@ -17,6 +18,7 @@ from patcher.validate.terms import STALE_VCCZ, WORD, State, Tag
 
 _VSKIP, _INDEXED = Mode.VSKIP.value, Mode.INDEXED.value
 _VECTOR_UNITS = (Unit.VALU, Unit.VMEM, Unit.LDS)
+_NEXT, _CALL = Flow.NEXT, Flow.CALL
 _SYNCHRONIZES = ("s_barrier", "s_sethalt", "s_setkill", "s_sendmsghalt", "s_set_gpr_idx", "ds_gws")
 
 
@@ -28,18 +30,33 @@ class _Step(NamedTuple):
     vector_alu: bool
     instruction: Instruction | None = None
     meaning: Meaning | None = None
-    end: int = 0  # of an s_getpc_b64, the offset after it
+    end: int = 0  # of an s_getpc_b64, the offset after it in its line
     counts: bool = False  # a wait, or an access that matters to one
+
+
+@dataclass(eq=False, slots=True)
+class Line:
+    """Instructions of which only the last may branch. Probes have much in common, so these are interned."""
+
+    instructions: tuple[Instruction, ...]
+    steps: list[_Step] = field(default_factory=list)
+    reads: int = 0
+    writes: int = 0
+    tests_scc: bool | None = None  # whether the first use of SCC reads it; None if there is none
+    forbidden: str | None = None
 
 
 @dataclass(slots=True)
 class Segment:
     """A basic block of a stretch."""
 
-    instructions: list[Instruction]
+    line: Line
     end: int
-    steps: list[_Step]
     successors: tuple[int, ...]  # a branch's target comes first
+
+    @property
+    def last(self) -> Instruction:
+        return self.line.instructions[-1]
 
 
 class Departure(NamedTuple):
@@ -64,57 +81,35 @@ class Stretch:
 
     def __init__(self, target: isa.Target, raw: bytes, addresses: bool) -> None:
         """With `addresses`, pointers and entry registers are followed through arithmetic too."""
-        self._addresses = addresses
-        listing = isa.decode_range(target, raw)
         self.size = len(raw)
         self.reads = self.writes = 0
         self.segments: dict[int, Segment] = {}
         self.undecodable: str | None = None
         self.forbidden: str | None = None
         self._tests_scc: bool | None = None
+        instructions = isa.decode_all(target, raw)
+        offsets = list(accumulate([instruction.size for instruction in instructions], initial=0))
         cuts = {0, self.size}
-        for offset, instruction in zip(listing.addresses, listing.instructions, strict=True):
-            self.reads |= instruction.reads
-            self.writes |= instruction.writes
-            if instruction.flow is not Flow.NEXT:
+        for instruction, end in zip(instructions, offsets[1:], strict=True):
+            if instruction.flow is not _NEXT:
                 if not instruction.valid:
                     self.undecodable = "Inserted code holds bytes that are no instruction."
                     return
-                cuts |= {
-                    offset + instruction.size,
-                    offset + instruction.size + (instruction.displacement or 0),
-                }
-        positions = dict(zip([*listing.addresses, self.size], range(self.size + 1), strict=False))
-        inside = sorted(cut for cut in cuts if 0 <= cut <= self.size)
-        if any(cut not in positions for cut in inside):
+                cuts |= {end, end + (instruction.displacement or 0)}
+        inside = sorted([cut for cut in cuts if 0 <= cut <= self.size])
+        if not set(offsets).issuperset(inside):
             self.undecodable = "Inserted code branches into the middle of an instruction."
             return
         for start, end in pairwise(inside):
-            instructions = listing.instructions[positions[start] : positions[end]]
-            self.segments[start] = Segment(
-                instructions, end, self._steps(instructions, start), _successors(instructions[-1], end)
+            line = _line(
+                tuple(instructions[bisect_left(offsets, start) : bisect_left(offsets, end)]), addresses
             )
-
-    def _steps(self, instructions: list[Instruction], offset: int) -> list[_Step]:
-        steps = []
-        touches = writes = 0
-        vector_alu = False
-        for instruction in instructions:
-            offset += instruction.size
-            step, is_plain, forbidden = _step_of(instruction, self._addresses)
-            if self._tests_scc is None and step.touches & SCC_MASK:
-                self._tests_scc = bool(instruction.reads & SCC_MASK)
-            if forbidden:
-                self.forbidden = f"Inserted code has `{instruction}`, which the kernel could notice."
-            if is_plain:
-                touches, writes = touches | step.touches, writes | step.writes
-                vector_alu |= step.vector_alu
-                continue
-            if touches:
-                steps.append(_Step(touches, writes, vector_alu))
-                touches, writes, vector_alu = 0, 0, False
-            steps.append(step._replace(end=offset) if step.end else step)
-        return [*steps, _Step(touches, writes, vector_alu)] if touches else steps
+            self.segments[start] = Segment(line, end, _successors(line.instructions[-1], end))
+            self.reads |= line.reads
+            self.writes |= line.writes
+            self.forbidden = line.forbidden or self.forbidden
+            if self._tests_scc is None:
+                self._tests_scc = line.tests_scc
 
     def run(self, states: list[State], address: int | None = None) -> Run:
         """Executes from each of `states`, which it uses up. `address` gives s_getpc_b64 its value."""
@@ -138,14 +133,15 @@ class Stretch:
             if pending and pending[0] == start:
                 continue
             segment, state = self.segments[start], known[start].copy()
-            for step in segment.steps:
-                _execute(step, state, address, run)
-            last = segment.instructions[-1]
+            here = None if address is None else address + start
+            for step in segment.line.steps:
+                _execute(step, state, here, run)
+            last = segment.last
             following = _decided(segment, state)
             if not following:
                 run.departures.append(Departure(None, state))
             for offset in following:
-                if last.flow is Flow.CALL:
+                if last.flow is _CALL:
                     run.departures.append(Departure(offset, state, last, segment.end))
                 elif offset not in self.segments:
                     run.departures.append(Departure(offset, state.copy() if len(following) > 1 else state))
@@ -162,8 +158,35 @@ def starts(mode: Mode) -> list[State]:
     return [State(first_switches=switches, switches=switches) for switches in sorted(settings)]
 
 
+@lru_cache(maxsize=1 << 15)
+def _line(instructions: tuple[Instruction, ...], addresses: bool) -> Line:
+    line = Line(instructions)
+    offset = touches = writes = 0
+    vector_alu = False
+    for instruction in instructions:
+        offset += instruction.size
+        line.reads |= instruction.reads
+        line.writes |= instruction.writes
+        step, is_plain, forbidden = _step_of(instruction, addresses)
+        if line.tests_scc is None and step.touches & SCC_MASK:
+            line.tests_scc = bool(instruction.reads & SCC_MASK)
+        if forbidden:
+            line.forbidden = f"Inserted code has `{instruction}`, which the kernel could notice."
+        if is_plain:
+            touches, writes = touches | step.touches, writes | step.writes
+            vector_alu |= step.vector_alu
+            continue
+        if touches:
+            line.steps.append(_Step(touches, writes, vector_alu))
+            touches, writes, vector_alu = 0, 0, False
+        line.steps.append(step._replace(end=offset) if step.end else step)
+    if touches:
+        line.steps.append(_Step(touches, writes, vector_alu))
+    return line
+
+
 def _successors(last: Instruction, end: int) -> tuple[int, ...]:
-    if last.flow is Flow.NEXT:
+    if last.flow is _NEXT:
         return (end,)
     if last.displacement is None:
         return ()
@@ -171,7 +194,7 @@ def _successors(last: Instruction, end: int) -> tuple[int, ...]:
 
 
 def _decided(segment: Segment, state: State) -> tuple[int, ...]:
-    mnemonic = segment.instructions[-1].mnemonic
+    mnemonic = segment.last.mnemonic
     if mnemonic in ("s_cbranch_scc0", "s_cbranch_scc1") and isinstance(scc := state.get(SCC), int):
         return (segment.successors[scc != int(mnemonic[-1])],)
     return segment.successors

@@ -1,20 +1,23 @@
 """Checks the wait-state rules across the seams between the kernel's instructions and inserted ones.
 
-Inserting code only moves original instructions further apart, so a pair matters if one of the two is new.
+Inserting code only moves original instructions further apart, so a pair matters if one of the two is new,
+or if something between them was replaced.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 from heapq import heappop, heappush
-from itertools import accumulate
+from operator import itemgetter
 from typing import NamedTuple
 
-from cdna.flow import Block, Body, Graph, forward
-from cdna.isa import Instruction
+from cdna.flow import Block, Graph
+from cdna.isa import Encoding, Instruction, hazards, registers
 from cdna.isa.hazards import CLEAR, LONGEST_WINDOW, Window, reach, required, scan, wait_states
-from patcher.validate.stretch import Stretch
+from patcher.validate.stretch import Line, Stretch
+
+_MFMA = Encoding.MFMA
 
 
 class Violation(NamedTuple):
@@ -31,7 +34,8 @@ class Spacing:
         self.inside: list[Violation] = []
         self.length = 0  # wait states on its shortest path, up to LONGEST_WINDOW
         self.tail: Window = CLEAR
-        self._head: list[tuple[int, Instruction]] = []  # by the fewest wait states from the start
+        self.head: list[tuple[int, Instruction]] = []  # consumers, by the fewest wait states from the start
+        self.links = hazards.IMPLICIT_LINKS  # with all the registers that those use
         self._demands: dict[Instruction, tuple[int, Instruction | None]] = {}
         if stretch.segments:
             self._measure(stretch)
@@ -42,7 +46,7 @@ class Spacing:
         demand = self._demands.get(producer)
         if demand is None:
             demand, furthest = (0, None), reach(producer)
-            for distance, consumer in self._head:
+            for distance, consumer in self.head:
                 if distance >= furthest:
                     break
                 lacking = required(producer, consumer) - distance
@@ -61,15 +65,17 @@ class Spacing:
                 self.length = min(self.length, distance)
             elif start not in seen:
                 seen.add(start)
-                for instruction in stretch.segments[start].instructions:
+                for instruction in stretch.segments[start].line.instructions:
                     if distance >= LONGEST_WINDOW:
                         break
-                    self._head.append((distance, instruction))
+                    if hazards.is_consumer(instruction):
+                        self.head.append((distance, instruction))
+                        self.links |= instruction.reads | instruction.writes
                     distance += wait_states(instruction)
                 else:
                     for successor in stretch.segments[start].successors:
                         heappush(pending, (distance, successor))
-        self._head.sort(key=lambda entry: entry[0])
+        self.head.sort(key=itemgetter(0))
 
     def _scan(self, stretch: Stretch) -> None:
         windows = {0: CLEAR}
@@ -79,10 +85,8 @@ class Spacing:
             if pending and pending[0] == start:
                 continue
             segment = stretch.segments[start]
-            hazards, window = scan(segment.instructions, windows[start])
-            for each in hazards:
-                consumer = segment.instructions[each.consumer_index]
-                self.inside.append(Violation(each.producer, consumer, each.required, each.found))
+            found, window = _scanned(segment.line, windows[start])
+            self.inside += found
             for successor in segment.successors:
                 if successor not in stretch.segments:
                     self.tail |= window
@@ -91,127 +95,127 @@ class Spacing:
                     heappush(pending, successor)
 
 
+@lru_cache(maxsize=1 << 15)
+def _scanned(line: Line, entering: Window) -> tuple[list[Violation], Window]:
+    found, leaving = scan(line.instructions, entering)
+    return [
+        Violation(h.producer, line.instructions[h.consumer_index], h.required, h.found) for h in found
+    ], leaving
+
+
 # Inserted code in a block: the position of the instruction that it precedes, itself, and whether it
 # stands in for that instruction.
 Seam = tuple[int, Spacing, bool]
-# Producers whose window is open: each with the wait states since it, and whether it is new.
-_Open = frozenset[tuple[Instruction, int, bool]]
-_Walked = tuple[_Open, list[tuple[int, Violation]]]
+Seams = Mapping[int, Sequence[Seam]]  # by block index, in the order of execution
+# An instruction that may have run shortly before, the wait states since, and whether it is new.
+_Producer = tuple[Instruction, int, bool]
 
 
-class WaitStates:
-    """One for each object, since blocks with the same inserts recur."""
-
-    def __init__(self) -> None:
-        self._walks: dict[tuple[Body, tuple[Seam, ...], _Open, bool], _Walked] = {}
-        self._timings: dict[Body, tuple[list[int], list[int], int]] = {}
-        # Both are asked of every instruction, and a hit in these caches runs no Python.
-        self._counts, self._reach = cache(wait_states), cache(reach)
-
-    def check(
-        self, graph: Graph, prologue: Spacing, seams: Mapping[int, tuple[Seam, ...]], shortened: bool
-    ) -> Iterator[tuple[int, Violation]]:
-        """Each new violation, with the original address nearest to it. `seams` are by block index.
-
-        If the kernel may have been `shortened`, pairs of its own instructions are checked as well.
-        """
-        for violation in prologue.inside:
-            yield graph.kernel.entry, violation
-        entering = frozenset((producer, since, True) for producer, since in prologue.tail)
-        old = set()
-        if shortened:
-            old = {(site, each[:2]) for site, each in self._violations(graph, frozenset(), {}, True)}
-        for site, violation in self._violations(graph, entering, seams, shortened):
-            if (site, violation[:2]) not in old:
-                yield site, violation
-
-    def _violations(
-        self, graph: Graph, entering: _Open, seams: Mapping[int, tuple[Seam, ...]], all_pairs: bool
-    ) -> Iterator[tuple[int, Violation]]:
-        found: dict[int, list[tuple[int, Violation]]] = {}
-
-        def through(block: Block, window: _Open) -> _Open:
-            key = block.body, seams.get(block.index, ()), window, all_pairs
-            walked = self._walks.get(key)
-            if walked is None:
-                walked = self._walks[key] = self._walk(*key)
-            if walked[1]:
-                found[block.index] = walked[1]
-            return walked[0]
-
-        forward(graph.blocks, graph.entries[-1:], entering, through, frozenset.union)
-        for index, violations in sorted(found.items()):
-            block = graph.blocks[index]
-            for position, violation in violations:
-                yield (
-                    block.address + block.body.offsets[min(position, len(block.body.offsets) - 1)],
-                    violation,
-                )
-
-    def _walk(self, body: Body, seams: Sequence[Seam], entering: _Open, all_pairs: bool) -> _Walked:
-        instructions = body.instructions
-        clock, reaches, furthest = self._timings.get(body) or self._time(body)
-        window = list(entering)
-        found = []
-        start = 0
-        for stop, spacing, replaces in (*seams, (len(instructions), None, False)):
-            if start < stop:
-                for producer, since, is_new in window:
-                    if is_new:
-                        found += _after(producer, since, instructions, clock, start, stop)
-                passed = clock[stop] - clock[start]
-                window = [
-                    (each, age + passed, new) for each, age, new in window if age + passed < self._reach(each)
-                ]
-                for index in range(stop - 1, start - 1, -1):
-                    since = clock[stop] - clock[index + 1]
-                    if all_pairs:
-                        found += _after(instructions[index], 0, instructions, clock, index + 1, stop)
-                    elif since >= furthest:
-                        break
-                    if since < reaches[index]:
-                        window.append((instructions[index], since, all_pairs))
-            start = stop + replaces
-            if spacing is None:
-                break
-            if spacing.inside:
-                found += [(stop, violation) for violation in spacing.inside]
-            for producer, since, _ in window:
+def check_wait_states(graph: Graph, prologue: Spacing, seams: Seams) -> Iterator[tuple[int, Violation]]:
+    """Each violation that the original lacks, with the original address nearest to it."""
+    for violation in prologue.inside:
+        yield graph.kernel.entry, violation
+    # Where an original instruction may follow a new producer, or an old one more closely than it did.
+    exposed = [(graph.entries[-1], 0)] * bool(prologue.tail)
+    for index, row in seams.items():
+        exposed += [(index, at + replaces) for at, spacing, replaces in row if replaces or spacing.tail]
+    longest = hazards.longest_reach(bool(exposed) or any(block.body.has_mfma for block in graph.blocks))
+    patched = _Past(graph, prologue.tail, seams)
+    for index, row in seams.items():
+        block = graph.blocks[index]
+        for number, (position, spacing, _) in enumerate(row):
+            for violation in spacing.inside:
+                yield _address(block, position), violation
+            if not spacing.head:
+                continue
+            depth = longest - spacing.head[0][0]
+            for producer, since, _ in patched.before(block, position, number, depth, spacing.links):
                 demand, consumer = spacing.demand(producer)
                 if consumer is not None and demand > since:
                     needed = required(producer, consumer)
-                    found.append((stop, Violation(producer, consumer, needed, needed - demand + since)))
-            passed = spacing.length
-            window = [
-                (each, age + passed, new) for each, age, new in window if age + passed < self._reach(each)
-            ]
-            window += [(producer, since, True) for producer, since in spacing.tail]
-        return frozenset(window), found
+                    yield (
+                        _address(block, position),
+                        Violation(producer, consumer, needed, needed - demand + since),
+                    )
+    original = _Past(graph, CLEAR, {})
+    for index, position in sorted(_shortly_after(graph, exposed)):
+        block, row = graph.blocks[index], seams.get(index, ())
+        if any(at == position and replaces for at, _, replaces in row):
+            continue
+        for violation, is_new in patched.violations(block, position):
+            if is_new or all(
+                old.producer is not violation.producer for old, _ in original.violations(block, position)
+            ):
+                yield _address(block, position), violation
 
-    def _time(self, body: Body) -> tuple[list[int], list[int], int]:
-        """The wait states before each instruction, each one's reach, and the largest reach."""
-        clock = list(accumulate(map(self._counts, body.instructions), initial=0))
-        reaches = list(map(self._reach, body.instructions))
-        timing = self._timings[body] = clock, reaches, max(reaches)
-        return timing
+
+def _address(block: Block, position: int) -> int:
+    return block.address + block.body.offsets[min(position, len(block.body.offsets) - 1)]
 
 
-def _after(
-    producer: Instruction,
-    since: int,
-    instructions: Sequence[Instruction],
-    clock: list[int],
-    start: int,
-    stop: int,
-) -> list[tuple[int, Violation]]:
-    """What follows a producer too closely, of the original instructions from `start` to `stop`."""
-    found = []
-    furthest = reach(producer)
-    for index in range(start, stop):
-        distance = since + clock[index] - clock[start]
-        if distance >= furthest:
-            break
-        needed = required(producer, instructions[index])
-        if needed > distance:
-            found.append((index, Violation(producer, instructions[index], needed, distance)))
-    return found
+class _Past:
+    """Looks back from a place in a kernel, along every path, through the code that was inserted."""
+
+    def __init__(self, graph: Graph, entering: Window, seams: Seams) -> None:
+        self._graph, self._entering, self._seams = graph, entering, seams
+
+    def violations(self, block: Block, position: int) -> Iterator[tuple[Violation, bool]]:
+        """Those that end at an original instruction, and whether their producer is new."""
+        consumer = block.body.instructions[position]
+        number = sum(at + replaces <= position for at, _, replaces in self._seams.get(block.index, ()))
+        depth = LONGEST_WINDOW if hazards.is_consumer(consumer) else 0
+        for producer, since, is_new in self.before(block, position, number, depth, registers.ALL_REGISTERS):
+            if (needed := required(producer, consumer)) > since:
+                yield Violation(producer, consumer, needed, since), is_new
+
+    def before(self, block: Block, position: int, number: int, depth: int, links: int) -> list[_Producer]:
+        """What may run within `depth` wait states before a position that follows `number` of the seams.
+
+        It leaves out original instructions that no rule could link to a user of the registers `links`.
+        """
+        found: list[_Producer] = []
+        vectors = links & registers.ALL_VECTORS
+        fewest: dict[int, int] = {}
+        stack = [(block, position, number, 0)]
+        while stack:
+            block, position, number, since = stack.pop()
+            instructions, row = block.body.instructions, self._seams.get(block.index, ())
+            while since < depth:
+                if number and row[number - 1][0] + row[number - 1][2] == position:
+                    number -= 1
+                    position, spacing, _ = row[number]
+                    found += [(producer, since + age, True) for producer, age in spacing.tail]
+                    since += spacing.length
+                elif position:
+                    position -= 1
+                    producer = instructions[position]
+                    if producer.writes & links or producer.reads & vectors or producer.encoding is _MFMA:
+                        found.append((producer, since, False))
+                    since += wait_states(producer) if producer.mnemonic == "s_nop" else 1
+                else:
+                    if block.index == self._graph.entries[-1]:
+                        found += [(producer, since + age, True) for producer, age in self._entering]
+                    for index in block.predecessors:
+                        if since < fewest.get(index, depth):
+                            fewest[index] = since
+                            earlier = self._graph.blocks[index]
+                            stack.append(
+                                (earlier, len(earlier.body.sizes), len(self._seams.get(index, ())), since)
+                            )
+                    break
+        return found
+
+
+def _shortly_after(graph: Graph, places: Sequence[tuple[int, int]]) -> set[tuple[int, int]]:
+    """The instructions, by block and position, that a rule could reach from any of some places."""
+    fewest: dict[tuple[int, int], int] = {}
+    stack = [(index, position, 0) for index, position in places]
+    while stack:
+        index, position, since = stack.pop()
+        block = graph.blocks[index]
+        if position == len(block.body.instructions):
+            stack += [(successor, 0, since) for successor in block.successors]
+        elif since < fewest.get((index, position), LONGEST_WINDOW):
+            fewest[index, position] = since
+            stack.append((index, position + 1, since + 1))
+    return set(fewest)

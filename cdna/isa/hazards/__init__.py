@@ -3,10 +3,13 @@
 from cdna.isa.hazards.rules import RULES, Rule
 from cdna.isa.hazards.scanner import (
     CLEAR,
+    IMPLICIT_LINKS,
     LONGEST_WINDOW,
     Hazard,
     Window,
     demands,
+    is_consumer,
+    longest_reach,
     merge,
     pad,
     reach,
@@ -17,12 +20,15 @@ from cdna.isa.hazards.scanner import (
 
 __all__ = [
     "CLEAR",
+    "IMPLICIT_LINKS",
     "LONGEST_WINDOW",
     "RULES",
     "Hazard",
     "Rule",
     "Window",
     "demands",
+    "is_consumer",
+    "longest_reach",
     "merge",
     "pad",
     "reach",

@@ -11,6 +11,7 @@ from cdna.isa.hazards import matrix
 from cdna.isa.hazards.rules import RULES, Rule
 from cdna.isa.hazards.traits import Trait, traits_of
 from cdna.isa.instruction import Instruction
+from cdna.isa.registers import EXEC_MASK, M0_MASK, MODE_MASK, VCC_MASK
 
 LONGEST_WINDOW = matrix.LONGEST  # no rule asks for more wait states than this
 
@@ -18,8 +19,13 @@ LONGEST_WINDOW = matrix.LONGEST  # no rule asks for more wait states than this
 Window = frozenset[tuple[Instruction, int]]
 CLEAR: Window = frozenset()
 
+# A rule links a producer to a consumer that uses a register which the first writes, or a vector one which it
+# reads. But for f64 MFMAs, the only other producers that a rule can link are those that write one of these.
+IMPLICIT_LINKS = EXEC_MASK | VCC_MASK | M0_MASK | MODE_MASK
+
 _LONGEST_NOP = 16
 _AFTER_DOT = 3
+_LONGEST_FIXED = max(_AFTER_DOT, *(rule.wait_states for rule in RULES if isinstance(rule.wait_states, int)))
 _MFMA = int(Trait.MFMA)
 # Producers that can be linked to a consumer by something other than the registers that they write.
 _LINKS_BY_READS = int(Trait.MFMA | Trait.STORES_WIDE)
@@ -87,6 +93,16 @@ def wait_states(instruction: Instruction) -> int:
 def reach(producer: Instruction) -> int:
     """The most that any consumer can require after `producer`; 0 for most scalar instructions."""
     return _profile(producer)[4]
+
+
+def is_consumer(instruction: Instruction) -> bool:
+    """Whether any rule asks for wait states before it."""
+    return bool(_profile(instruction)[1])
+
+
+def longest_reach(with_mfma: bool) -> int:
+    """The largest `reach` in code that has MFMAs, or none."""
+    return LONGEST_WINDOW if with_mfma else _LONGEST_FIXED
 
 
 def required(producer: Instruction, consumer: Instruction) -> int:
