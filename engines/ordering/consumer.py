@@ -64,7 +64,9 @@ def _judge_part(state: State, event: Event, part: Part, role: u32) -> None:
             shadow.visit_part(state, part, lanes)
     if in_lds and event.queue == Queue.FLAT and state.learns != elsewhere:
         wave = state.wave[0]
-        wave.scalar_learns, state.learns = union(state, wave.scalar_learns, state.learns), elsewhere
+        wave.scalar_learns = union(state, wave.scalar_learns, state.learns)
+        if not state.tgsplit:
+            state.learns = elsewhere
 
 
 @inline

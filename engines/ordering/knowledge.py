@@ -30,11 +30,20 @@ def lanes_of(progress: Progress) -> Vector:
     return native.load(Lanes, progress)
 
 
+def signals_before(signals: u32, distance: u32) -> u32:
+    """`Progress.signals`, counted from an instruction that comes `distance` after their `signal`."""
+    return u32(native.select(distance < 32, signals << (distance & 31), 0))
+
+
 def later(first: Vector, second: Vector) -> Vector:
     """The join of two Progress vectors. The site goes with the greater `issued`."""
     issued, site = lane_of("issued"), lane_of("site")
+    signal, signals = lane_of("signal"), lane_of("signals")
+    joined = native.maximum(first, second)
     chosen = native.select(second[issued] > first[issued], second[site], first[site])
-    return native.insert(native.maximum(first, second), site, chosen)
+    seen = signals_before(first[signals], joined[signal] - first[signal])
+    seen |= signals_before(second[signals], joined[signal] - second[signal])
+    return native.insert(native.insert(joined, site, chosen), signals, seen)
 
 
 def node(state: State, index: u32) -> Node:

@@ -44,9 +44,15 @@ def conflicts(first: Record, second: Record) -> boolean:
 @inline
 def complete(earlier: Record, progress: Progress, in_lds: boolean) -> boolean:
     queue = queue_of(earlier)
-    if in_lds and queue == Queue.FLAT:
-        queue = u32(Queue.SCALAR)  # the LDS lanes of a FLAT access need only lgkmcnt(0)
-    return earlier.op <= progress.done[queue] or earlier.op == progress.signal
+    if earlier.op <= progress.done[queue]:
+        return True
+    if in_lds:
+        if queue == Queue.FLAT and earlier.op <= progress.done[Queue.SCALAR]:
+            return True  # the LDS lanes of a FLAT access need only lgkmcnt(0)
+    elif queue != Queue.SCALAR and earlier.op <= progress.flushed:
+        return True  # what has been written back is over, whoever waited for that
+    distance = progress.signal - earlier.op
+    return distance < 32 and progress.signals >> distance & 1 != 0
 
 
 @inline

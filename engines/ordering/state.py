@@ -80,8 +80,8 @@ class Progress(Struct):
     flush_issued: u32  # the same, but nobody waited for the write-back
     flushed_narrowly: u32  # under a write-back without sc1
     scalar_flushed: u32
-    signal: u32  # exactly this instruction is a flag's write that was seen
-    unused: u32
+    signal: u32  # exactly this instruction is a flag's write that was seen: the latest such
+    signals: u32  # bit N: so is the Nth instruction before that one
     # The rest is about the observer's own caches: `done` for VECTOR and FLAT when they were last invalidated.
     in_scalar_cache: Annotated[Array[u32], 2]
     in_l1: Annotated[Array[u32], 2]

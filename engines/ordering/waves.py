@@ -13,6 +13,7 @@ from engines.ordering.knowledge import (
     leaf_of,
     new_node,
     node,
+    signals_before,
     union,
     waves_of,
     worked_out,
@@ -82,6 +83,7 @@ def publication(state: State) -> u32:
     if index:
         node(state, index).right = state.now.site
         mine = waves_of(node(state, index))[state.now.wave_and_queue >> 2]
+        mine.signals = signals_before(mine.signals, state.now.op - mine.signal) | 1
         mine.signal, mine.site = state.now.op, state.now.site
     return join(state, worked_out(state, state.wave[0].observed), index)
 
@@ -139,6 +141,8 @@ def _retire(state: State, counter: Counter, queue: Queue, leave: u32) -> None:
         oldest = counter.ring[counter.retired % 64]
         counter.retired += 1
         own(state).done[queue] = oldest.op
+        if queue == Queue.VECTOR and state.tgsplit:
+            own(state).done[Queue.FLAT] = oldest.op
         if oldest.learns:
             _learn(state, oldest.learns)
 
@@ -153,11 +157,14 @@ def _enqueue(state: State, counter: Counter, queue: Queue, capacity: int) -> Non
 
 @inline
 def issue(state: State, queue: u32) -> None:
-    """Makes the instruction outstanding. The wave gains `state.learns` when it completes."""
+    """Makes the instruction outstanding. The wave gains `state.learns` when it completes.
+
+    In tgsplit mode there is no LDS, so a FLAT access is one more vector access.
+    """
     wave = state.wave[0]
     if queue == Queue.DS:
         _enqueue(state, wave.ds, Queue.DS, LGKMCNT_MAX)
-    elif queue == Queue.VECTOR:
+    elif queue == Queue.VECTOR or (queue == Queue.FLAT and state.tgsplit):
         _enqueue(state, wave.vector, Queue.VECTOR, VMCNT_MAX)
     elif state.learns:
         if queue == Queue.SCALAR:
@@ -178,7 +185,8 @@ def wait(state: State, vmcnt: u32, lgkmcnt: u32) -> None:
         if wave.scalar_learns:
             _learn(state, wave.scalar_learns)
             wave.scalar_learns = 0
-    mine.done[Queue.FLAT] = min(wave.vector_drained, mine.done[Queue.SCALAR])
+    if not state.tgsplit:
+        mine.done[Queue.FLAT] = min(wave.vector_drained, mine.done[Queue.SCALAR])
     if wave.flat.learns and wave.flat.op <= mine.done[Queue.FLAT]:
         _learn(state, wave.flat.learns)
         wave.flat.learns = 0
@@ -200,7 +208,7 @@ def write_back(state: State, scope: u32) -> None:
             progress = waves_of(node(state, state.learns))[other]
             progress.flushed = progress.issued
             if state.tgsplit and other != state.now.wave_and_queue >> 2:
-                progress.flushed = max(progress.done[Queue.VECTOR], progress.done[Queue.FLAT])
+                progress.flushed = progress.done[Queue.VECTOR]
 
 
 @inline
@@ -217,7 +225,7 @@ def _note_invalidation(state: State, cache: str) -> None:
     for other in range(state.group[0].size):
         progress = state.wave[0].clock[other]
         for queue in (Queue.VECTOR, Queue.FLAT):
-            getattr(progress, cache)[queue - Queue.VECTOR] = progress.done[queue]
+            getattr(progress, cache)[queue - Queue.VECTOR] = max(progress.done[queue], progress.flushed)
 
 
 @inline

@@ -7,7 +7,7 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 
 from cdna.events import Effect, Kind, Queue, Scope, Space
-from fuzz.reference.order import Access, Knowledge, ordered
+from fuzz.reference.order import Access, Knowledge, caches_of, ordered
 from fuzz.reference.stream import Step
 from fuzz.reference.waves import Flight, Wave
 
@@ -101,7 +101,9 @@ class Model:
                 if all(each.ended for each in group.waves):
                     del self._workgroups[step.workgroup]
             case Kind.ACCESS:
-                self._access(step, group, wave, wave.issue(step.queue))
+                # In tgsplit mode no LDS is allocated, so FLAT is counted like any other vector access.
+                queue = Queue.VECTOR if self._tgsplit and step.queue is Queue.FLAT else step.queue
+                self._access(step, group, wave, wave.issue(queue))
             case Kind.START:
                 pass
             case _:
@@ -111,7 +113,7 @@ class Model:
         if all(wave.at_barrier or wave.ended for wave in group.waves):
             common = Knowledge()
             for wave in group.waves:
-                common |= wave.known.as_heard(True, self._tgsplit)
+                common |= wave.known
             for wave in group.waves:
                 wave.known |= common
                 wave.at_barrier = False
@@ -119,6 +121,7 @@ class Model:
 
     def _fence(self, step: Step, group: _Workgroup, wave: Wave, flight: Flight) -> None:
         near = group.vector | group.scalar
+        l2, l1, scalar = caches_of(step, self._tgsplit)
         if step.kind is Kind.WRITE_BACK and Scope.SC1 in step.scope:
             before = (
                 wave.known.complete & near | (wave.own if self._tgsplit else wave.known.issued) & group.vector
@@ -126,10 +129,10 @@ class Model:
             flight.gain = Knowledge(complete=before, published=before)
         elif step.kind is Kind.INVALIDATE and step.scope:
             if Scope.SC1 in step.scope:
-                wave.invalidate_l2()
-            wave.invalidate_l1(near)
+                wave.invalidate(l2, wave.known.published)
+            wave.invalidate(l1, wave.known.complete & near | wave.known.fresh_in(l2))
         elif step.kind is Kind.SCALAR_INVALIDATE:
-            wave.invalidate_scalar(near)
+            wave.invalidate(scalar, wave.known.complete & near | wave.known.published)
 
     def _access(self, step: Step, group: _Workgroup, wave: Wave, flight: Flight) -> None:
         before = wave.known
@@ -191,7 +194,7 @@ class Model:
             return heard
         for release in {each for at in read.touch.bytes for each in memory.releases[at].values()}:
             if release.write.is_marked or read.touch.space is Space.LDS:
-                heard |= release.known.as_heard(read.beside(release.write), self._tgsplit)
+                heard |= release.known
         return heard
 
 

@@ -2,12 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cdna.events import Effect, Queue, Scope, Space
 from fuzz.reference.stream import Step, Touch
 
 _ATOMIC_WIDTHS = (1, 2, 4, 8, 16)
+
+
+class Cache(NamedTuple):
+    """An invalidation helps only the waves that share the cache, by whatever way they hear of it."""
+
+    level: str
+    workgroup: int
+    wave: int | None  # None if the workgroup shares it
+
+
+def caches_of(step: Step, tgsplit: bool) -> tuple[Cache, Cache, Cache]:
+    """A wave's L2, L1 and scalar cache."""
+    group, owner = step.workgroup, step.wave if tgsplit else None
+    return Cache("L2", group, None), Cache("L1", group, owner), Cache("scalar", group, owner)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,29 +82,24 @@ class Knowledge:
     issued: int = 0
     complete: int = 0
     published: int = 0  # it has left its workgroup's caches, or it was a load and is over
-    fresh_l2: int = 0  # then this workgroup's L2 was invalidated
-    fresh_l1: int = 0  # then this wave's L1 was
-    fresh_scalar: int = 0  # then this wave's scalar cache was
+    fresh: Mapping[Cache, int] = field(default_factory=dict)  # then this cache was invalidated
 
     def __or__(self, other: Knowledge) -> Knowledge:
+        fresh = {cache: self.fresh_in(cache) | other.fresh_in(cache) for cache in {*self.fresh, *other.fresh}}
         return Knowledge(
             self.issued | other.issued,
             self.complete | other.complete,
             self.published | other.published,
-            self.fresh_l2 | other.fresh_l2,
-            self.fresh_l1 | other.fresh_l1,
-            self.fresh_scalar | other.fresh_scalar,
+            fresh,
         )
 
-    def as_heard(self, same_workgroup: bool, tgsplit: bool) -> Knowledge:
-        """What another wave learns: an invalidation only helps those who share the cache."""
-        if same_workgroup and not tgsplit:
-            return self
-        return Knowledge(self.issued, self.complete, self.published, self.fresh_l2 if same_workgroup else 0)
+    def fresh_in(self, cache: Cache) -> int:
+        return self.fresh.get(cache, 0)
 
 
 def ordered(first: Access, second: Access, known: Knowledge, tgsplit: bool) -> bool:
     """The table of edges. `known` is what the second's wave knew as it issued it."""
+    fresh_l2, fresh_l1, fresh_scalar = map(known.fresh_in, caches_of(second.step, tgsplit))
 
     def among(accesses: int) -> bool:
         return bool(accesses >> first.number & 1)
@@ -96,16 +107,16 @@ def ordered(first: Access, second: Access, known: Knowledge, tgsplit: bool) -> b
     if first.touch.space is Space.LDS:
         return among(known.complete)
     if second.is_scalar and not second.writes and not first.is_scalar:
-        if not (among(known.complete) and (second.bypasses_caches or among(known.fresh_scalar))):
+        if not (among(known.complete) and (second.bypasses_caches or among(fresh_scalar))):
             return False
         if first.beside(second):
             return True
     if not first.beside(second):
         if not among(known.published):
             return False
-        past_l1 = among(known.fresh_l1) or second.is_scalar or second.is_marked
-        return not first.writes or second.bypasses_caches or (among(known.fresh_l2) and past_l1)
+        past_l1 = among(fresh_l1) or second.is_scalar or second.is_marked
+        return not first.writes or second.bypasses_caches or (among(fresh_l2) and past_l1)
     if tgsplit:
-        return among(known.complete) and (not first.writes or second.is_marked or among(known.fresh_l1))
+        return among(known.complete) and (not first.writes or second.is_marked or among(fresh_l1))
     # The shared L1 keeps the order of issue, but a scalar access does not pass through it.
     return among(known.complete if first.is_scalar else known.issued)

@@ -115,6 +115,8 @@ class _Writer:
         value = (number * 0x01010101) & 0xFFFFFFFF
         fill = [f"v_mov_b32 v{register}, {value:#x}" for register in range(8, 12)]
         flat = chance.choice(("v[4:5]", "v[6:7]"))
+        if self._tgsplit:  # where no FLAT address leads to LDS
+            flat = "v[4:5]"
         choices = (
             [f"global_load_{loaded} {into}, v1, s[4:5] offset:{at} {scope}"],
             [*fill, f"global_store_{_SUFFIXES[width]} v1, {data}, s[4:5] offset:{at} {scope}"],

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from cdna.events import Queue
-from fuzz.reference.order import Knowledge
+from fuzz.reference.order import Cache, Knowledge
 
 _CAPACITY = {Queue.VECTOR: 63, Queue.DS: 15}
 
@@ -49,17 +49,8 @@ class Wave:
                 self.known |= flight.gain
                 self.flights[Queue.FLAT].remove(flight)
 
-    def invalidate_l1(self, near: int) -> None:
-        """`near` is the accesses of the wave's own workgroup."""
-        visible = self.known.complete & near | self.known.fresh_l2
-        self.known |= Knowledge(fresh_l1=visible)
-
-    def invalidate_l2(self) -> None:
-        self.known |= Knowledge(fresh_l2=self.known.published)
-
-    def invalidate_scalar(self, near: int) -> None:
-        visible = self.known.complete & near | self.known.published
-        self.known |= Knowledge(fresh_scalar=visible)
+    def invalidate(self, cache: Cache, visible: int) -> None:
+        self.known |= Knowledge(fresh={cache: visible})
 
     def _leave(self, queue: Queue, youngest: int) -> None:
         flights = self.flights[queue]

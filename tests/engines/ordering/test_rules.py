@@ -302,3 +302,44 @@ def test_a_flag_in_the_workgroup_passes_an_acquire_on(earlier_rounds, later_roun
     script.memory(D, LOAD)
     forgotten = later_rounds > 64  # the model then gives the benefit of the doubt
     assert script.faults(slack=0) == ([] if in_time or forgotten else ["ACQUIRE"])
+
+
+@pytest.mark.parametrize(("waited", "fault"), [(True, None), (False, "WAIT")])
+@pytest.mark.parametrize("glc", [Scope.SC1, 0])
+def test_a_store_that_another_wave_has_written_back_is_complete(waited, fault, glc):
+    script = Script()
+    script.memory(A, STORE)
+    script.barrier()
+    script.event(B, Kind.WRITE_BACK, scope=Scope.SC1)
+    if waited:
+        script.wait(B, vmcnt=0)
+    script.event(B, Kind.SCALAR_INVALIDATE, Queue.SCALAR)
+    script.memory(B, LOAD, queue=Queue.SCALAR, scope=glc)
+    assert script.faults() == expect(fault)
+
+
+@pytest.mark.parametrize("count", [2, 32])
+@pytest.mark.parametrize("unseen", [None, 0, 1])
+def test_every_flag_write_that_was_seen_is_complete(count, unseen):
+    script, flags = Script(), [4 * index for index in range(count)]
+    for flag in flags:
+        script.memory(A, UPDATE, flag)
+    for index, flag in enumerate(flags):
+        if index != unseen:
+            script.memory(C, LOAD, flag, scope=Scope.SC1)
+    script.wait(C, vmcnt=0)
+    script.acquire(C)
+    script.memory(C, STORE, flags)
+    assert len(script.faults()) == (unseen is not None)
+
+
+@pytest.mark.parametrize(("vmcnt", "fault"), [(1, None), (2, "WAIT")])
+def test_in_tgsplit_mode_flat_is_counted_in_order_on_vmcnt(vmcnt, fault):
+    script = Script(tgsplit=True)
+    script.memory(A, STORE, queue=Queue.FLAT)
+    script.memory(A, LOAD, FLAG, queue=Queue.FLAT)
+    script.wait(A, vmcnt=vmcnt)
+    script.barrier()
+    script.acquire(B, Scope.SC0)
+    script.memory(B, LOAD)
+    assert script.faults() == expect(fault)
