@@ -3,7 +3,7 @@
 All traces start at one moment. Each wave that runs must repeat one loop throughout. The instructions that
 its branches and the addresses of its stores depend on must give the same results every time, and no store
 of any wave may change the memory that they read. By induction, the loops then never end. What they do not
-depend on, such as a count of tries, is free to change.
+depend on, such as a count of tries, is free to change. So is a wave's scratch within a lap, like a register.
 """
 
 from bisect import bisect_left
@@ -19,7 +19,7 @@ from cdna.emulator.program import Program
 from cdna.emulator.state import ALL_LANES
 from cdna.emulator.steps import RegisterFile, crosses_lanes
 from cdna.isa import Flow, Instruction, access_of, registers
-from cdna.isa.memory import Operation
+from cdna.isa.memory import Operation, Queue
 
 _REPEATS = 3
 _WRITING = (Operation.STORE, Operation.ATOMIC)
@@ -181,5 +181,12 @@ def _address_registers(instruction: Instruction) -> int:
 
 
 def _stuck_at(loop: _Loop) -> int:
-    sites = [loop.trace[at].site for at in loop.polls]
-    return max(sites or [loop.trace[at].site for at in loop.decisive])
+    flags = [at for at in loop.polls if _reads_a_flag(loop.instructions[at])]
+    return max(loop.trace[at].site for at in flags or loop.polls or loop.decisive)
+
+
+def _reads_a_flag(instruction: Instruction) -> bool:
+    access = access_of(instruction)
+    return access is not None and (
+        access.atomic is not None or bool(access.scope) or access.queue is Queue.DS
+    )

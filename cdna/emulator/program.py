@@ -30,6 +30,7 @@ class Program:
     ) -> None:
         self.switch_at, self.probes = switch_at, probes
         self.file = RegisterFile.of(kernel.descriptor)
+        self._tgsplit = bool(kernel.descriptor.tg_split)
         self.instructions: dict[int, Instruction] = {}
         self.communicates = False  # its workgroups may, so they must share one thread
         self._reader = _Reader(code, kernel)
@@ -83,6 +84,8 @@ class Program:
                 step.next = self._exit(address, following)
         if (target := instruction.branch_target(address)) is not None:
             step.target = self.step_at(target, address)
+        if self._tgsplit and step.queue == Queue.FLAT:  # there is no LDS for it to reach
+            step.queue = Queue.VECTOR
         if self.switch_at is not None:
             step.switches = address in self.switch_at
         if self.probes is not None and address in self.probes:

@@ -203,7 +203,7 @@ def _stored_registers(instruction: Instruction, access: Access) -> list[int]:
 
 
 def _fill_access(step: Any, instruction: Instruction, access: Access, file: RegisterFile) -> None:
-    step.queue, step.scope = access.queue, access.scope
+    step.queue, step.named_queue, step.scope = access.queue, access.queue, access.scope
     step.event = _EVENTS.get(access.operation, Kind.ACCESS)
     step.offset, step.width, step.pieces = instruction.modifier("offset"), access.width, len(access.pieces)
     step.piece_offsets[: len(access.pieces)] = [piece.offset for piece in access.pieces]

@@ -10,6 +10,7 @@ from cdna.flow import Block, Graph, Pending, Program, with_aliases
 from cdna.isa import Flow, Instruction, Unit, access_of, registers
 from engines.waitcheck.flight import Gate, InFlight, Lookback
 from engines.waitcheck.screen import is_clean
+from engines.waitcheck.tgsplit import without_flat
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class EarlyUse:
 
 
 def missing_waits(program: Program, graph: Graph) -> Iterator[Fix]:
+    if graph.kernel.descriptor.tg_split:
+        program, graph = without_flat(program, graph)
     if program.modes(graph).any or _has_aliases(graph) or not is_clean(program, graph):
         yield from _EarlyUses(program, graph).fixes()
 

@@ -7,7 +7,7 @@ doubt while the two differ in it, so a value that is selected or masked away lea
 from typing import Any
 
 from cdna import native
-from cdna.emulator.core import sets
+from cdna.emulator.core import sets, stack
 from cdna.emulator.core.layout import FIRST_SCALAR, REGISTERS, Action, Care, Problem, Slot, Step
 from cdna.emulator.core.lds import begin_doubting
 from cdna.emulator.core.reporting import report
@@ -51,14 +51,17 @@ def _settle(slot: Slot, register: u32, written: u64, computed: u64, origin: u64)
 
 @function
 def doubt_results(slot: Slot, step: Step, doubts: Ptr[Row]) -> None:
-    """A load has brought values from unwritten LDS."""
+    """A load has brought values from unwritten LDS, straight or by way of scratch."""
     lanes = active_lanes(slot.wave)
     for row in range(step.results):
         register = step.op.vdst + row
         if register < FIRST_SCALAR:
             kept = slot.doubts.rows[register] if sets.holds(slot.doubted, register) else u32(0)
             slot.doubts.rows[register] = native.select(native.unpack(lanes, LANES), doubts[row], kept)
-            _settle(slot, register, lanes, 0, step.site)
+            pedigrees = slot.thread.pedigrees[row]
+            origin = native.reduce("max", pedigrees) & ~stack.COMPUTED
+            computed = native.pack(pedigrees & stack.COMPUTED != 0)
+            _settle(slot, register, lanes, computed, u64(origin) if origin else step.site)
 
 
 @function
@@ -116,11 +119,14 @@ def _check_stored(slot: Slot, step: Step, register: u32, row: u32, lanes: u64) -
         begin_doubting(thread)
         doubts = slot.doubts.rows[register] >> (u32(16) if step.high_half else u32(0))
         thread.doubts[row] = doubts
+        computed = u32(native.unpack(slot.computed[register], LANES)) * stack.COMPUTED
+        thread.pedigrees[row] = native.select(doubts != 0, computed | u32(slot.origins[register]), 0)
         if step.width < 4:
             lanes &= native.pack(doubts << 32 - 8 * step.width != 0)
+        lanes &= ~stack.private_lanes(slot, step)  # a variable on the stack is no result yet
     if step.use != Use.COMPUTE:
         lanes &= slot.computed[register]
-    if lanes and not step.spills:
+    if lanes:
         report(slot, Problem.UNWRITTEN_STORE, step.site, slot.origins[register], 0, 0)
 
 

@@ -96,7 +96,7 @@ def _access(slot: Slot, step: Step) -> None:
     thread = slot.thread
     counters.make_room(slot, step)
     if thread.consume:
-        open_event(slot, step.event, step.site, 0, step.queue, step.scope)
+        open_event(slot, step.event, step.site, 0, step.named_queue, step.scope)
     if step.handler:
         native.call(step.handler, None, slot, step)
     if thread.consume:

@@ -26,6 +26,7 @@ FOOTPRINTS = 3  # for each region: of loads, stores and atomics, in the order of
 SHARED_APERTURE = 0x10000
 PRIVATE_APERTURE = 0x20000
 
+SCRATCH_PLANES = 3  # a wave's private memory, then its doubts, then their pedigrees; see stack.py
 SCRATCH = 2  # a `Span.space` besides those of cdna.events.Space
 
 
@@ -127,7 +128,7 @@ class Step(Struct):
     low_half: u8
     to_lds: u8
     scalar: u8  # of any instruction: it runs on the scalar unit
-    spills: u8  # it stores to scratch, which is no use of a value
+    spills: u8  # all its lanes go to scratch
     polls: u8  # it can see another workgroup's stores
     interrupts: u8
     atomic: u8
@@ -141,7 +142,8 @@ class Step(Struct):
     names_conditions: u8  # VCCZ or EXECZ is a source
     beyond: u16  # 1 + the first register that it names beyond the allocation, in cdna.isa's numbering
     extents: Annotated[Array[u8], 4]  # dwords of src0, src1, src2 and vdst, if in vector registers
-    spare: Annotated[Array[u8], 2]
+    named_queue: u8  # that of its encoding, which events give; `queue` is where it is counted
+    spare: u8
     reads: RegisterSet
     writes: RegisterSet
 
@@ -200,7 +202,7 @@ class Traced(Struct):
     digest: u64  # of what it left in registers
     low: u64  # the host memory that it touched
     high: u64
-    changed: u32  # it changed that memory
+    changed: u32  # it changed that memory, and another wave could see it
     opaque: u32  # its operands are not the ones that it names
 
 
@@ -234,7 +236,8 @@ class Slot(Struct):
     status: u32
     index: u32
     overlapped: u32  # two loads in flight fill one register
-    scratch: u64
+    scratch: u64  # the first of SCRATCH_PLANES
+    scratch_doubted: u64  # some doubt has been stored there
     wanted: u64
     barrier_site: u64
     polls: Annotated[Array[u64], 2]
@@ -306,6 +309,7 @@ class Thread(Struct):
     loaded: Annotated[Array[Row], DATA_ROWS]
     doubts: Annotated[Array[Row], DATA_ROWS]  # how either differs in the twin; valid if `doubtful`
     data_doubts: Annotated[Array[Row], DATA_ROWS]  # those of an atomic's data, as it also loads
+    pedigrees: Annotated[Array[Row], DATA_ROWS]  # of `doubts` that go to or come from scratch, or 0
     saved: Annotated[Array[Row], DATA_ROWS]
     span: Span
     dispatch: Ref[Dispatch]

@@ -77,7 +77,7 @@ def begin_doubting(thread: Thread) -> None:
     if not thread.doubtful:
         thread.doubtful = 1
         for row in range(DATA_ROWS):
-            thread.doubts[row] = 0
+            thread.doubts[row], thread.pedigrees[row] = 0, 0
 
 
 @inline

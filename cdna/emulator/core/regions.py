@@ -92,13 +92,15 @@ def announce(thread: Thread, span: Span, lanes: u64, effect: u32, values: Ptr[Ro
 @function
 def _keep_details(thread: Thread, span: Span, lanes: u64, effect: u32, stored: Ptr[Row]) -> None:
     active = native.unpack(lanes, LANES)
-    low = span.base + native.reduce("min", native.select(active, span.offsets, 0xFFFFFFFF))
-    high = span.base + native.reduce("max", native.select(active, span.offsets, 0)) + span.width
+    private = span.space == SCRATCH  # all lanes then count as the first, so that variables stay apart
+    offsets = span.offsets - native.iota(u32, LANES) * (thread.dispatch.scratch_size if private else 0)
+    low = span.base + native.reduce("min", native.select(active, offsets, 0xFFFFFFFF))
+    high = span.base + native.reduce("max", native.select(active, offsets, 0)) + span.width
     if thread.traced:
         traced = thread.traced
         traced.low, traced.high = min(traced.low, low), max(traced.high, high)
         if stored:
-            traced.changed |= u32(_would_change(span, stored))
+            traced.changed |= u32(not private and _would_change(span, stored))
         elif effect != Effect.LOAD:
             traced.changed |= thread.changed
     if thread.footprints and span.space == Space.GLOBAL:

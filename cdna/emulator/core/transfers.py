@@ -3,11 +3,11 @@
 from typing import Any
 
 from cdna import native
-from cdna.emulator.core import addressing, formats
+from cdna.emulator.core import addressing, formats, stack
 from cdna.emulator.core.atomics import make_atomic
 from cdna.emulator.core.counters import direct_load_base
 from cdna.emulator.core.lanes import read_lanes, write_lanes
-from cdna.emulator.core.layout import DATA_ROWS, Slot, Span, Step, Thread
+from cdna.emulator.core.layout import DATA_ROWS, SCRATCH, Slot, Span, Step, Thread
 from cdna.emulator.core.lds import check_written, clip_to_lds, direct_load_offsets, write_lds
 from cdna.emulator.core.permutes import transpose
 from cdna.emulator.core.regions import announce, notice_poll
@@ -34,6 +34,9 @@ def _load_span(slot: Slot, step: Step, span: Span) -> None:
     read_lanes(span.base, span, rows)
     if span.space == Space.LDS:
         check_written(slot, span)
+    elif span.space == SCRATCH:
+        if native.unlikely(slot.scratch_doubted):
+            stack.load_doubts(slot, span)
     else:
         notice_poll(slot, step, span, native.pointer(u32, rows)[native.trailing_zeros(span.lanes)])
 
@@ -46,6 +49,8 @@ def store_span(slot: Slot, step: Step, span: Span) -> None:
         write_lds(slot, span, rows)
     else:
         write_lanes(span.base, span, rows)
+        if native.unlikely(span.space == SCRATCH and slot.thread.doubtful | slot.scratch_doubted != 0):
+            stack.store_doubts(slot, span)
 
 
 @inline

@@ -3,8 +3,8 @@
 import mmap
 
 from cdna import native
-from cdna.emulator.core import sets
-from cdna.emulator.core.layout import Care, Dispatch, Group, Slot, Thread
+from cdna.emulator.core import sets, stack
+from cdna.emulator.core.layout import SCRATCH_PLANES, Care, Dispatch, Group, Slot, Thread
 from cdna.emulator.core.lds import fill_with_garbage, garbage_pattern
 from cdna.emulator.core.reporting import emit, mix
 from cdna.emulator.state import LANES, SCC, Row, Wave, write_pair
@@ -24,7 +24,7 @@ def _waves_for(items: u32) -> u32:
 
 
 def _slot_bytes(dispatch: Dispatch) -> u64:
-    return u64(dispatch.scratch_size) * LANES + _SLOT_BYTES
+    return u64(dispatch.scratch_size) * LANES * SCRATCH_PLANES + _SLOT_BYTES
 
 
 def _most_waves(dispatch: Dispatch) -> u32:
@@ -122,6 +122,7 @@ def _reset(slot: Slot, dispatch: Dispatch) -> None:
     if slot.care & Care.DOUBTING:
         sets.clear(slot.doubted)
         native.fill(slot.doubts, 0, native.offsetof(Wave, "rows"))
+    stack.forget_doubts(slot)
     slot.care = u32(Care.ALWAYS | Care.HOSTILE) if dispatch.hostile else u32(Care.ALWAYS)
     slot.step, slot.wave.mode = dispatch.entry, dispatch.mode
     slot.executed, slot.passed, slot.laps, slot.overlapped, slot.traced = 0, 0, 0, 0, 0

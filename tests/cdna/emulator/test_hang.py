@@ -144,3 +144,28 @@ def test_a_large_grid_barrier_costs_few_polls():
     code = build(spin(extra="s_sleep 1", until=1024, before="global_atomic_add v3, v6, s[8:9]"))
     execution = run(code, zeros(1), groups=256, block=256).execution
     assert execution.finished and execution.wave_instructions < 1024 * 300
+
+
+ON_THE_STACK = f"""
+    v_mov_b32 v8, 0
+    scratch_store_dword off, v8, off
+    {POLL}
+    scratch_load_dword v8, off, off offset:4
+    {WAIT}
+    v_add_u32 v8, 1, v8
+    scratch_store_dword off, v8, off offset:4
+    v_add_u32 v4, 1, v4
+    scratch_store_dword off, v4, off
+    scratch_load_dword v4, off, off
+"""
+
+
+@pytest.mark.parametrize("gives_up", [False, True])
+def test_variables_on_the_stack_count_as_registers(gives_up):
+    before = "s_mov_b64 exec, 3\nv_mov_b32 v3, 0\nv_mov_b32 v8, 0\nscratch_store_dword off, v8, off offset:4"
+    extra = "v_cmp_eq_u32 vcc, 50000, v8\ns_cbranch_vccnz done" * gives_up
+    result = run(build(spin(ON_THE_STACK, extra, before=before), scratch=8), zeros(2), device=impatient())
+    if gives_up:
+        assert result.execution.finished
+    else:
+        assert [result.mnemonic(wave.site) for wave in result.fault.waves] == ["global_load_dword"]

@@ -16,6 +16,9 @@ READ = f"""
 """
 PADDED = f"ds_write_b8 v2, v1 offset:256\nds_read_b32 v5, v2 offset:256\n{WAIT}\n"
 COPY_THROUGH_LDS = f"ds_write_b32 v2, v4 offset:256\nds_read_b32 v4, v2 offset:256\n{WAIT}\n"
+COPY_THROUGH_SCRATCH = f"scratch_store_dword off, v4, off\nscratch_load_dword v4, off, off\n{WAIT}\n"
+PRIVATE = "s_mov_b64 s[22:23], src_private_base\nv_mov_b64 v[6:7], s[22:23]\n"
+COPY_THROUGH_FLAT = f"{PRIVATE}flat_store_dword v[6:7], v4\nflat_load_dword v4, v[6:7]\n{WAIT}\n"
 ADD = "v_add_u32 v4, 1, v4\n"
 
 
@@ -32,6 +35,13 @@ ADD = "v_add_u32 v4, 1, v4\n"
         (ADD + "v_mov_b32 v4, 1" + save("v4"), None),
         (ADD + f"global_load_dword v4, v2, s[8:9]\n{WAIT}\n" + ADD + save("v4"), None),
         (ADD + "scratch_store_dword off, v4, off", None),
+        (COPY_THROUGH_SCRATCH + save("v4"), None),
+        (COPY_THROUGH_SCRATCH + ADD + save("v4"), "store"),
+        (ADD + COPY_THROUGH_SCRATCH + save("v4"), "store"),
+        (ADD + COPY_THROUGH_FLAT + save("v4"), "store"),
+        (ADD + COPY_THROUGH_FLAT + "s_mov_b64 exec, s[20:21]" + save("v4"), None),
+        (ADD + COPY_THROUGH_FLAT + "v_mov_b32 v4, 1\n" + COPY_THROUGH_FLAT + ADD + save("v4"), None),
+        (ADD + "v_mov_b64 v[6:7], s[8:9]\nflat_store_dword v[6:7], v4", "store"),
         ("v_max_f32 v4, 1.0, v4" + save("v4"), "store"),
         ("v_min_f32 v4, 1.0, v4" + save("v4"), "store"),
         ("v_and_b32 v4, 12, v4\nglobal_load_dword v6, v4, s[8:9]", "address"),
@@ -58,8 +68,9 @@ def test_only_a_value_that_matters_is_reported(body, use, hostile):
     ] * bool(use)
 
 
-def test_the_fault_names_the_read():
-    result = run(build(READ + ADD + save("v4"), lds=256), zeros(), groups=5)
+@pytest.mark.parametrize("copy", ["", COPY_THROUGH_FLAT], ids=["straight", "through the stack"])
+def test_the_fault_names_the_read(copy):
+    result = run(build(READ + ADD + copy + save("v4"), lds=256, scratch=4), zeros(), groups=5)
     assert (result.mnemonic(result.fault.load), result.fault.count) == ("ds_read_b32", 5)
 
 

@@ -78,3 +78,11 @@ def test_a_hostile_schedule_lands_loads_at_their_waits():
     assert np.array_equal(run(code, zeros((4, 64)), LANES).arrays[0], [LANES] * 4)
     late = run(code, zeros((4, 64)), LANES, schedule=Schedule(hostile=True)).arrays[0]
     assert np.array_equal(late, [LANES, [7] * 64, [7] * 64, LANES])
+
+
+@pytest.mark.parametrize("hostile", [False, True])
+@pytest.mark.parametrize(("count", "early"), [(1, False), (2, True)])
+def test_in_tgsplit_mode_flat_is_counted_in_order_on_vmcnt(count, early, hostile):
+    code = build(f"{FLAT}{OTHER}s_waitcnt vmcnt({count}){USE}", directives={"tg_split": 1})
+    found = run(code, zeros(), schedule=Schedule(hostile=hostile)).execution.faults
+    assert [type(fault) for fault in found] == [EarlyUse] * early

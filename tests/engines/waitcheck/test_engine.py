@@ -181,3 +181,10 @@ def test_the_screen_and_the_search_for_loads_agree_with_the_flow_analysis():
         assert {use for _, use in pairs} == set(early)
         assert all(load in early[use] for load, use in pairs)
     assert 20 < clean < 180
+
+
+@pytest.mark.parametrize(("tgsplit", "count", "errors"), [(1, 1, 0), (1, 2, 1), (0, 0, 1)])
+def test_in_tgsplit_mode_flat_is_counted_in_order_on_vmcnt(tgsplit, count, errors):
+    body = f"flat_load_dword v1, v[2:3]\nflat_load_dword v4, v[2:3]\ns_waitcnt vmcnt({count})\n{USE}"
+    findings = ENGINE.survey(AsmKernel(body, directives={"tg_split": tgsplit}).build(), Options()).findings
+    assert [each.accesses[0].instruction for each in findings] == ["flat_load_dword v1, v[2:3]"] * errors
