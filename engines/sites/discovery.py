@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from cdna.codeobject import CodeObject, Kernel
-from cdna.flow import Body, Graph, Program, loops
+from cdna.flow import Body, Graph, Program
 from cdna.isa import Flow
 from engines.sites.kernarg import kernarg_loads
-from engines.sites.polls import find_polls
-from engines.sites.seeds import find_seeds
+from engines.sites.roles import inferred_roles
 from engines.sites.site import Class, Role, Site, classify
 
-# A body's sites and traps, at their offsets in it.
-_Contents = tuple[list[Site], list[int]]
+# The offset and the other fields of each of a body's sites, and whether it ends in a trap.
+_Contents = tuple[Sequence[tuple[int, tuple[object, ...]]], bool]
 
+_UNWATCHED = frozenset({Class.WAIT, Class.COUNTED})
+_FLAGS = frozenset({Role.FLAG, Role.POLL})
 _ARGUMENT_POINTERS = ("kernarg_segment_ptr", "dispatch_ptr")
 
 
@@ -46,7 +47,7 @@ class Sites:
     @cached_property
     def watched(self) -> frozenset[int]:
         """What coverage counts: every site but waits and what merely takes a place in a counter."""
-        return frozenset(site.address for site in self if site.kind not in (Class.WAIT, Class.COUNTED))
+        return frozenset([site.address for site in self if site.kind not in _UNWATCHED])
 
     @cached_property
     def kernarg_loads(self) -> frozenset[int]:
@@ -63,12 +64,13 @@ class Sites:
     @cached_property
     def unclassified(self) -> frozenset[int]:
         """Sites whose effect on memory is unknown; `at[address].instruction` names each."""
-        return frozenset(site.address for site in self if site.kind is Class.UNCLASSIFIED)
+        kind = Class.UNCLASSIFIED
+        return frozenset([site.address for site in self if site.kind is kind])
 
     @cached_property
     def synchronizing(self) -> frozenset[int]:
         """The accesses whose order matters: those of flags, in a space where a wave can learn from one."""
-        flags = [site for site in self if site.role in (Role.FLAG, Role.POLL)]
+        flags = [site for site in self if site.role in _FLAGS]
         listeners = [site for site in flags if site.observes or site.compares]
         in_lds = [site for site in listeners if site.may_touch_lds]
         found: list[Site] = []
@@ -97,7 +99,7 @@ class Sites:
         return frozenset(found)
 
     def _with_role(self, role: Role) -> frozenset[int]:
-        return frozenset(site.address for site in self if site.role is role)
+        return frozenset([site.address for site in self if site.role is role])
 
 
 def discover(code: CodeObject, kernel: Kernel, program: Program | None = None) -> Sites:
@@ -111,28 +113,21 @@ def sites_in(program: Program, graph: Graph) -> Sites:
     sites: dict[int, Site] = {}
     traps: list[int] = []
     for block in graph.blocks:
-        if block.body not in known:
-            known[block.body] = _contents(block.body)
-        found, trap_offsets = known[block.body]
-        for site in found:
-            sites[block.address + site.address] = Site(block.address + site.address, *site[1:])
-        traps += [block.address + offset for offset in trap_offsets]
+        found, has_trap = known.get(block.body) or known.setdefault(block.body, _contents(block.body))
+        for offset, description in found:
+            address = block.address + offset
+            sites[address] = tuple.__new__(Site, (address, *description))  # Site(...) takes twice as long
+        if has_trap:
+            traps.append(block.last)
     initial = graph.kernel.descriptor.user_sgprs
     pointers = tuple(initial[name].start for name in _ARGUMENT_POINTERS if name in initial)
-    roles = dict.fromkeys(kernarg_loads(graph, pointers), Role.KERNARG)
-    may_poll = any(site.may_touch_lds and site.observes for site in sites.values())
-    exchanges = any(site.compares for site in sites.values())
-    if may_poll or exchanges:
-        cycles = loops(graph)
-        inferred = dict.fromkeys(find_polls(graph, cycles, sites), Role.POLL)
-        inferred |= dict.fromkeys(find_seeds(graph, cycles, sites) if exchanges else (), Role.SEED)
-        roles = inferred | roles
+    roles = inferred_roles(graph, sites) | dict.fromkeys(kernarg_loads(graph, pointers), Role.KERNARG)
     for address, role in roles.items():
         sites[address] = sites[address]._replace(role=role)
     return Sites(program, graph, sites, tuple(traps))
 
 
 def _contents(body: Body) -> _Contents:
-    placed = list(zip(body.offsets, body.instructions, strict=True))
-    found = [Site(offset, each, *description) for offset, each in placed if (description := classify(each))]
-    return found, [offset for offset, each in placed if each.flow is Flow.TRAP]
+    placed = [(body.offsets[position], body.instructions[position]) for position in body.stops]
+    found = [(offset, (each, *description)) for offset, each in placed if (description := classify(each))]
+    return found, body.instructions[-1].flow is Flow.TRAP

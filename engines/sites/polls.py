@@ -8,12 +8,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from cdna.flow import Block, Exit, Graph, Loop
-from cdna.isa import Instruction, registers
-from engines.sites.origins import address_operands, inputs, reads_memory, same_address, uses
+from cdna.isa import Instruction, access_of, registers
+from cdna.isa.memory import Atomic
+from engines.sites.origins import address_operands, inputs, reads_memory, uses
 from engines.sites.site import Class, Site
+from engines.sites.sums import same_address
 
 # How many blocks may lie between a loop and the copy of its first test that a compiler puts before it.
 _PEELED_BLOCKS = 4
+_COUNTS = (Atomic.ADD, Atomic.SUB, Atomic.INC, Atomic.DEC, Atomic.APPEND, Atomic.CONSUME)
 
 
 def find_polls(graph: Graph, loops: tuple[Loop, ...], sites: Mapping[int, Site]) -> set[int]:
@@ -24,7 +27,7 @@ def find_polls(graph: Graph, loops: tuple[Loop, ...], sites: Mapping[int, Site])
             barriers.add(graph.locate(site.address)[0].index)
         elif site.may_touch_lds and site.observes:
             reads.setdefault(graph.locate(site.address)[0].index, []).append(site)
-    barriers |= _calls_that_reach(graph, barriers)
+    barriers |= calls_that_reach(graph, barriers)
     polls: set[int] = set()
     for loop in loops:
         if not loop.blocks.isdisjoint(barriers) or loop.blocks.isdisjoint(reads):
@@ -34,9 +37,21 @@ def find_polls(graph: Graph, loops: tuple[Loop, ...], sites: Mapping[int, Site])
             site for index in loop.blocks for site in reads.get(index, ()) if site.address in deciding
         ]
         for poll in _with_invariant_address(graph, loop, candidates) if candidates else ():
-            polls.add(poll.address)
-            polls.update(_peeled_copies(graph, loop, poll, reads, barriers))
+            if not _draws_work(graph, poll):
+                polls.add(poll.address)
+                polls.update(_peeled_copies(graph, loop, poll, reads, barriers))
     return polls
+
+
+def _draws_work(graph: Graph, site: Site) -> bool:
+    """Whether it steps a counter and makes an address of the result. Such a loop waits for nobody."""
+    if site.access is None or site.access.atomic not in _COUNTS:
+        return False
+    for _, instruction, held in uses(graph, site.address):
+        access = access_of(instruction)
+        if access and access.touches_memory and any(each.mask & held for each in address_operands(access)):
+            return True
+    return False
 
 
 def _before(graph: Graph, index: int) -> set[int]:
@@ -52,7 +67,7 @@ def _after(graph: Graph, index: int) -> set[int]:
     return {index + 1} if block.exit is Exit.CALL else set(block.successors)
 
 
-def _calls_that_reach(graph: Graph, blocks: set[int]) -> set[int]:
+def calls_that_reach(graph: Graph, blocks: set[int]) -> set[int]:
     """The blocks that call a function in which one of `blocks` may run."""
     calls: set[int] = set()
     seen = set(blocks)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from cdna.flow import Graph, Loop
-from engines.sites.origins import address_operands, reads_memory, same_address, sources, uses
+from engines.sites.origins import address_operands, reads_memory, sources, uses
 from engines.sites.site import Class, Role, Site
+from engines.sites.sums import same_address
 
 
 def find_seeds(graph: Graph, loops: tuple[Loop, ...], sites: Mapping[int, Site]) -> set[int]:

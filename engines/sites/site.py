@@ -38,6 +38,11 @@ class Role(StrEnum):
     SEED = "seed"  # a plain read whose value is only the first guess of a compare-exchange loop
 
 
+# Reading a member from its enum is slow, and a library has 100,000s of sites.
+_ACCESSES = (Class.LOAD, Class.STORE, Class.ATOMIC)
+_MAY_BE_LDS, _MAY_BE_GLOBAL = (Space.LDS, Space.FLAT), (Space.GLOBAL, Space.FLAT)
+
+
 class Site(NamedTuple):
     address: int
     instruction: Instruction
@@ -48,16 +53,16 @@ class Site(NamedTuple):
 
     @property
     def touches_memory(self) -> bool:
-        return self.kind in (Class.LOAD, Class.STORE, Class.ATOMIC)
+        return self.kind in _ACCESSES
 
     @property
     def may_touch_lds(self) -> bool:
         """Whether its own address may be in LDS, as that of a direct-to-LDS load never is."""
-        return self.space in (Space.LDS, Space.FLAT)
+        return self.space in _MAY_BE_LDS
 
     @property
     def may_touch_global(self) -> bool:
-        return self.space in (Space.GLOBAL, Space.FLAT)
+        return self.space in _MAY_BE_GLOBAL
 
     @property
     def compares(self) -> bool:

@@ -19,13 +19,6 @@ pytestmark = pytest.mark.long
 
 VARIANTS = load_cases()
 JOBS = os.cpu_count()
-# The false alarms that docs/corpus.md names.
-KNOWN_AT_O0 = {
-    *("float_max_by_cas", "float_max_leaves_early", "half_add_by_cas", "lds_max_by_cas"),
-    *("ragged_tile_edge", "tgsplit_acquire_passed_on", "tgsplit_compiled"),
-}
-# Programs on which the engines and the reference model differ by one pair of sites; see docs/corpus.md.
-DISPUTED_SEEDS = {1437, 1710, 1984, 2632}
 
 
 def truth(variant):
@@ -45,7 +38,7 @@ def test_twenty_schedules(judge):
 def test_correct_kernels_pass_however_they_are_compiled(level):
     correct = [each for each in VARIANTS if each.path.suffix == ".hip" and truth(each) == "pass"]
     cells = run_cases(correct, ["exact"], Conditions(flags=(level,)), JOBS)
-    assert [cell for cell in cells if not cell.ok and not (level == "-O0" and cell.case in KNOWN_AT_O0)] == []
+    assert [cell for cell in cells if not cell.ok] == []
 
 
 def test_each_rung_leaves_the_same_bytes(tmp_path):
@@ -85,9 +78,6 @@ def test_the_reference_model_gives_the_stated_answers(tmp_path):
     ("engine", "seeds"), [("exact", range(1500, 2700)), ("record-replay", range(1000, 1400))]
 )
 def test_many_generated_programs(engine, seeds):
-    undisputed = [seed for seed in seeds if seed not in DISPUTED_SEEDS]
-    racy = sum(
-        assert_agreement(undisputed[first : first + 100], engine) for first in range(0, len(undisputed), 100)
-    )
-    print(f"\n{engine}: agrees on {len(undisputed)} programs, {racy} of them with a race")
-    assert 0 < racy < len(undisputed)
+    racy = sum(assert_agreement(seeds[first : first + 100], engine) for first in range(0, len(seeds), 100))
+    print(f"\n{engine}: agrees on {len(seeds)} programs, {racy} of them with a race")
+    assert 0 < racy < len(seeds)

@@ -17,6 +17,10 @@ SOURCE = r"""
 SHARED int flags[64], data[256];
 CALLED void nap() { NAP; }
 CALLED void meet() { BARRIER; }
+CALLED int is_ready() { return LOAD(flags); }
+CALLED int flag_at(int i) { return LOAD(&flags[i]); }
+CALLED int exchanged(int *p, int seen, int to) { CAS(p, &seen, to); return seen; }
+CALLED int depth(int n) { return n > 0 ? depth(n - 1) * n % 7 : 1; }
 
 KERNEL tight(int *out) { while (!LOAD(flags)); out[T] = data[T]; }
 KERNEL peeled(int *out) { while (!LOAD(flags)) NAP; out[T] = data[T]; }
@@ -34,6 +38,22 @@ KERNEL lock(int *out) {
   out[T] = data[T];
 }
 
+KERNEL in_a_call(int *out) { while (!is_ready()) NAP; out[T] = data[T]; }
+KERNEL recursing(int *out, int n) { while (!is_ready()) out[T] = depth(n); out[T] = data[T]; }
+KERNEL in_turn(int *out, int n) {
+  for (int i = 1; i < n; ++i) while (!LOAD(&flags[i])) NAP;
+  out[T] = data[T];
+}
+KERNEL counting_lock(int *out) {
+  while (__hip_atomic_fetch_add(flags + T, 1, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_WORKGROUP)) NAP;
+  out[T] = data[T];
+}
+
+KERNEL search_by_call(int *out) { int i = T; while (flag_at(i)) ++i; out[T] = i; }
+KERNEL work_queue(int *out, int n) {
+  for (int i; (i = __hip_atomic_fetch_add(flags + T, 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP)) < n;)
+    out[i] = 1;
+}
 KERNEL once(int *out) { if (LOAD(flags)) out[T] = data[T]; }
 KERNEL search(int *out) { int i = T; while (LOAD(&flags[i])) ++i; out[T] = i; }
 KERNEL chase(int *out) { int i = T; while (i) i = LOAD(&flags[i]); out[T] = 1; }
@@ -48,9 +68,25 @@ KERNEL seed_global(int *p) { int old = p[T]; while (!CAS(p + T, &old, old * 3));
 KERNEL seed_scalar(int *p) { int old = *p; while (!CAS(p, &old, old * 3)); }
 KERNEL seed_lds(int *p) { int old = data[T]; while (!CAS(data + T, &old, old * 3)); p[T] = old; }
 KERNEL seed_each_time(int *p) { int old; do old = p[T]; while (!CAS(p + T, &old, old * 3)); }
+KERNEL seed_by_call(int *p) {
+  int seen = p[T], guess;
+  do guess = seen; while ((seen = exchanged(p + T, guess, guess * 3)) != guess);
+}
 KERNEL seed_escapes(int *p) { int old = p[T]; p[T + 64] = old; while (!CAS(p + T, &old, old * 3)); }
 KERNEL expected_elsewhere(int *p) { int want = p[T + 64], old; do old = want; while (!CAS(p + T, &old, 1)); }
 """
+
+
+POLLING = (
+    *("tight", "peeled", "divergent", "one_lane", "both", "bounded", "calling", "ring", "lock"),
+    *("in_a_call", "recursing", "in_turn", "counting_lock"),
+)
+NOT_POLLING = (
+    *("once", "search", "chase", "converge", "converge_by_call", "guard"),
+    *("search_by_call", "work_queue"),
+)
+SEEDED = ("seed_global", "seed_scalar", "seed_lds", "seed_each_time", "seed_by_call")
+NOT_SEEDED = ("seed_escapes", "expected_elsewhere")
 
 
 @pytest.fixture(scope="module")
@@ -58,14 +94,17 @@ def code():
     return compile_hip(SOURCE)
 
 
+@pytest.fixture(scope="module")
+def unoptimized():
+    return compile_hip(SOURCE, flags=["-O0"])
+
+
 def sites_of(body, **options):
     code = AsmKernel(body, args=("ptr",), lds=256, **options).build()
     return discover(code, code.kernels[0])
 
 
-@pytest.mark.parametrize(
-    "name", ["tight", "peeled", "divergent", "one_lane", "both", "bounded", "calling", "ring", "lock"]
-)
+@pytest.mark.parametrize("name", POLLING)
 def test_every_read_of_a_polled_flag_is_a_poll_and_the_data_is_not(code, name):
     sites = discover(code, code.kernel(name))
     reads = [site for site in sites if site.space is Space.LDS and site.observes]
@@ -74,29 +113,48 @@ def test_every_read_of_a_polled_flag_is_a_poll_and_the_data_is_not(code, name):
     assert len(others) == 1
 
 
-@pytest.mark.parametrize("name", ["once", "search", "chase", "converge", "converge_by_call", "guard"])
+@pytest.mark.parametrize("name", NOT_POLLING)
 def test_other_reads_are_data(code, name):
     sites = discover(code, code.kernel(name))
     assert any(site.space is Space.LDS for site in sites)
     assert not sites.polls
 
 
+@pytest.mark.parametrize("name", POLLING + NOT_POLLING)
+def test_polls_are_inferred_through_the_stack(unoptimized, name):
+    sites = discover(unoptimized, unoptimized.kernel(name))
+    flags = {site.address for site in sites if site.observes and (site.access.scope or site.access.atomic)}
+    assert flags
+    assert sites.polls == (flags if name in POLLING else set())
+
+
+@pytest.mark.parametrize("name", SEEDED + NOT_SEEDED)
+def test_seeds_are_inferred_through_the_stack(unoptimized, name):
+    assert len(discover(unoptimized, unoptimized.kernel(name)).seeds) == (name in SEEDED)
+
+
 @pytest.mark.parametrize(
-    ("name", "is_seeded"),
+    ("first", "again", "is_poll"),
     [
-        ("seed_global", True),
-        ("seed_scalar", True),
-        ("seed_lds", True),
-        ("seed_each_time", True),
-        ("seed_escapes", False),
-        ("expected_elsewhere", False),
+        ("v_lshl_add_u32 v1, v0, 2, 64", "v_add_u32 v1, 16, v0\nv_lshlrev_b32 v1, 2, v1", True),
+        ("v_mad_u32_u24 v1, v0, 12, 4", "v_mul_lo_u32 v1, v0, 12\nv_or_b32 v1, 4, v1", True),
+        ("s_add_i32 s3, s2, 0x400\nv_mov_b32 v1, s3", "s_addk_i32 s2, 0x400\nv_mov_b32 v1, s2", True),
+        ("v_lshl_add_u32 v1, v0, 2, 64", "v_add_u32 v1, 64, v0\nv_lshlrev_b32 v1, 2, v1", False),
+        ("v_lshlrev_b32 v1, 2, v0", "v_lshlrev_b32 v1, 3, v0", False),
     ],
 )
-def test_seeds(code, name, is_seeded):
+def test_a_test_before_the_loop_polls_if_it_reads_the_same_address(first, again, is_poll):
+    test = "ds_read_b32 v2, v1\ns_waitcnt lgkmcnt(0)\nv_cmp_eq_u32 vcc, 0, v2"
+    sites = sites_of(f"{first}\n{test}\ns_cbranch_vccz 2f\n{again}\n1: {test}\ns_cbranch_vccnz 1b\n2:")
+    assert len(sites.polls) == 1 + is_poll
+
+
+@pytest.mark.parametrize("name", SEEDED + NOT_SEEDED)
+def test_seeds(code, name):
     sites = discover(code, code.kernel(name))
     loads = {site.address for site in sites if site.kind is Class.LOAD} - sites.kernarg_loads
     assert loads
-    assert sites.seeds == (loads if is_seeded else set())
+    assert sites.seeds == (loads if name in SEEDED else set())
 
 
 def test_classes_and_roles():
