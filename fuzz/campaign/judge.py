@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import closing, contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -12,7 +12,16 @@ from pathlib import Path
 from msgspec import Struct
 
 from cdna.device import Launch, Module, Schedule
-from cdna.emulator import BudgetSpent, Emulator, Execution, MissingInstruction
+from cdna.emulator import (
+    BudgetSpent,
+    EarlyUse,
+    Emulator,
+    Execution,
+    Fault,
+    LdsOutOfRange,
+    MissingInstruction,
+    UninitializedUse,
+)
 from cdna.events import Sink
 from fuzz.reference import Conflict, judge_launch
 from fuzz.reference.stream import steps
@@ -51,16 +60,30 @@ class Control(Struct, frozen=True, kw_only=True):
 
     executed: dict[str, frozenset[int]]  # by kernel: the sites that ran under the first schedule
     conflicts: frozenset[Conflict]
-    clean: bool  # the reference model saw all of it, and neither that nor the emulator found anything
+    defects: frozenset[frozenset[int]]  # the sites of each of those, and of each of the emulator's faults
+    whole: bool  # the reference model saw all of it
+    bears_hostility: bool  # False if its own defects spoil its result under a hostile schedule
     stable: dict[str, str]  # the hash of each buffer that ends the same under every schedule
     instructions: int
     failure: str = ""  # why it cannot serve as a control
+
+    def has_defect_at(self, sites: Set[int]) -> bool:
+        return any(defect.issuperset(sites) for defect in self.defects)
 
 
 class _Outcome(Struct, frozen=True):
     executions: list[Execution]
     buffers: dict[str, str]  # hashes of those for which the recipe expects nothing
     mismatch: str  # how the first of the others differs from what the recipe expects
+
+    @property
+    def failure(self) -> str:
+        return self.executions[-1].reason or self.mismatch
+
+    @property
+    def defects(self) -> set[frozenset[int]]:
+        faults = (fault for execution in self.executions for fault in execution.faults)
+        return {_sites(fault) for fault in faults if not isinstance(fault, LdsOutOfRange)}
 
 
 def schedules(first: int, count: int) -> list[Schedule]:
@@ -77,40 +100,47 @@ def judge_control(recipe: Recipe, folder: Path, tried: list[Schedule]) -> Contro
         with _collecting(executed.setdefault(launch.kernel.name, set())) as sink:
             return device.dispatch(module, launch, tried[0], observer=lambda _: sink)
 
-    outcomes = [_run(job, bound, watched), *(_run(job, bound, _plainly(each)) for each in tried[1:])]
-    executions = [execution for outcome in outcomes for execution in outcome.executions]
-    failure = next(
-        filter(None, (*(each.reason for each in executions), *(each.mismatch for each in outcomes))), ""
+    first = _run(job, bound, watched)
+    runs = [(tried[0], first), *((each, _run(job, bound, _plainly(each))) for each in tried[1:])]
+    conflicts, whole = (frozenset[Conflict](), False) if first.failure else _model(job, bound, tried[0])
+    defects = first.defects | {frozenset(each.sites) for each in conflicts}
+    # A vendor's kernel may lean on latency for a wait, and is then right only while loads land early.
+    bears_hostility = not defects or all(
+        not outcome.failure and outcome.buffers == first.buffers for each, outcome in runs if each.hostile
     )
-    conflicts, whole = (frozenset[Conflict](), False) if failure else _model(job, bound, tried[0])
-    first = outcomes[0].buffers
+    outcomes = [outcome for each, outcome in runs if bears_hostility or not each.hostile]
     return Control(
         executed={name: frozenset(sites) for name, sites in executed.items()},
         conflicts=conflicts,
-        clean=whole and not conflicts and not any(each.faults for each in executions),
+        defects=frozenset(defects.union(*(each.defects for each in outcomes))),
+        whole=whole,
+        bears_hostility=bears_hostility,
         stable={
             name: digest
-            for name, digest in first.items()
+            for name, digest in first.buffers.items()
             if all(each.buffers.get(name) == digest for each in outcomes)
         },
-        instructions=max(each.wave_instructions for each in executions),
-        failure=failure,
+        instructions=max(each.wave_instructions for outcome in outcomes for each in outcome.executions),
+        failure=next((each.failure for each in outcomes if each.failure), ""),
     )
 
 
 def judge_mutant(
-    recipe: Recipe, folder: Path, tried: list[Schedule], control: Control, flags: bool
+    recipe: Recipe, folder: Path, tried: list[Schedule], control: Control, kernel: str, flags: bool
 ) -> Ruling:
-    """Order does not depend on the schedule unless a kernel has `flags`, so one is enough for the model."""
+    """Order does not depend on the schedule unless `kernel` has `flags`, so one is enough for the model."""
     job = prepare(recipe, Folder(folder))
     bound = bind(job, Subject(job))
     budget = max(_FEWEST_INSTRUCTIONS, _SLOWDOWN * control.instructions)
+    unchanged = [step.kernel.name for step in bound].index(kernel)
     ruling = Ruling(Truth.UNDECIDED)
     for index, schedule in enumerate(tried):
+        if schedule.hostile and not control.bears_hostility:
+            continue
         outcome = _run(job, bound, _plainly(schedule), budget)
         # The model's time grows with the square of a spin's length, so it sees only runs that end.
         if outcome.executions[-1].finished and (flags or not index):
-            conflicts, whole = _model(job, bound, schedule)
+            conflicts, whole = _model(job, bound, schedule, unchanged)
             if fresh := conflicts - control.conflicts:
                 return Ruling(Truth.RACE, _describe(min(fresh)), index)
             if not whole:
@@ -118,6 +148,12 @@ def judge_mutant(
         if difference := _difference(outcome, control):
             return Ruling(Truth.OUTPUT, difference, index)
     return ruling
+
+
+def _sites(fault: Fault) -> frozenset[int]:
+    return frozenset(
+        (fault.site, fault.load) if isinstance(fault, EarlyUse | UninitializedUse) else [fault.site]
+    )
 
 
 def _describe(conflict: Conflict) -> str:
@@ -133,12 +169,16 @@ def _difference(outcome: _Outcome, control: Control) -> str:
     return outcome.mismatch or next((f"Buffer {name} differs." for name in changed), "")
 
 
-def _model(job: Job, bound: list[Step], schedule: Schedule) -> tuple[frozenset[Conflict], bool]:
-    """The conflicts, at the original's addresses, and whether the model saw the whole run."""
+def _model(
+    job: Job, bound: list[Step], schedule: Schedule, skipped: int = 0
+) -> tuple[frozenset[Conflict], bool]:
+    """The conflicts, at the original's addresses, and whether the model saw all after `skipped` launches."""
     conflicts: set[Conflict] = set()
     seen_whole = []
 
     def judged(device: Emulator, module: Module, launch: Launch, step: Step) -> Execution:
+        if any(step is each for each in bound[:skipped]):
+            return device.dispatch(module, launch, schedule)
         judgement, manifest = judge_launch(device, module, launch, schedule), step.loaded.manifest
         for each in judgement.conflicts:
             sites = set(map(manifest.original_of, each.sites)) if manifest else each.sites

@@ -45,6 +45,7 @@ class Results(msgspec.Struct, frozen=True, kw_only=True):
     build: str
     problems: tuple[str, ...]
     tables: tuple[Table, ...]
+    controls: dict[str, dict[str, Score]]  # by engine, and then by workload
     mutants: tuple[Entry, ...]
 
 
@@ -130,6 +131,7 @@ def _cell(bench: Bench, which: str, engine: str, first: int) -> Cell:
         bench.recipe(which),
         engine=engine,
         expect=Expect(),
+        suppressions=None,  # a baseline would hide the mutants at its instructions too
         schedule=schedule.seed,
         hostile=schedule.hostile,
         schedules=campaign.schedules,
@@ -148,7 +150,7 @@ def _conclude(
 ) -> Results:
     controls = {
         engine: {
-            name: score_control(reports[f"{name}/{CONTROL}/{engine}"], bench.control.clean)
+            name: score_control(reports[f"{name}/{CONTROL}/{engine}"], bench.control)
             for name, bench in benches.items()
         }
         for engine in campaign.engines
@@ -157,16 +159,21 @@ def _conclude(
     for trial in trials:
         scores = {}
         for engine in campaign.engines if trial.truth in _SHOWN_TO_ENGINES else ():
-            mutated, control = (
+            mutated, unmutated = (
                 reports[f"{trial.workload}/{which}/{engine}"] for which in (trial.id, CONTROL)
             )
-            scores[engine] = score_mutant(trial.truth, mutated, control)
+            scores[engine] = score_mutant(trial.truth, mutated, unmutated, benches[trial.workload].control)
         scored.append((trial, scores))
+    by_engine = {
+        engine: [(benches[name].control, score) for name, score in each.items()]
+        for engine, each in controls.items()
+    }
     return Results(
         hash=digest,
         build=build_id(),
         problems=tuple(_problems(campaign, controls, scored)),
-        tables=tuple(tables(scored, {engine: list(each.values()) for engine, each in controls.items()})),
+        tables=tuple(tables(scored, by_engine)),
+        controls=controls,
         mutants=tuple(Entry(**structs.asdict(trial), scores=dict(scores)) for trial, scores in scored),
     )
 
@@ -179,9 +186,9 @@ def _problems(
     for engine, scores in controls.items():
         for name, score in scores.items():
             if score is Score.FALSE_ALARM:
-                yield f"{engine} reports an error in {name}, which has no fault."
+                yield f"{engine} reports an error in the control of {name}, where the judge finds none."
             elif score is Score.UNSUPPORTED and engine in campaign.must_detect:
-                yield f"{engine} gives no verdict on {name}, which has no fault."
+                yield f"{engine} gives no verdict on the control of {name}."
     for trial, by_engine in scored:
         for engine, score in by_engine.items():
             where = f"{trial.workload}/{trial.id}"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 
 from engines.findings import Kind
-from fuzz.campaign.judge import Truth
+from fuzz.campaign.judge import Control, Truth
 from fuzz.campaign.trials import Trial
 from fuzz.faults.catalogue import Fault
 from wavesan.report.model import Report, Table
@@ -34,17 +34,21 @@ class Score(StrEnum):
 
 
 Scored = tuple[Trial, Mapping[str, Score]]  # by engine; empty for a mutant that no engine was shown
+ScoredControl = tuple[Control, Score]
 
 
-def score_control(report: Report, clean: bool) -> Score:
+def score_control(report: Report, control: Control) -> Score:
+    """An error is a false alarm unless the judge finds a defect at the same instructions."""
+    if control.whole and _errors(report, control):
+        return Score.FALSE_ALARM
     if report.errors:
-        return Score.FALSE_ALARM if clean else Score.FLAGGED
+        return Score.FLAGGED
     return Score.UNSUPPORTED if report.verdict.inconclusive else Score.QUIET
 
 
-def score_mutant(truth: Truth, report: Report, control: Report) -> Score:
+def score_mutant(truth: Truth, report: Report, unmutated: Report, control: Control) -> Score:
     """Only errors that the control lacks count, and for a race only those of ordering."""
-    fresh = {kind for kind, _ in _errors(report) - _errors(control)}
+    fresh = {kind for kind, _ in _errors(report, control) - _errors(unmutated, control)}
     if truth is Truth.RACE and fresh.intersection(_ORDERING):
         return Score.DETECTED
     if fresh and truth is not Truth.RACE:
@@ -54,11 +58,16 @@ def score_mutant(truth: Truth, report: Report, control: Report) -> Score:
     return Score.MISSED if truth is Truth.RACE else Score.QUIET
 
 
-def _errors(report: Report) -> set[tuple[Kind, frozenset[tuple[str, int]]]]:
-    return {(each.kind, frozenset((at.kernel, at.offset) for at in each.accesses)) for each in report.errors}
+def _errors(report: Report, control: Control) -> set[tuple[Kind, frozenset[tuple[str, int]]]]:
+    """Those that the control's own defects do not explain."""
+    return {
+        (each.kind, frozenset((at.kernel, at.offset) for at in each.accesses))
+        for each in report.errors
+        if not control.has_defect_at({at.offset for at in each.accesses})
+    }
 
 
-def tables(scored: Sequence[Scored], controls: Mapping[str, Sequence[Score]]) -> list[Table]:
+def tables(scored: Sequence[Scored], controls: Mapping[str, Sequence[ScoredControl]]) -> list[Table]:
     """One for each engine of `controls`, and then their rates."""
     rates = tuple((engine, *_rates(scored, engine)) for engine in controls)
     columns = ("engine", "races", "with no flag", "fence faults", "with the undecided")
@@ -68,17 +77,18 @@ def tables(scored: Sequence[Scored], controls: Mapping[str, Sequence[Score]]) ->
     ]
 
 
-def _table(scored: Sequence[Scored], engine: str, controls: Sequence[Score]) -> Table:
+def _table(scored: Sequence[Scored], engine: str, controls: Sequence[ScoredControl]) -> Table:
     rows: list[tuple[str | int, ...]] = []
     others = [fault for fault in Fault if fault not in FENCES]
     for title, faults in (("all but fences", others), ("fences", FENCES)):
         for name, chosen in (*((fault.value, [fault]) for fault in faults), (title, faults)):
             if among := [each for each in scored if each[0].fault in chosen]:
                 rows.append((name, *_counts(among, engine)))
-    tally = Counter(controls)
-    rows.append(
-        ("controls", "", len(controls), *[""] * 6, tally[Score.UNSUPPORTED], tally[Score.FALSE_ALARM])
-    )
+    for name, faulty in (("controls", False), ("controls with defects", True)):
+        if tally := Counter(score for control, score in controls if bool(control.defects) == faulty):
+            found = (tally.total(), "", tally[Score.FLAGGED], tally[Score.QUIET]) if faulty else ("",) * 4
+            rest = tally[Score.UNSUPPORTED], tally[Score.FALSE_ALARM]
+            rows.append((name, "", tally.total(), "", "", *found, *rest))
     return Table(title=engine, columns=("fault", *_COLUMNS), rows=tuple(rows))
 
 

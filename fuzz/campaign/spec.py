@@ -37,10 +37,14 @@ class Campaign(Table, frozen=True, kw_only=True):
     must_detect: tuple[str, ...] = (EXACT, RECORD_REPLAY)  # a race that one of these misses fails the run
     faults: tuple[Fault, ...] = ()  # none means all
     sample: Count | None = None  # the most mutants of one fault in one workload
+    samples: dict[str, Count] = {}  # noqa: RUF012 (msgspec copies it); in its place, by globs over workloads
     seed: Seed = 0  # of the sample and of the schedules
     schedules: Count = 1  # for each engine
     judge_schedules: Count = 4
     timeout: Seconds = 120
+
+    def sample_of(self, workload: str) -> int | None:
+        return next((size for each, size in self.samples.items() if fnmatchcase(workload, each)), self.sample)
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,9 @@ def load_workloads(campaign: Campaign, path: Path) -> list[Workload]:
         raise UsageError(f"{path} names no workload; give it recipes or cases.")
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise UsageError(f"Two workloads are named {twice}; give one of the recipes another name.")
+    for pattern in campaign.samples:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            raise UsageError(f"No workload matches {pattern!r} of `samples`.")
     return workloads
 
 

@@ -78,7 +78,9 @@ class Bench:
             found, key=lambda each: hashlib.sha256(f"{campaign.seed} {each.id}".encode()).digest()
         )
         for fault in Fault:
-            yield from [each for each in ranked if each.fault is fault][: campaign.sample]
+            yield from [each for each in ranked if each.fault is fault][
+                : campaign.sample_of(self.workload.name)
+            ]
 
     def trial(self, mutant: Mutant) -> Trial:
         sites = self.sites[mutant.kernel]
@@ -116,8 +118,9 @@ class Bench:
         if (mutant.fault, mutant.offset) in idle_waits(sites.graph):
             return Ruling(Truth.EQUIVALENT, "On no path is more outstanding than the wait allows.")
         tried = judge.schedules(self.campaign.seed, self.campaign.judge_schedules)
+        flags = bool(sites.synchronizing)
         job = partial(
-            judge.judge_mutant, recipe, self.workload.folder, tried, self.control, bool(sites.synchronizing)
+            judge.judge_mutant, recipe, self.workload.folder, tried, self.control, mutant.kernel, flags
         )
         run = bounded.call(job, _limits(self.campaign))
         return run.value or Ruling(Truth.UNDECIDED, f"The judge {run.reason}.")

@@ -2,13 +2,13 @@
 
 import json
 
+import numpy as np
 import pytest
-from msgspec import structs
 
 from cdna.asmkernel import AsmKernel
 from engines.findings import Access, Finding, Kind, Severity
 from fuzz.campaign.cli import campaign
-from fuzz.campaign.judge import Truth
+from fuzz.campaign.judge import Control, Truth
 from fuzz.campaign.run import run_campaign
 from fuzz.campaign.scores import Score, score_control, score_mutant
 from quarantine.commandline import invoke, new_app
@@ -98,6 +98,7 @@ def test_a_miss_fails_the_run_if_the_engine_must_detect(folder, capsys):
         CAMPAIGN.replace("exact", "x"),
         'faults = ["x"]',
         "sample = 0",
+        CAMPAIGN + "samples = { absent = 1 }",
     ],
 )
 def test_a_wrong_file_gets_one_sentence(folder, capsys, text):
@@ -106,15 +107,55 @@ def test_a_wrong_file_gets_one_sentence(folder, capsys, text):
     assert code == 2 and document["error"]
 
 
+def test_a_workload_may_have_a_sample_of_its_own(folder):
+    (folder / "few.toml").write_text(CAMPAIGN + 'sample = 3\nsamples = { "exch*" = 1 }')
+    assert len(run_campaign(folder / "few.toml", folder / "few", jobs=1).mutants) == 2
+
+
+def test_a_control_with_a_defect_of_its_own_serves_and_its_baseline_hides_nothing(tmp_path):
+    """Its output is right only while loads land early, as with some of a vendor's kernels."""
+    leaning = EXCHANGE.replace("s_waitcnt lgkmcnt(0)        ; output", "s_waitcnt lgkmcnt(1)")
+    leaning = leaning.replace("ds_write_b32", "s_waitcnt lgkmcnt(0)\n ds_write_b32")
+    (tmp_path / "kernel.hsaco").write_bytes(AsmKernel(leaning, args=("ptr",), lds=512).build().data)
+    np.save(tmp_path / "twins.npy", np.arange(128, dtype=np.int32) ^ 64)
+    expectation = '[[expect.outputs]]\nbuffer = "arg0"\nequals = "@twins.npy"'
+    (tmp_path / "exchange.toml").write_text(f'suppressions = "baseline.toml"\n{RECIPE}{expectation}')
+    (tmp_path / "baseline.toml").write_text('[[suppress]]\nkind = "race"\nreason = "Known."')
+    (tmp_path / "campaign.toml").write_text('recipes = ["exchange.toml"]\nfaults = ["barrier-dropped"]')
+    results = run_campaign(tmp_path / "campaign.toml", tmp_path / "out", jobs=1)
+    assert results.problems == ()
+    for table in results.tables[:2]:
+        rows = {row[0]: row[1:] for row in table.rows}
+        assert rows["barrier-dropped"] == (2, 1, 0, 0, 1, 0, 1, 0, 0, 0)
+        assert rows["controls with defects"] == ("", 1, "", "", 1, "", 1, 0, 0, 0)
+
+
+def control(*defects, whole=True):
+    rest = {"executed": {}, "conflicts": frozenset(), "stable": {}, "instructions": 1}
+    return Control(defects=frozenset(map(frozenset, defects)), whole=whole, bears_hostility=True, **rest)
+
+
+def failing(*offsets, kind=Kind.RACE):
+    accesses = tuple(Access(kernel="k", offset=each, instruction="") for each in offsets)
+    finding = Finding(kind=kind, severity=Severity.ERROR, accesses=accesses)
+    return Report(verdict=Verdict.FAIL, findings=(finding,))
+
+
 def test_only_an_error_that_the_control_lacks_is_scored():
-    access = Access(kernel="k", offset=4, instruction="")
-    race = Finding(kind=Kind.RACE, severity=Severity.ERROR, accesses=(access,))
-    clean, failing = Report(verdict=Verdict.PASS), Report(verdict=Verdict.FAIL, findings=(race,))
-    stray = Report(verdict=Verdict.FAIL, findings=(structs.replace(race, kind=Kind.OUT_OF_BOUNDS),))
-    assert score_mutant(Truth.RACE, failing, clean) is Score.DETECTED
+    clean, race = Report(verdict=Verdict.PASS), failing(4, 8)
+    assert score_mutant(Truth.RACE, race, clean, control([4, 12])) is Score.DETECTED
+    assert score_mutant(Truth.RACE, race, race, control()) is Score.MISSED
+    assert score_mutant(Truth.RACE, race, clean, control([4, 8])) is Score.MISSED
+    assert score_mutant(Truth.RACE, failing(4, kind=Kind.OUT_OF_BOUNDS), clean, control()) is Score.MISSED
     assert (
-        score_mutant(Truth.RACE, failing, failing) is score_mutant(Truth.RACE, stray, clean) is Score.MISSED
+        score_mutant(Truth.RACE, Report(verdict=Verdict.NOT_CHECKED), clean, control()) is Score.UNSUPPORTED
     )
-    assert score_mutant(Truth.RACE, Report(verdict=Verdict.NOT_CHECKED), clean) is Score.UNSUPPORTED
-    assert score_mutant(Truth.EQUIVALENT, failing, clean) is score_control(failing, True) is Score.FALSE_ALARM
-    assert score_mutant(Truth.UNDECIDED, failing, clean) is score_control(failing, False) is Score.FLAGGED
+    assert score_mutant(Truth.EQUIVALENT, race, clean, control()) is Score.FALSE_ALARM
+    assert score_mutant(Truth.UNDECIDED, race, clean, control()) is Score.FLAGGED
+
+
+def test_a_controls_defect_excuses_no_other_error():
+    assert score_control(failing(4, 8), control([4, 8])) is Score.FLAGGED
+    assert score_control(failing(4, 8), control()) is Score.FALSE_ALARM
+    assert score_control(failing(4, 8), control([4, 12], [8, 12])) is Score.FALSE_ALARM
+    assert score_control(failing(4, 8), control(whole=False)) is Score.FLAGGED
