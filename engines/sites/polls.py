@@ -11,7 +11,7 @@ from cdna.flow import Block, Exit, Graph, Loop
 from cdna.isa import Instruction, access_of, registers
 from cdna.isa.memory import Atomic
 from engines.sites.origins import address_operands, inputs, reads_memory, uses
-from engines.sites.site import Class, Site
+from engines.sites.site import Class, Role, Site, Space
 from engines.sites.sums import same_address
 
 # How many blocks may lie between a loop and the copy of its first test that a compiler puts before it.
@@ -36,11 +36,24 @@ def find_polls(graph: Graph, loops: tuple[Loop, ...], sites: Mapping[int, Site])
         candidates = [
             site for index in loop.blocks for site in reads.get(index, ()) if site.address in deciding
         ]
+        if any(map(_is_known_to_be_plain, candidates)) and not _only_spins(graph, loop, sites, deciding):
+            candidates = [site for site in candidates if not _is_known_to_be_plain(site)]
         for poll in _with_invariant_address(graph, loop, candidates) if candidates else ():
             if not _draws_work(graph, poll):
                 polls.add(poll.address)
                 polls.update(_peeled_copies(graph, loop, poll, reads, barriers))
     return polls
+
+
+def _is_known_to_be_plain(site: Site) -> bool:
+    """Unlike `ds_read`, a FLAT load has scope bits if it is atomic or volatile."""
+    return site.space is Space.FLAT and site.role is Role.DATA
+
+
+def _only_spins(graph: Graph, loop: Loop, sites: Mapping[int, Site], deciding: set[int]) -> bool:
+    """Whether a loop does nothing but test memory, unlike one that reads its bound from there."""
+    inside = (sites.get(address) for index in loop.blocks for address, _ in graph.blocks[index])
+    return all(site.address in deciding for site in inside if site and site.touches_memory)
 
 
 def _draws_work(graph: Graph, site: Site) -> bool:

@@ -64,6 +64,9 @@ KERNEL guard(int *out, int n) {
   for (int i = T; i < n; i += 64) if (LOAD(flags + T)) out[i] = 1;
 }
 
+KERNEL plain_spin(int *out) { while (!flags[1]) __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup"); }
+KERNEL plain_bound(int *out) { for (int i = 0; i < flags[1]; ++i) out[i] = 1; }
+
 KERNEL seed_global(int *p) { int old = p[T]; while (!CAS(p + T, &old, old * 3)); }
 KERNEL seed_scalar(int *p) { int old = *p; while (!CAS(p, &old, old * 3)); }
 KERNEL seed_lds(int *p) { int old = data[T]; while (!CAS(data + T, &old, old * 3)); p[T] = old; }
@@ -126,6 +129,11 @@ def test_polls_are_inferred_through_the_stack(unoptimized, name):
     flags = {site.address for site in sites if site.observes and (site.access.scope or site.access.atomic)}
     assert flags
     assert sites.polls == (flags if name in POLLING else set())
+
+
+@pytest.mark.parametrize(("name", "polls"), [("plain_spin", 1), ("plain_bound", 0)])
+def test_a_flat_load_without_scope_polls_only_in_a_loop_that_does_nothing_else(unoptimized, name, polls):
+    assert len(discover(unoptimized, unoptimized.kernel(name)).polls) == polls
 
 
 @pytest.mark.parametrize("name", SEEDED + NOT_SEEDED)
