@@ -1,5 +1,6 @@
 """The one description of what to check. Recipe files, flags and the Python API all spell this."""
 
+import shlex
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,8 +9,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from engines.findings import Kind
+from wavesan.errors import about
 from wavesan.report.model import Policy, Verdict
-from wavesan.tomlfile import load_toml
+from wavesan.tomlfile import convert_file, read_table
 
 VERSION = 1
 
@@ -67,6 +69,7 @@ class Recipe(Table, frozen=True, kw_only=True):
     version: Annotated[int, Meta(ge=1, le=VERSION)] = VERSION
     name: Annotated[str, Meta(description="By default, the file's name without .toml.")] = ""
     description: str = ""
+    note: Annotated[str, Meta(description="Shown in the report.")] = ""
     setup: Annotated[str, Meta(description="Makes the input files. Never run; quoted if one is missing.")] = (
         ""
     )
@@ -103,7 +106,14 @@ class Recipe(Table, frozen=True, kw_only=True):
 
 
 def load_recipe(path: Path) -> Recipe:
-    recipe = load_toml(path, Recipe, VERSION)
+    """One with a `[fuzz]` table gives one of its cases."""
+    table = read_table(path)
+    if "fuzz" in table:
+        from wavesan.space import one_case
+
+        with about(str(path)):
+            table = one_case(table, shlex.join(["fuzz", "run", "kernel", str(path)]))
+    recipe = convert_file(path, table, Recipe, VERSION)
     return msgspec.structs.replace(recipe, name=recipe.name or path.stem)
 
 

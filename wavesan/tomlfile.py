@@ -19,8 +19,11 @@ _TYPE_WORDS |= {"array": "a list", "object": "a table"}
 
 
 def load_toml(path: Path, shape: type[T], version: int) -> T:
+    return convert_file(path, read_table(path), shape, version)
+
+
+def convert_file(path: Path, table: dict[str, Any], shape: type[T], version: int) -> T:
     """`version` is the newest format version that this release reads."""
-    table = read_table(path)
     with about(str(path)):
         written = table.get("version")
         if isinstance(written, int) and written > version:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from random import Random
 
-from fuzz.inputs.plan import Plan, values_of
+from fuzz.inputs.plan import Plan
 from wavesan.errors import UsageError
+from wavesan.space import values_of
 
 _DRAWS = 10_000
 _VALUE_EXTRA_SHARE = 0.15
@@ -86,7 +87,7 @@ def _ranges(plan: Plan, extra: Extra | None) -> dict[str, range]:
 def _draw(plan: Plan, chance: Random, extra: Extra | None) -> Case:
     for _ in range(_DRAWS):
         sizes = {name: _size(values, chance) for name, values in _ranges(plan, extra).items()}
-        if plan.allows(sizes):
+        if plan.space.allows(sizes):
             alignments = {name: chance.choice(choices) for name, choices in plan.space.alignments.items()}
             return Case(sizes, alignments, chance.randrange(1_000_000), chance.random() < 0.5, extra)
     raise UsageError(f"None of {_DRAWS:,} draws of the sizes met `require`; use a step or `derived` instead.")
@@ -118,7 +119,7 @@ def smaller(plan: Plan, case: Case) -> Iterator[Case]:
         steps |= {count % 32, count % 64, count % 64 + 64}
         # Each attempt at a huge grid is slow, and its least size is the one that matters.
         for index in [0] if case.extra is Extra.MANY_TILES else sorted(steps):
-            if 0 <= index < count and plan.allows(sizes := {**case.sizes, name: values[index]}):
+            if 0 <= index < count and plan.space.allows(sizes := {**case.sizes, name: values[index]}):
                 yield replace(case, sizes=sizes)
     for name, alignment in case.alignments.items():
         if alignment < (largest := max(plan.space.alignments[name])):

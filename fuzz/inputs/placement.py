@@ -13,10 +13,10 @@ import numpy as np
 from cdna.device import Allocation, Device
 from cdna.emulator import Emulator
 from fuzz.inputs.cases import Case, Extra
-from fuzz.inputs.plan import Space
 from wavesan.errors import UsageError
 from wavesan.launch.arrays import Array, Layout, dtype_of
 from wavesan.launch.elements import TYPES, ElementType, Family
+from wavesan.space import Space
 
 _GUARD_BYTES = 4096
 _USUAL_ALIGNMENT = 256  # what hipMalloc gives

@@ -29,7 +29,7 @@ class Search:
 @contextmanager
 def open_bench(plan: Plan) -> Iterator[Bench]:
     with about(""):
-        first = plan.job(plan.names(next(cases(plan, 0)).sizes), 0)
+        first = plan.job(plan.space.names(next(cases(plan, 0)).sizes), 0)
         with open_device(first.recipe.device) as device, closing(Bench(plan, first, device)) as bench:
             yield bench
 

@@ -14,10 +14,10 @@ from cdna.device import Device, Schedule
 from engines.engine import Options, Session
 from engines.findings import Finding, Severity
 from fuzz.inputs.cases import Case
-from fuzz.inputs.formulas import Number, evaluate
 from fuzz.inputs.placement import Check, Placement
 from fuzz.inputs.plan import Plan
 from wavesan.errors import UsageError, suggestion
+from wavesan.formulas import Number, evaluate
 from wavesan.job import EXACT, Job, find_engine
 from wavesan.launch import arrays, grammar, outputs
 from wavesan.launch.arrays import Array, Layout
@@ -92,7 +92,7 @@ class Bench:
         return None
 
     def _prepare(self, case: Case) -> _Ready:
-        names = self._plan.names(case.sizes)
+        names = self._plan.space.names(case.sizes)
         job = self._plan.job(names, case.seed)
         steps = bind(job, self._subject)
         specs: dict[str, grammar.Value] = dict(job.buffers)

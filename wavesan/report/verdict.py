@@ -43,7 +43,11 @@ def conclude(recipe: Recipe, seen: Observations, suppressions: tuple[Suppression
     findings, suppressed = suppress((each for part in seen.evidence for each in part.findings), suppressions)
     findings = tuple(finding for group in grouped(findings) for finding in group)
     coverage = _total([evidence.coverage for evidence in seen.evidence])
-    notes = [*seen.notes, *(note for evidence in seen.evidence for note in evidence.notes)]
+    notes = [
+        *filter(None, [recipe.note]),
+        *seen.notes,
+        *(note for evidence in seen.evidence for note in evidence.notes),
+    ]
     report = Report(
         name=recipe.name,
         verdict=Verdict.NOT_CHECKED,

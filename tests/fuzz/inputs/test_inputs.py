@@ -10,14 +10,16 @@ import pytest
 from cdna.emulator import Emulator
 from fuzz.cli import app
 from fuzz.inputs.cases import Case, Extra, cases, parse_case
-from fuzz.inputs.formulas import evaluate, fill
 from fuzz.inputs.placement import Check, Placement, canary
-from fuzz.inputs.plan import Space, load_plan
+from fuzz.inputs.plan import load_plan
 from fuzz.inputs.search import open_bench, search
 from fuzz.inputs.trial import Bench
 from quarantine.commandline import UsageError, invoke
+from wavesan.api import check_recipe
+from wavesan.formulas import evaluate, fill
 from wavesan.launch.arrays import Layout, dtype_of
 from wavesan.launch.elements import TYPES
+from wavesan.space import Space
 
 EXAMPLES = Path(__file__).parents[3] / "examples/fuzz"
 FIND_PEAK = "float peak = -INFINITY;"
@@ -59,7 +61,7 @@ def first(plan, count, **options):
     return list(itertools.islice(cases(plan, 0, **options), count))
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.toml")))
+@pytest.mark.parametrize("name", sorted(str(path.relative_to(EXAMPLES)) for path in EXAMPLES.rglob("*.toml")))
 def test_correct_kernels_pass(run, name):
     code, document = run(name, "--cases", "12")
     assert (code, document["verdict"], sum(document["passed"].values())) == (0, "pass", 12)
@@ -165,7 +167,7 @@ def test_the_checks_need_nothing_of_the_emulator(correct):
     edit("softmax.hip", "/ sum;", "/ sum;" if correct else "/ sum, out[cols] = 1;")
     plan = load_plan(Path("softmax.toml"), {"engine": "record-replay"})
     case = Case({"rows": 1, "cols": 5, "padding": 0}, {"x": 4, "y": 4}, 0)
-    bench = Bench(plan, plan.job(plan.names(case.sizes), 0), OtherDevice())
+    bench = Bench(plan, plan.job(plan.space.names(case.sizes), 0), OtherDevice())
     assert (bench.run(case) is None) == correct
 
 
@@ -220,3 +222,34 @@ def test_a_wrong_recipe_is_one_sentence(run, old, new, words):
     edit("softmax.toml", old, new)
     code, document = run("softmax.toml")
     assert code == 2 and words in document["error"]
+
+
+@pytest.mark.parametrize("name", ["softmax", "transpose", "gemm"])
+def test_a_plain_check_runs_one_case_and_says_which(name):
+    report = check_recipe(f"{name}.toml")
+    assert report.verdict == "pass" and f"`fuzz run kernel {name}.toml`" in report.notes[0]
+
+
+def test_a_plain_check_takes_the_example_or_else_the_greatest_sizes():
+    edit("gemm.hip", "[tx];\n    __syncthreads();", "[tx];")
+    report = check_recipe("gemm.toml")
+    assert report.verdict == "fail" and "m=34,n=34,k=66,padding=3" in report.notes[0]
+    edit("gemm.toml", "outputs", "example = { k = 16 }\noutputs")
+    report = check_recipe("gemm.toml")
+    assert report.verdict == "pass" and "m=34,n=34,k=16,padding=3" in report.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("outputs", 'require = ["k < 9"]\noutputs', "`example` .* `fuzz run kernel gemm.toml`"),
+        ("outputs", "example = { kk = 1 }\noutputs", "no size"),
+        ("f32[${m},${k}]", "@a.npy", "rows of a .* `fuzz run kernel gemm.toml`"),
+        ('a = "k + padding"', 'a = "k - 1"', "rows of a"),
+        ("buffers =", 'expect.outputs = [{ buffer = "a", equals = "f32[34,66]" }]\nbuffers =', "rows of a"),
+    ],
+)
+def test_a_plain_check_that_has_no_case_says_what_to_run(old, new, words):
+    edit("gemm.toml", old, new)
+    with pytest.raises(UsageError, match=words):
+        check_recipe("gemm.toml")

@@ -40,7 +40,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 def evaluate(formula: str, names: Mapping[str, Number]) -> Number:
     try:
         value: Number = _value(_parse(formula), names)
-    except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError) as error:
+    except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError) as error:
         why = error.msg if isinstance(error, SyntaxError) else error
         raise UsageError(f"Cannot work out {formula!r}: {why}.") from None
     return value + 0  # a truth value becomes a number
