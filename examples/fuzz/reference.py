@@ -16,8 +16,16 @@ def gemm(a, b):
     return a @ b
 
 
+def gemm_update(a, b, c):
+    return c + a @ b.T
+
+
 def reduce(x):
     return {"sums": x.sum(axis=1), "peaks": x.max(axis=1)}
+
+
+def reduce_columns(x):
+    return reduce(x.T)
 
 
 def layer_norm(x, weight, bias):
