@@ -6,9 +6,11 @@ final bytes, for which it has the original's analyses at hand.
 
 from __future__ import annotations
 
+import mmap
 import os
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -34,6 +36,7 @@ Progress = Callable[[str, int, int], None]  # a step's name, how much of it is d
 # Each process decodes and analyses the code that its kernels share with the others', in memory of its own.
 _SMALLEST_SHARE = 1 << 19
 _MOST_PROCESSES = 4
+_REPORT_SECONDS = 0.1
 
 
 def patch(
@@ -59,7 +62,7 @@ def patch(
 
 
 def _sizes(code: CodeObject, kernels: Sequence[Kernel]) -> list[int]:
-    return [1 + (function.size if (function := code.function_at(each.entry)) else 0) for each in kernels]
+    return [1 + (found.size if (found := code.function_at(each.entry)) else 0) for each in kernels]
 
 
 def _processes(size: int) -> int:
@@ -106,15 +109,19 @@ def _together(
 ) -> tuple[Rewritten | Refusal, list[Problem]]:
     total = sum(len(share.kernels) for share in shares if not share.backwards)
     with ExitStack() as stack:
-        work = partial(_work, code, instrumenter, options)
+        # A file in memory hands the linked object to all processes many times faster than their pipes.
+        linked = stack.enter_context(os.fdopen(os.memfd_create("linked"), "w+b"))
+        work = partial(_work, code, instrumenter, options, linked.fileno())
         channels = [stack.enter_context(_forked(partial(work, share))) for share in shares]
         made = _gather(channels, partial(progress, "patching"), total)
         copies = [copy for share in shares for copy in made.pop(0)[:: -1 if share.backwards else 1]]
         answer = rewrite.link(code, instrumenter, copies, options)
         if isinstance(answer, Refusal) or answer.data is None:
             return answer, []
+        linked.write(answer.data)
+        linked.flush()
         for channel in channels:
-            channel.send_bytes(answer.data)
+            channel.send(len(answer.data))
         if problems := validate.validate(code.data, answer.data, part=()):
             return answer, problems
         return answer, list(chain.from_iterable(_gather(channels, partial(progress, "validating"), total)))
@@ -124,29 +131,49 @@ class _Report(NamedTuple):
     """A process's message about one step."""
 
     done: int  # how many kernels
-    results: Sequence[Any] = ()  # those since its last message
-    is_last: bool = False
+    results: Sequence[Any]  # those since its last message
+    is_last: bool
+
+
+class _Reporter:
+    """Gathers what a process has to say about one step, since each message wakes its parent."""
+
+    def __init__(self, channel: Connection) -> None:
+        self._channel, self._due = channel, 0.0
+        self._results: list[Any] = []
+
+    def tell(self, done: int, results: Sequence[Any] = (), *, is_last: bool = False) -> None:
+        self._results += results
+        if is_last or time.monotonic() >= self._due:
+            self._channel.send(_Report(done, self._results, is_last))
+            self._results, self._due = [], time.monotonic() + _REPORT_SECONDS
 
 
 def _work(
-    code: CodeObject, instrumenter: Instrumenter, options: Options, share: _Share, channel: Connection
+    code: CodeObject,
+    instrumenter: Instrumenter,
+    options: Options,
+    linked: int,
+    share: _Share,
+    channel: Connection,
 ) -> None:
-    program = Program(code)
+    program, reporter = Program(code), _Reporter(channel)
     copier = rewrite.Copier(program, instrumenter, options)
     names: set[str] = set()
     for kernel in share:
         names.add(kernel.name)
-        channel.send(_Report(len(names), [copier.copy(kernel)]))
-    channel.send(_Report(len(names), is_last=True))
+        reporter.tell(len(names), [copier.copy(kernel)])
+    reporter.tell(len(names), is_last=True)
     # While the copies are linked there is time to make room for the validator.
     del copier
-    patched = channel.recv_bytes()
-
-    def report(done: int, _: int) -> None:
-        channel.send(_Report(done))
-
-    problems = validate.validate(code.data, patched, report, program=program, part=names) if names else []
-    channel.send(_Report(len(names), problems, is_last=True))
+    with mmap.mmap(linked, channel.recv(), access=mmap.ACCESS_READ) as mapped:
+        patched = mapped.read()
+    problems = []
+    if names:
+        problems = validate.validate(
+            code.data, patched, lambda done, _: reporter.tell(done), program=program, part=names
+        )
+    reporter.tell(len(names), problems, is_last=True)
 
 
 def _gather(channels: list[Connection], progress: Callable[[int, int], None], total: int) -> list[list[Any]]:

@@ -141,9 +141,9 @@ class Copier:
 
 
 def link(
-    code: CodeObject, instrumenter: Instrumenter, copies: list[Copy], options: Options
+    code: CodeObject, instrumenter: Instrumenter, copies: Sequence[Copy], options: Options
 ) -> Rewritten | Refusal:
-    """Makes one object of the original and the copies. It empties the list, to free their memory."""
+    """Makes one object of the original and the copies, which it uses up."""
     results = tuple(copy.result for copy in copies)
     unpatched = tuple(replace(each, patched=0) for each in results)
     failed = [result for result in results if result.reason]
@@ -163,17 +163,18 @@ def link(
         reason = "The patched code would be over 2 GiB long; choose fewer kernels with --kernel."
         return Refusal(Cause.LAYOUT, reason, unpatched)
     filler = assemble(TARGETS[code.target], "s_nop 0").raw
-    text, maps, images = bytearray(), [], []
-    copies.reverse()
-    while copies:
-        copy = copies.pop()
+    text: list[bytes | bytearray] = []
+    maps, images, address = [], [], base
+    for copy in copies:
         if copy.emitted and copy.descriptor:
-            placed = copy.emitted.append_to(text, base)
-            text += filler * (-len(text) % ENTRY_ALIGNMENT // len(filler))
+            placed = copy.emitted.move_to(address)
+            padding = -placed.end % ENTRY_ALIGNMENT
+            text += copy.emitted.code, filler * (padding // len(filler))
+            address = placed.end + padding
             maps.append(placed)
             kernel = code.kernel(placed.name)
             images.append(image.KernelImage(kernel, placed.entry, placed.end, copy.descriptor, copy.metadata))
-    text += filler * (_PREFETCHED // len(filler))
+    text.append(filler * (_PREFETCHED // len(filler)))
     faults = (Change.REPLACED, Change.DELETED)
     has_fault = any(change in faults for each in maps for change in each.changes.values())
     manifest = Manifest(

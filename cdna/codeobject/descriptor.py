@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 DESCRIPTOR_SIZE = 64
@@ -130,8 +132,8 @@ class Descriptor:
             granulated_wavefront_sgpr_count=scalar,
         )
 
-    @property
-    def user_sgprs(self) -> dict[str, range]:
+    @cached_property
+    def user_sgprs(self) -> Mapping[str, range]:
         """The enabled user SGPRs, in order, by a name in USER_SGPRS or "kernarg_preload"."""
         placed = self._place(USER_SGPRS, 0)
         if self.kernarg_preload_length:
@@ -139,18 +141,18 @@ class Descriptor:
             placed["kernarg_preload"] = range(start, start + self.kernarg_preload_length)
         return placed
 
-    @property
-    def system_sgprs(self) -> dict[str, range]:
+    @cached_property
+    def system_sgprs(self) -> Mapping[str, range]:
         """The enabled system SGPRs, by a name in SYSTEM_SGPRS. They follow `user_sgpr_count`.
 
         These targets have architected flat scratch, so no SGPR brings a scratch offset.
         """
         return self._place(SYSTEM_SGPRS, self.user_sgpr_count)
 
-    @property
-    def initial_sgprs(self) -> dict[str, range]:
+    @cached_property
+    def initial_sgprs(self) -> Mapping[str, range]:
         """All SGPRs that hold a value when a wave starts."""
-        return self.user_sgprs | self.system_sgprs
+        return {**self.user_sgprs, **self.system_sgprs}
 
     def _place(self, sizes: dict[str, int], start: int) -> dict[str, range]:
         placed = {}

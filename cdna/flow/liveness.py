@@ -10,14 +10,15 @@ import operator
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from cdna.flow.graph import Block, Body, Graph
 from cdna.flow.modes import Mode, mode_after
 from cdna.flow.solver import forward
-from cdna.isa import Extension, File, Instruction, Unit, registers
-from cdna.isa.registers import ALL_VECTORS, ALL_VGPRS, EXEC_MASK
+from cdna.isa import Extension, File, Instruction, Target, Unit, registers
+from cdna.isa.forms import table_of
+from cdna.isa.registers import ALL_REGISTERS, ALL_VECTORS, ALL_VGPRS, EXEC_MASK
 
 if TYPE_CHECKING:
     from cdna.codeobject import Descriptor
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 # The forward pass keeps the vector registers that may have been written, and in this spare bit whether
 # EXEC may be other than all the lanes that the wave started with.
 _MASKED = 1
-_NOT_VECTORS = registers.ALL_REGISTERS & ~ALL_VECTORS
+_NOT_VECTORS = ALL_REGISTERS & ~ALL_VECTORS
 _WORK_ITEM_IDS = registers.vgpr_mask(0)
 _IGNORES_EXEC = ("v_mfma", "v_smfmac", "v_permlane")
 _READS_ANY_LANE = (
@@ -55,7 +56,8 @@ _Effect = tuple[int, int, int, int, int, _Change | None]
 
 
 class _Summary(NamedTuple):
-    effects: tuple[_Effect, ...]  # of each instruction, last first
+    # Of each instruction, last first. None for the usual kind, whose `reads` and `writes` say it all.
+    effects: tuple[_Effect | None, ...]
     stretches: tuple[_Effect, ...]  # the same, merged
     writes: int
     writes_inactive: int
@@ -79,7 +81,7 @@ class Liveness:
         for summary in self._summaries:
             if summary.writes_inactive:
                 self._beyond_exec |= summary.writes_inactive
-            for reads, _, _, writes, _, _ in summary.effects if modes.any else ():
+            for reads, _, _, writes, _, _ in filter(None, summary.effects) if modes.any else ():
                 touched |= reads | writes
         self._allocated = _NOT_VECTORS | registers.vgpr_mask(0, min(descriptor.vector_registers, 256))
         self._allocated |= registers.agpr_mask(0, descriptor.agprs) | graph.registers
@@ -112,17 +114,24 @@ class Liveness:
         written = with_aliases(written | writes, self._descriptor) if self._aliased else written | writes
         holding = (written | _NOT_VECTORS) & self._allocated
         active, inactive = self._ends[block.index]
-        live, done = [], 0
+        steps = zip(reversed(block.body.instructions), effects, strict=True)
+        live, reached = [], len(effects)
         for position in reversed(positions):
-            for reads, reads_inactive, spares, _, _, change in effects[done : len(effects) - position]:
+            for instruction, effect in islice(steps, reached - position):
+                if effect is None:
+                    replaced = instruction.writes
+                    active = (active | replaced) ^ replaced | instruction.reads
+                    if unmasked and inactive:
+                        inactive &= ~replaced | self._beyond_exec
+                    continue
+                reads, reads_inactive, spares, _, _, change = effect
                 if change is not None:
                     active, inactive = _regroup(change, active, inactive)
                 active = active & spares | reads
-                if unmasked and inactive:
+                if unmasked:
                     inactive &= spares | self._beyond_exec
-                if reads_inactive:
-                    inactive |= reads_inactive
-            done = len(effects) - position
+                inactive |= reads_inactive
+            reached = position
             live.append((active | inactive) & holding)
         live.reverse()
         return [with_aliases(mask, self._descriptor) for mask in live] if self._aliased else live
@@ -173,12 +182,20 @@ class Liveness:
 
 
 def _summary(body: Body, mode: Mode) -> _Summary:
-    effects = list(map(_effect, body.instructions))
+    effects: list[_Effect | None]
     if mode or body.writes & registers.MODE_MASK:
         modes = accumulate(body.instructions, mode_after, initial=mode)
-        effects = list(map(_in_mode, effects, body.instructions, modes))
+        effects = list(map(_in_mode, map(_effect, body.instructions), body.instructions, modes))
+    else:
+        crossing = _crossing(body.instructions[0].target)
+        effects = [
+            _effect(each)
+            if each.partial or each.extension or each.mnemonic in crossing or each.writes & EXEC_MASK
+            else None
+            for each in body.instructions
+        ]
     effects.reverse()
-    return _summarize(effects)
+    return _summarize(body, effects)
 
 
 def with_aliases(mask: int, descriptor: Descriptor) -> int:
@@ -200,26 +217,36 @@ def _regroup(change: _Change, active: int, inactive: int) -> tuple[int, int]:
     return active | inactive, inactive | active & ALL_VECTORS
 
 
-def _summarize(effects: list[_Effect]) -> _Summary:
+def _summarize(body: Body, effects: list[_Effect | None]) -> _Summary:
     stretches: list[_Effect] = []
-    reads = reads_inactive = writes = writes_inactive = 0
-    spares = registers.ALL_REGISTERS
+    reads = reads_inactive = replaced = writes_inactive = 0
+    writes = body.writes & ALL_VECTORS
     change = masked = None
-    for its_reads, its_inactive_reads, its_spares, its_writes, its_inactive_writes, its_change in effects:
+    for instruction, effect in zip(reversed(body.instructions), effects, strict=True):
+        if effect is None:
+            its_writes = instruction.writes
+            reads = (reads | its_writes) ^ its_writes | instruction.reads
+            replaced |= its_writes
+            continue
+        its_reads, its_inactive_reads, its_spares, its_writes, its_inactive_writes, its_change = effect
         if its_change is not None:
-            stretches.append((reads, reads_inactive, spares, 0, 0, change))
-            reads, reads_inactive, spares, change = 0, 0, registers.ALL_REGISTERS, its_change
+            stretches.append((reads, reads_inactive, ALL_REGISTERS ^ replaced, 0, 0, change))
+            reads, reads_inactive, replaced, change = 0, 0, 0, its_change
             if masked is None:
                 masked = 0 if change is _FILLS else _MASKED
         reads = reads & its_spares | its_reads
-        spares &= its_spares
-        if its_writes:
-            writes |= its_writes
-        if its_inactive_reads or its_inactive_writes:
-            reads_inactive |= its_inactive_reads
-            writes_inactive |= its_inactive_writes
-    stretches.append((reads, reads_inactive, spares, 0, 0, change))
+        replaced |= ALL_REGISTERS ^ its_spares
+        writes |= its_writes
+        reads_inactive |= its_inactive_reads
+        writes_inactive |= its_inactive_writes
+    stretches.append((reads, reads_inactive, ALL_REGISTERS ^ replaced, 0, 0, change))
     return _Summary(tuple(effects), tuple(stretches), writes, writes_inactive, masked)
+
+
+@cache
+def _crossing(target: Target) -> frozenset[str]:
+    """The mnemonics that may read or write lanes that are off."""
+    return frozenset(name for name in table_of(target).mnemonics if any(_lanes(name, Extension.NONE)))
 
 
 @cache
@@ -252,7 +279,7 @@ def _lanes(mnemonic: str, extension: Extension) -> tuple[bool, bool]:
 @cache
 def _written(writes: int, partial: int) -> tuple[int, int]:
     """Cached so that instructions share these large integers."""
-    return registers.ALL_REGISTERS & ~writes | partial, writes & ALL_VECTORS
+    return ALL_REGISTERS & ~writes | partial, writes & ALL_VECTORS
 
 
 def _change(instruction: Instruction) -> _Change:
@@ -276,7 +303,7 @@ def _in_mode(effect: _Effect, instruction: Instruction, mode: Mode) -> _Effect:
         return effect
     reads, reads_inactive, spares, writes, writes_inactive, change = effect
     if mode & Mode.VSKIP:
-        spares = registers.ALL_REGISTERS
+        spares = ALL_REGISTERS
     if mode & Mode.INDEXED and instruction.unit is Unit.VALU:
         reads, reads_inactive, writes, writes_inactive = (
             mask | _and_above(mask) for mask in (reads, reads_inactive, writes, writes_inactive)

@@ -39,14 +39,12 @@ class Emitted:
     map: KernelMap
     distances: tuple[int, ...]  # the offsets of literals that lead from the copy to fixed addresses
 
-    def append_to(self, text: bytearray, base: int) -> KernelMap:
-        """Puts it at the end of code that starts at the address `base`."""
-        start = len(text)
-        text += self.code
+    def move_to(self, address: int) -> KernelMap:
+        """Makes the code fit for that address, which can be done once."""
         for offset in self.distances:
             (distance,) = _LITERAL.unpack_from(self.code, offset)
-            _LITERAL.pack_into(text, start + offset, distance - base - start & _WORD_MASK)
-        return self.map.moved(base + start)
+            _LITERAL.pack_into(self.code, offset, distance - address & _WORD_MASK)
+        return self.map.moved(address)
 
 
 class Emitter:

@@ -39,7 +39,7 @@ class KernelImage:
 
 @dataclass(frozen=True)
 class Additions:
-    text: bytes | bytearray  # for `text_address`
+    text: Sequence[bytes | bytearray]  # in parts, for `text_address`
     kernels: Sequence[KernelImage]
     has_table: bool
     relocations: Sequence[tuple[int, int]]  # (file offset of an entry, another address to apply it at)
@@ -85,7 +85,9 @@ class _Writer:
     def __init__(self, code: CodeObject, additions: Additions) -> None:
         self.code = code
         self.additions = additions
-        self.data = bytearray(code.data)
+        # The file is `head`, the new code, and `tail`. The code is most of it, so it is copied only once.
+        self.head = self.tail = bytearray(code.data)
+        self.tail_offset = 0
         self.sections = list(code.sections)
         self.segments = list(code.segments)
         self.undo = [(0, code.data[: elf.HEADER.size])]
@@ -104,7 +106,7 @@ class _Writer:
         holder = self.code.section(manifest.SECTION) or self._new(manifest.SECTION, elf.SHT_PROGBITS, 0, 1)
         self._append(holder, about.encode())
         self._write_headers(headers)
-        return bytes(self.data)
+        return b"".join([self.head, *self.additions.text, self.tail])
 
     def _add_table(self) -> Place | None:
         if not self.additions.has_table:
@@ -117,12 +119,13 @@ class _Writer:
 
     def _add_text(self) -> dict[str, Place]:
         """Returns where each kernel's function symbol goes."""
-        text, address = self.additions.text, text_address(self.code)
+        size, address = sum(map(len, self.additions.text)), text_address(self.code)
         offset = self._pad(_PAGE)
         flags = elf.SHF_ALLOC | elf.SHF_EXECINSTR
         section = self._new(TEXT_SECTION, elf.SHT_PROGBITS, flags, _CODE_ALIGNMENT)
-        self._append(section, text, address - offset)
-        self._load(Segment(elf.PT_LOAD, elf.PF_R | elf.PF_X, offset, address, len(text), len(text), _PAGE))
+        self.sections[section.index] = replace(section, address=address, offset=offset, size=size)
+        self.tail, self.tail_offset = bytearray(), offset + size
+        self._load(Segment(elf.PT_LOAD, elf.PF_R | elf.PF_X, offset, address, size, size, _PAGE))
         # Pointers keep their values, so a symbol that a relocation reads stays where it is.
         pointed_to = {each.symbol.name for each in self.code.relocations if each.symbol}
         return {
@@ -142,7 +145,7 @@ class _Writer:
         start = self._pad(8)
         last = max(segment.end for segment in self.segments if segment.loaded)
         bias = _aligned(last, _PAGE) + start % _PAGE - start
-        self.data += bytes((len(self.segments) + 1) * elf.SEGMENT.size)
+        self.tail += bytes((len(self.segments) + 1) * elf.SEGMENT.size)
         self._move_notes(bias)
         (exported,) = self._of_type(elf.SHT_DYNSYM)
         tables: dict[int, bytes] = {}
@@ -158,7 +161,7 @@ class _Writer:
         for index, content in tables.items():
             self._append(self.sections[index], content, bias)
         self._point_dynamic_table(exported.link, [self.sections[index] for index in tables])
-        size = len(self.data) - start
+        size = self._end - start
         self._load(Segment(elf.PT_LOAD, elf.PF_R, start, start + bias, size, size, _PAGE))
         self._move_segment(elf.PT_PHDR, start, len(self.segments) * elf.SEGMENT.size, bias)
         return start
@@ -171,7 +174,7 @@ class _Writer:
             self._append(replace(section, align=4, flags=elf.SHF_ALLOC), b"".join(notes), bias)
         extra = [segment for segment in self.segments if segment.type == elf.PT_NOTE][1:]
         self.segments = [segment for segment in self.segments if segment not in extra]
-        self._move_segment(elf.PT_NOTE, start, len(self.data) - start, bias)
+        self._move_segment(elf.PT_NOTE, start, self._end - start, bias)
 
     def _note(self, note: Note) -> bytes:
         content = note.data
@@ -245,35 +248,38 @@ class _Writer:
         section_headers = self._pad(8)
         for start, each in zip(starts, self.sections, strict=True):
             place = (each.address, each.offset, each.size, each.link, each.info)
-            self.data += elf.SECTION.pack(start, each.type, each.flags, *place, each.align, each.entry_size)
+            self.tail += elf.SECTION.pack(start, each.type, each.flags, *place, each.align, each.entry_size)
         for index, segment in enumerate(self.segments):
             span = (segment.offset, segment.address, segment.address, segment.file_size, segment.memory_size)
             at = program_headers + index * elf.SEGMENT.size
-            elf.SEGMENT.pack_into(self.data, at, segment.type, segment.flags, *span, segment.align)
+            elf.SEGMENT.pack_into(
+                self.tail, at - self.tail_offset, segment.type, segment.flags, *span, segment.align
+            )
         header = header._replace(
             e_phoff=program_headers,
             e_phnum=len(self.segments),
             e_shoff=section_headers,
             e_shnum=len(self.sections),
         )
-        elf.HEADER.pack_into(self.data, 0, *header)
+        elf.HEADER.pack_into(self.head, 0, *header)
 
     def _of_type(self, kind: int) -> list[Section]:
         return [section for section in self.code.sections if section.type == kind]
 
     def _content(self, section: Section) -> bytes:
-        return bytes(self.data[section.offset : section.offset + section.size])
+        part, start = (self.head, 0) if section.offset < self.tail_offset else (self.tail, self.tail_offset)
+        return bytes(part[section.offset - start : section.offset - start + section.size])
 
     def _new(self, name: str, kind: int, flags: int, align: int) -> Section:
         self.sections.append(Section(len(self.sections), name, kind, flags, 0, 0, 0, 0, 0, align, 0))
         return self.sections[-1]
 
-    def _append(self, section: Section, content: bytes | bytearray, bias: int | None = None) -> None:
+    def _append(self, section: Section, content: bytes, bias: int | None = None) -> None:
         """Moves a section to the file's end. `bias` is a loaded one's address less its offset."""
         offset = self._pad(max(1, section.align))
         address = 0 if bias is None else offset + bias
         self.sections[section.index] = replace(section, address=address, offset=offset, size=len(content))
-        self.data += content
+        self.tail += content
 
     def _load(self, segment: Segment) -> None:
         # The ROCm loader sizes the image by the last PT_LOAD, so they must rise.
@@ -289,11 +295,15 @@ class _Writer:
 
     def _overwrite(self, offset: int, content: bytes) -> None:
         self.undo.append((offset, self.code.data[offset : offset + len(content)]))
-        self.data[offset : offset + len(content)] = content
+        self.head[offset : offset + len(content)] = content
+
+    @property
+    def _end(self) -> int:
+        return self.tail_offset + len(self.tail)
 
     def _pad(self, alignment: int) -> int:
-        self.data += bytes(-len(self.data) % alignment)
-        return len(self.data)
+        self.tail += bytes(-self._end % alignment)
+        return self._end
 
 
 def _aligned(value: int, alignment: int) -> int:

@@ -14,7 +14,7 @@ _ID_BITS = 10
 
 def restore_entry(original: Descriptor, patched: Descriptor, spare_pair: int) -> str:
     """Assembly that turns the patched kernel's entry registers into the original's."""
-    wanted, present = original.initial_sgprs, patched.initial_sgprs
+    wanted, present = dict(original.initial_sgprs), patched.initial_sgprs
     preloaded = wanted.pop(_PRELOAD, None)
     lines = []
     if preloaded:

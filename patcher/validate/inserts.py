@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -31,11 +32,20 @@ class Spanning(NamedTuple):
     defect: str | None
 
 
+class _Proof(NamedTuple):
+    effect: Effect
+    defect: str | None
+    scratch: list[int]
+
+
+_Proofs = dict[tuple[Hashable, Mode], _Proof]  # by a stretch's essence
+
+
 class Insert:
     """A stretch that must end by falling off its last instruction."""
 
-    def __init__(self, target: isa.Target, raw: bytes, addresses: bool) -> None:
-        self.stretch = stretch = Stretch(target, raw, addresses)
+    def __init__(self, stretch: Stretch, proofs: _Proofs) -> None:
+        self.stretch, self._proofs = stretch, proofs
         self.spacing = Spacing(stretch)
         self.defect = stretch.undecodable or stretch.forbidden
         self.scratch = range(0)
@@ -44,13 +54,19 @@ class Insert:
 
     def effect(self, mode: Mode) -> Effect:
         if mode not in self._effects:
-            run = self.stretch.run(starts(mode))
-            self.defect = self.defect or defect_of(run, self.stretch)
-            if run.scratch:
-                ends = [*run.scratch, *self.scratch[:1], *self.scratch[-1:]]
+            key = self.stretch.essence, mode
+            proof = self._proofs.get(key) or self._proofs.setdefault(key, _prove(self.stretch, mode))
+            self.defect = self.defect or proof.defect
+            if proof.scratch:
+                ends = [*proof.scratch, *self.scratch[:1], *self.scratch[-1:]]
                 self.scratch = range(min(ends), max(ends) + 1)
-            self._effects[mode] = Effect(clobbers_of(run), run.early)
+            self._effects[mode] = proof.effect
         return self._effects[mode]
+
+
+def _prove(stretch: Stretch, mode: Mode) -> _Proof:
+    run = stretch.run(starts(mode))
+    return _Proof(Effect(clobbers_of(run), run.early), defect_of(run, stretch), run.scratch)
 
 
 class Inserts:
@@ -61,6 +77,7 @@ class Inserts:
         self._blurred = _blur(np.frombuffer(text, "<u4", len(text) // 4))
         self._known: dict[bytes, Insert] = {}
         self._exact: dict[bytes, Insert] = {}
+        self._proofs: _Proofs = {}
         self._spans: dict[tuple[Insert, Instruction, Insert, Mode, Mode], Spanning] = {}
         self.nothing = self.exact(base, base)
 
@@ -71,7 +88,7 @@ class Inserts:
         raw = self._blurred[start - self.base : stop - self.base]
         insert = self._known.get(raw)
         if insert is None:
-            insert = self._known[raw] = Insert(self.target, raw, addresses=False)
+            insert = self._known[raw] = Insert(Stretch(self.target, raw, addresses=False), self._proofs)
         return self.exact(start, stop) if insert.defect else insert
 
     def exact(self, start: int, stop: int) -> Insert:
@@ -83,7 +100,7 @@ class Inserts:
 
     def _with_addresses(self, raw: bytes) -> Insert:
         if raw not in self._exact:
-            self._exact[raw] = Insert(self.target, raw, addresses=True)
+            self._exact[raw] = Insert(Stretch(self.target, raw, addresses=True), {})
         return self._exact[raw]
 
     def spanning(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from heapq import heappop, heappush
@@ -51,6 +52,7 @@ class Segment:
     """A basic block of a stretch."""
 
     line: Line
+    steps: tuple[_Step, ...]
     end: int
     successors: tuple[int, ...]  # a branch's target comes first
 
@@ -71,7 +73,7 @@ class Departure(NamedTuple):
 @dataclass(slots=True)
 class Run:
     departures: list[Departure] = field(default_factory=list)
-    early: int = 0  # the registers used before all of the kernel's loads were waited for
+    early: int = 0  # the registers written or copied before all of the kernel's loads were waited for
     scratch: list[int] = field(default_factory=list)  # first and last bytes of each access
     defect: str | None = None
 
@@ -100,16 +102,25 @@ class Stretch:
         if not set(offsets).issuperset(inside):
             self.undecodable = "Inserted code branches into the middle of an instruction."
             return
-        for start, end in pairwise(inside):
-            line = _line(
-                tuple(instructions[bisect_left(offsets, start) : bisect_left(offsets, end)]), addresses
-            )
-            self.segments[start] = Segment(line, end, _successors(line.instructions[-1], end))
+        positions = [bisect_left(offsets, cut) for cut in inside]
+        lines = [_line(tuple(instructions[first:stop]), addresses) for first, stop in pairwise(positions)]
+        for line in lines:
             self.reads |= line.reads
             self.writes |= line.writes
             self.forbidden = line.forbidden or self.forbidden
             if self._tests_scc is None:
                 self._tests_scc = line.tests_scc
+        for line, (start, end) in zip(lines, pairwise(inside), strict=True):
+            steps = _within(line, self.writes & line.reads)
+            self.segments[start] = Segment(line, steps, end, _successors(line.instructions[-1], end))
+
+    @property
+    def essence(self) -> Hashable:
+        """Equal for stretches that run alike, such as probes that only log different registers."""
+        paths = [
+            (each.steps, each.end, each.successors, each.last.mnemonic) for each in self.segments.values()
+        ]
+        return self._tests_scc, *paths
 
     def run(self, states: list[State], address: int | None = None) -> Run:
         """Executes from each of `states`, which it uses up. `address` gives s_getpc_b64 its value."""
@@ -134,7 +145,7 @@ class Stretch:
                 continue
             segment, state = self.segments[start], known[start].copy()
             here = None if address is None else address + start
-            for step in segment.line.steps:
+            for step in segment.steps:
                 _execute(step, state, here, run)
             last = segment.last
             following = _decided(segment, state)
@@ -183,6 +194,19 @@ def _line(instructions: tuple[Instruction, ...], addresses: bool) -> Line:
     if touches:
         line.steps.append(_Step(touches, writes, vector_alu))
     return line
+
+
+@lru_cache(maxsize=1 << 15)
+def _within(line: Line, written: int) -> tuple[_Step, ...]:
+    """Its steps, less their reads of registers that no step can have written, saved or begun to load."""
+    return tuple(
+        [
+            step
+            if step.instruction
+            else _Step(step.touches & written | step.writes, step.writes, step.vector_alu)
+            for step in line.steps
+        ]
+    )
 
 
 def _successors(last: Instruction, end: int) -> tuple[int, ...]:
@@ -257,8 +281,8 @@ def _step_of(instruction: Instruction, addresses: bool) -> tuple[_Step, bool, bo
     access, meaning = access_of(instruction), meaning_of(instruction, addresses)
     touches = instruction.reads | instruction.writes
     vector_alu = instruction.unit is Unit.VALU
-    # A scalar access with no result fills nothing, and ages nothing that returns in order.
-    counted = access is not None and (access.returns or access.queue is not memory.Queue.SCALAR)
+    # An access with no result fills nothing. It ages others, but ignoring that errs on the safe side.
+    counted = access is not None and (access.returns or access.mode is memory.Mode.SCRATCH)
     plain = meaning is None and not counted and not instruction.writes & VCC_MASK
     plain = plain and instruction.mnemonic not in ("s_waitcnt", "s_getpc_b64")
     forbidden = instruction.mnemonic.startswith(_SYNCHRONIZES)
