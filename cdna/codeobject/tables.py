@@ -56,6 +56,9 @@ class Tables:
                 tag, name = _DYNAMIC_SECTIONS[section.type]
                 if tags.get(tag) != section.address or not section.allocated:
                     raise Malformed(name, f"disagrees with section {section.name!r}")
+        for kind, (tag, name) in _DYNAMIC_SECTIONS.items() if self.sections else ():
+            if tag in tags and all(section.type != kind for section in self.sections):
+                raise Malformed(name, "points to a table that has no section of its type")
 
     def _loaded(self, address: int, size: int, field: str) -> bytes:
         offset = file_offset(self.segments, address, size, field)
@@ -83,8 +86,6 @@ class Tables:
             if elf.DT_HASH in tags and count != section.size // elf.SYMBOL.size:
                 raise Malformed("nchain of DT_HASH", f"disagrees with section {section.name!r}")
             count = section.size // elf.SYMBOL.size
-        elif self.sections:
-            raise Malformed("the section header table", "has no SHT_DYNSYM section")
         offset = file_offset(self.segments, tags[elf.DT_SYMTAB], count * elf.SYMBOL.size, "DT_SYMTAB")
         symbols = self._symbols(offset, count, strings, dynamic=True)
         if elf.DT_GNU_HASH in tags:

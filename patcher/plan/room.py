@@ -84,7 +84,13 @@ class Room:
         names = [f"granulated_{field}" for field in fields]
         if not self.taken & registers.ALL_VECTORS & ~self._original:
             names = names[2:]
-        return replace(base, **{name: max(getattr(base, name), getattr(grown, name)) for name in names})
+        grown = replace(base, **{name: max(getattr(base, name), getattr(grown, name)) for name in names})
+        if grown.vector_registers > self._limit:
+            raise CannotPatch(
+                f"It names vector registers beyond its descriptor's {base.vector_registers}, "
+                "and with those and the probes' its largest workgroup would not fit."
+            )
+        return grown
 
     def _vector_counts(self) -> tuple[int, int]:
         """VGPRs below the AGPRs, and AGPRs in use."""

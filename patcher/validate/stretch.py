@@ -123,7 +123,11 @@ class Stretch:
         return self._tests_scc, *paths
 
     def run(self, states: list[State], address: int | None = None) -> Run:
-        """Executes from each of `states`, which it uses up. `address` gives s_getpc_b64 its value."""
+        """Executes from each of `states`, which it uses up.
+
+        `address` is for code that stands for a jump or call. It gives s_getpc_b64 its value, and makes a
+        branch to the start a way out, since a jump may lead to itself.
+        """
         run = Run()
         for state in states:
             if self._tests_scc and state.first_scc is None and not state.changed & SCC_MASK:
@@ -154,7 +158,7 @@ class Stretch:
             for offset in following:
                 if last.flow is _CALL:
                     run.departures.append(Departure(offset, state, last, segment.end))
-                elif offset not in self.segments:
+                elif offset not in self.segments or (offset == 0 and address is not None):
                     run.departures.append(Departure(offset, state.copy() if len(following) > 1 else state))
                 else:
                     joined = known[offset].join(state) if offset in known else state
