@@ -148,6 +148,11 @@ def test_seeds_are_inferred_through_the_stack(unoptimized, name):
         ("v_mad_u32_u24 v1, v0, 12, 4", "v_mul_lo_u32 v1, v0, 12\nv_or_b32 v1, 4, v1", True),
         ("s_add_i32 s3, s2, 0x400\nv_mov_b32 v1, s3", "s_addk_i32 s2, 0x400\nv_mov_b32 v1, s2", True),
         ("v_lshl_add_u32 v1, v0, 2, 64", "v_add_u32 v1, 64, v0\nv_lshlrev_b32 v1, 2, v1", False),
+        (
+            "v_xor_b32 v0, 5, v0\n" * 40 + "v_add_u32 v1, 8, v0",
+            "v_add_u32 v1, 4, v0\nv_add_u32 v1, 4, v1",
+            True,
+        ),
         ("v_lshlrev_b32 v1, 2, v0", "v_lshlrev_b32 v1, 3, v0", False),
     ],
 )
