@@ -12,7 +12,8 @@ from random import Random
 # From the lines of a source and the index of one, each text that may take that line's place.
 Operator = Callable[[Sequence[str], int], Iterator[str]]
 
-_SIZE = r"(?<!int )\b(rows|cols|stride|ldx|ldy|lda|m|n|k|width|height|across|down|quads)\b(?! =)"
+_SIZES = "rows|cols|stride|ldx|ldy|lda|m|n|k|width|height|across|down|quads|count|end|length"
+_SIZE = rf"(?<!int )\b({_SIZES})\b(?! =)"
 _NUMBER = r"(?<![\w.-])(\d+)(?![\w.])"
 
 
@@ -58,19 +59,22 @@ FAULTS: tuple[Operator, ...] = (
     _rule(r"__syncthreads\(\);", "", "if (threadIdx.x + threadIdx.y * 64 < 64) __syncthreads();"),
     _rule(r"for \(int (\w+) = ([^;]+); ([^;]+); [^)]+\)", r"if (int \1 = \2; \3)"),
     *(_confusing("rows", "cols", "stride", "ldx", "ldy"), _confusing("m", "n", "k", "lda")),
-    *(_confusing("tx", "ty", "t", "lane", "wave", "i"), _confusing("top", "left", "first", "row", "col")),
-    *(_confusing("width", "height"), _confusing("sum", "peak", "mean", "squares", "upper", "lower")),
+    *(
+        _confusing("tx", "ty", "t", "lane", "wave", "i", "j"),
+        _confusing("top", "left", "first", "row", "col"),
+    ),
+    *(_confusing("width", "height"), _confusing("sum", "peak", "mean", "squares", "upper", "lower", "scale")),
 )
 # Each of these keeps the meaning, for any input.
 REWRITES: tuple[Operator, ...] = (
-    _rule(rf" < {_SIZE}", r" <= \1 - 1"),
+    _rule(rf" < {_SIZE}(?! \*)", r" <= \1 - 1"),
     _rule(rf" >= {_SIZE}", r" > \1 - 1"),
     _rule(r"__syncthreads\(\);", "__syncthreads(); __syncthreads();", "__threadfence(); __syncthreads();"),
     _rule(r"\bt / (16|64|8)\b", r"((unsigned short)t / \1)"),
     _rule(r"fmaxf\((\w+), (\w+)\)", r"fmaxf(\2, \1)"),
     _rule(r"^( +)for ", r'\1_Pragma("unroll 2") for ', r'\1_Pragma("nounroll") for '),
     _rule(r"\bx\[(\w+) \* ", r"x[(long)\1 * "),
-    _rule(r"\]\[(66|9)\]", r"][\1 + 2]"),
+    _rule(r"\]\[(66|33|17|9)\]", r"][\1 + 2]"),
 )
 
 

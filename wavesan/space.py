@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from engines.findings import Kind
 from wavesan.errors import UsageError, suggestion
 from wavesan.formulas import Number, evaluate, fill
 from wavesan.recipe import Table, Tolerance
@@ -36,6 +37,7 @@ class Space(Table, frozen=True, kw_only=True):
     reference: str | None = None
     rtol: Tolerance = 1e-5
     atol: Tolerance = 1e-6
+    forbid: tuple[Kind, ...] = ()
     many_tiles: dict[str, Range] = {}  # noqa: RUF012
     negative: tuple[str, ...] = ()
     masked: tuple[str, ...] = ()

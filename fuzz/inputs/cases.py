@@ -13,6 +13,7 @@ from wavesan.errors import UsageError
 from wavesan.space import values_of
 
 _DRAWS = 10_000
+_WIDE = 1024  # values in a range
 _VALUE_EXTRA_SHARE = 0.15
 # A grid of so many tiles takes seconds, so it comes once early on and seldom after that.
 _MANY_TILES_EVERY, _MANY_TILES_AT = 1000, 40
@@ -95,6 +96,9 @@ def _draw(plan: Plan, chance: Random, extra: Extra | None) -> Case:
 
 def _size(values: range, chance: Random) -> int:
     """Tails and tile edges hide the most, so half of all sizes lie beside a multiple of 32 or 64."""
+    if len(values) > _WIDE:
+        # Each order of magnitude gets its share, or nearly every case would be a large one.
+        values = values[: 1 << chance.randint(3, (len(values) - 1).bit_length())]
     kind = chance.random()
     if kind < 0.5:
         tile = chance.choice((32, 64))

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
+from msgspec import structs
 
 from cdna.codeobject import elf
 from cdna.device import Device, Schedule
 from engines.engine import Options, Session
-from engines.findings import Finding, Severity
+from engines.findings import Evidence, Finding, Severity
 from fuzz.inputs.cases import Case
 from fuzz.inputs.placement import Check, Placement
 from fuzz.inputs.plan import Plan
@@ -134,7 +135,7 @@ class Bench:
             if not done.finished:
                 seen.unfinished.append(done.reason or f"{step.kernel.demangled} did not finish.")
                 break
-        seen.evidence += [session.evidence() for session in self._sessions.values()]
+        seen.evidence += [self._strictly(session.evidence()) for session in self._sessions.values()]
         gaps = [*seen.unfinished, *(gap for each in seen.evidence for gap in each.gaps)]
         findings, _ = suppress(
             (each for part in seen.evidence for each in part.findings), ready.job.suppressions
@@ -154,6 +155,15 @@ class Bench:
             raise NotChecked(seen.unfinished[0])
         unwatched += gaps
         return None
+
+    def _strictly(self, evidence: Evidence) -> Evidence:
+        """The warnings that the recipe forbids are errors."""
+        forbidden = self._plan.space.forbid
+        findings = (
+            structs.replace(each, severity=Severity.ERROR) if each.kind in forbidden else each
+            for each in evidence.findings
+        )
+        return structs.replace(evidence, findings=tuple(findings))
 
     def _expected(self, ready: _Ready, placement: Placement, images: Mapping[str, bytes]) -> _Expected:
         """What buffers must hold. With no reference, that is what the first check left in them."""

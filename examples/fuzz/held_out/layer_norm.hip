@@ -1,24 +1,24 @@
-// One wave a row and four rows a workgroup, in place. Aligned rows are summed four elements at a time.
+// A workgroup keeps its row in dynamic LDS, and sums by a tree over four waves.
 #include <hip/hip_runtime.h>
 
-static __device__ float wave_sum(float value) {
-  for (int step = 1; step < 64; step *= 2) value += __shfl_xor(value, step);
-  return value;
+static __device__ float tree_sum(float value, float *tree, int t) {
+  tree[t] = value;
+  for (int width = 128; width > 0; width /= 2) {
+    __syncthreads();
+    if (t < width) tree[t] += tree[t + width];
+  }
+  __syncthreads();
+  return tree[0];
 }
 
-extern "C" __global__ void layer_norm(float *x, const float *weight, const float *bias, int rows, int cols, int stride) {
-  int lane = threadIdx.x % 64, row = blockIdx.x * 4 + threadIdx.x / 64;
-  if (row >= rows) return;
-  float *data = x + row * stride;
-  int quads = (uintptr_t)data % 16 == 0 ? cols / 4 : 0;
+extern "C" __global__ void layer_norm(const float *x, const float *weight, const float *bias, float *y, int cols, int ldx, int ldy) {
+  __shared__ float trees[2][256];
+  extern __shared__ float kept[];
+  int t = threadIdx.x, row = blockIdx.x;
   float sum = 0, squares = 0;
-  for (int i = lane; i < quads; i += 64) {
-    float4 four = ((const float4 *)data)[i];
-    sum += four.x + four.y + four.z + four.w;
-  }
-  for (int i = quads * 4 + lane; i < cols; i += 64) sum += data[i];
-  float mean = wave_sum(sum) / cols;
-  for (int i = lane; i < cols; i += 64) squares += (data[i] - mean) * (data[i] - mean);
-  float scale = rsqrtf(wave_sum(squares) / cols + 1e-3f);
-  for (int i = lane; i < cols; i += 64) data[i] = (data[i] - mean) * scale * weight[i] + bias[i];
+  for (int i = t; i < cols; i += 256) sum += kept[i] = x[row * ldx + i];
+  float mean = tree_sum(sum, trees[0], t) / cols;
+  for (int i = t; i < cols; i += 256) kept[i] -= mean, squares += kept[i] * kept[i];
+  float scale = rsqrtf(tree_sum(squares, trees[1], t) / cols + 1e-3f);
+  for (int i = cols - 1 - t; i >= 0; i -= 256) y[row * ldy + i] = kept[i] * scale * weight[i] + bias[i];
 }

@@ -1,17 +1,16 @@
-// Half precision, in tiles of 16 by 64. The grid is flat, and tiles beyond it take further turns.
+// Doubles, in tiles of 16 by 16. A workgroup walks down a strip of columns, and skews each tile in LDS.
 #include <hip/hip_runtime.h>
 
-extern "C" __global__ void transpose(const _Float16 *x, _Float16 *y, int rows, int cols, int ldx, int ldy) {
-  __shared__ _Float16 tile[16][66];
-  int t = threadIdx.x, across = (cols + 63) / 64, down = (rows + 15) / 16;
-  for (int index = blockIdx.x; index < across * down; index += gridDim.x) {
-    int top = index / across * 16, left = index % across * 64;
-    int height = min(16, rows - top), width = min(64, cols - left);
-    for (int i = t / 64; i < height; i += 2)
-      if (t % 64 < width) tile[i][t % 64] = x[(top + i) * ldx + left + t % 64];
+extern "C" __global__ void transpose(const double *x, double *y, int rows, int cols, int ldx, int ldy) {
+  __shared__ double tile[16][16];
+  int tx = threadIdx.x % 16, ty = threadIdx.x / 16;
+  int left = blockIdx.x * 16;
+  for (int top = 0; top < rows; top += 16) {
+    if (top + ty < rows && left + tx < cols) tile[ty][(tx + ty) % 16] = x[(top + ty) * ldx + left + tx];
     __syncthreads();
-    for (int i = t / 16; i < width; i += 8)
-      if (t % 16 < height) y[(left + i) * ldy + top + t % 16] = tile[t % 16][i];
+    double value = tile[tx][(tx + ty) % 16];
     __syncthreads();
+    if (left + ty >= cols || top + tx >= rows) continue;
+    y[(left + ty) * ldy + top + tx] = value;
   }
 }

@@ -253,3 +253,18 @@ def test_a_plain_check_that_has_no_case_says_what_to_run(old, new, words):
     edit("gemm.toml", old, new)
     with pytest.raises(UsageError, match=words):
         check_recipe("gemm.toml")
+
+
+def test_a_warning_that_the_recipe_forbids_fails_and_shrinks(run):
+    edit("gemm.hip", "i < 16;", "i < 32;")
+    edit("gemm.toml", "outputs", 'forbid = ["out-of-bounds"]\noutputs')
+    code, document = run("gemm.toml")
+    assert code == 1 and "bytes of LDS" in document["reason"] and document["case"].startswith("m=1,n=1,k=1,")
+
+
+def test_a_wide_range_is_drawn_at_every_scale(run):
+    drawn = [case.sizes["cols"] for case in first(load_plan(Path("variants/layer_norm.toml"), {}), 200)]
+    assert {size.bit_length() for size in drawn} == set(range(1, 13))
+    edit("variants/layer_norm.hip", "quads * 4", "(quads & 255) * 4")
+    code, document = run("variants/layer_norm.toml")
+    assert code == 1 and document["case"].startswith("rows=1,cols=1024,")
