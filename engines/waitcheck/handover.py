@@ -11,10 +11,13 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
 
-from cdna.flow import Body, Graph, Program
+from cdna.flow import Block, Body, Graph, Loop, Program, loops
 from cdna.isa import Instruction, Target, access_of, build, registers
+from cdna.isa.memory import Mode, Operation
 from engines.waitcheck.ahead import Act, Lookahead, Spot, act_of
+from engines.waitcheck.flags import flag_writes
 from engines.waitcheck.flight import Gate, InFlight, Lookback
+from engines.waitcheck.layout import in_order, once_through
 
 _LDS_WRITERS = (Act.LDS_WRITE, Act.DIRECT_LOAD)
 _READS = (Act.LDS_READ,)
@@ -24,9 +27,12 @@ _BARRIERS = (Act.BARRIER,)
 
 class Shape(Enum):
     ACROSS_BARRIER = auto()  # an LDS access is in flight at a barrier, and one that could conflict follows
+    FLAT_ACROSS_BARRIER = auto()  # a FLAT store is in flight at a barrier, in a kernel that has LDS
+    SPLIT_BARRIER = auto()  # a global store is in flight at a barrier, in tgsplit mode
     NOTHING_DELIVERED = auto()  # LDS is read when only direct loads that are still in flight have written it
     NEVER_WAITED = auto()  # a loop has direct loads, a barrier and LDS reads, and no wait on vmcnt
     LAST_READ = auto()  # a direct load is in flight at a read, and nothing reads LDS once it has arrived
+    LDS_FLAG = auto()  # a flag in LDS is written while another LDS access is in flight
     RELEASE = auto()  # a flag is written while buffer_wbl2 is in flight
     ACQUIRE = auto()  # buffer_inv is issued while a flag's read is in flight
 
@@ -49,6 +55,7 @@ def suspicions(program: Program, graph: Graph) -> Iterator[Suspicion]:
             yield from search.at(Spot(block, position))
     if graph.registers & registers.M0_MASK:
         yield from search.direct_loads()
+    yield from search.lds_flags(flag_writes(program, graph))
 
 
 @cache
@@ -76,6 +83,14 @@ def _is(*acts: Act) -> Callable[[Instruction], bool]:
     return lambda instruction: act_of(instruction) in acts
 
 
+def _stores(*modes: Mode) -> Callable[[Instruction], bool]:
+    def matches(instruction: Instruction) -> bool:
+        access = access_of(instruction)
+        return access is not None and access.operation is Operation.STORE and access.mode in modes
+
+    return matches
+
+
 def _reads_a_flag(instruction: Instruction) -> bool:
     access = access_of(instruction)
     return act_of(instruction) in (Act.FLAG_READ, Act.FLAG_WRITE) and access is not None and access.returns
@@ -83,7 +98,7 @@ def _reads_a_flag(instruction: Instruction) -> bool:
 
 class _Search:
     def __init__(self, program: Program, graph: Graph) -> None:
-        self._graph = graph
+        self._program, self._graph = program, graph
         self._back, self._ahead = Lookback(program, graph), Lookahead(program, graph)
 
     def at(self, spot: Spot) -> Iterator[Suspicion]:
@@ -91,6 +106,12 @@ class _Search:
             case Act.BARRIER:
                 yield from self._across(spot, Act.LDS_WRITE, (*_READS, *_LDS_WRITERS))
                 yield from self._across(spot, Act.LDS_READ, _LDS_WRITERS)
+                descriptor = self._graph.kernel.descriptor
+                if descriptor.tg_split:
+                    yield from self._nearest(Shape.SPLIT_BARRIER, spot, _stores(Mode.GLOBAL, Mode.BUFFER))
+                elif descriptor.group_segment_fixed_size and not descriptor.enable_private_segment:
+                    flat = _stores(Mode.FLAT)  # with a stack, it would more likely go there
+                    yield from self._nearest(Shape.FLAT_ACROSS_BARRIER, spot, flat, Gate.ALL_SCALAR)
             case Act.WRITE_BACK:
                 for flag in self._ahead.reach(spot, (Act.FLAG_WRITE,), (Act.FLAG_WRITE, *_WAITS)):
                     yield from self._nearest(Shape.RELEASE, flag, _is(Act.WRITE_BACK))
@@ -98,17 +119,37 @@ class _Search:
                 yield from self._nearest(Shape.ACQUIRE, spot, _reads_a_flag)
 
     def direct_loads(self) -> Iterator[Suspicion]:
-        acts = [(Spot(block, at), act) for block in self._graph.blocks for at, act in self._ahead.acts(block)]
-        loads = [spot for spot, act in acts if act is Act.DIRECT_LOAD]
+        loads = [spot for spot, act in self._acts(self._graph.blocks) if act is Act.DIRECT_LOAD]
         if loads:
-            yield from self._nothing_delivered(acts)
+            yield from self._nothing_delivered()
             yield from self._never_waited(loads)
-            yield from self._last_reads(acts, loads)
+            one_tile = once_through(self._graph, self._loops_around_pipelines())
+            yield from _Search(self._program, one_tile).last_reads()
+
+    def lds_flags(self, writes: set[int]) -> Iterator[Suspicion]:
+        for address in sorted(writes):
+            spot = Spot(*self._graph.locate(address))
+            pending = self._back.in_flight(*spot, Gate.LDS, _is(Act.LDS_READ, Act.LDS_WRITE))
+            for access in [each for each in pending if each.address not in writes][:1]:
+                yield Suspicion(Shape.LDS_FLAG, access, address, address)
+
+    def _acts(self, blocks: Iterable[Block]) -> Iterator[tuple[Spot, Act]]:
+        return ((Spot(block, at), act) for block in blocks for at, act in self._ahead.acts(block))
+
+    def _loops_around_pipelines(self) -> list[Loop]:
+        """Those of a persistent kernel, which fills and drains its pipeline for each tile."""
+        every = loops(self._graph)
+        pipelines = [loop for loop in every if loop.depth > 1 and self._is_pipeline(loop)]
+        return [loop for loop in every if any(inner.blocks < loop.blocks for inner in pipelines)]
+
+    def _is_pipeline(self, loop: Loop) -> bool:
+        acts = {act for _, act in self._acts(self._graph.blocks[index] for index in loop.blocks)}
+        return acts >= {Act.DIRECT_LOAD, Act.BARRIER, Act.LDS_READ}
 
     def _nearest(
-        self, shape: Shape, spot: Spot, wanted: Callable[[Instruction], bool]
+        self, shape: Shape, spot: Spot, wanted: Callable[[Instruction], bool], gate: Gate = Gate.VECTOR
     ) -> Iterator[Suspicion]:
-        for access in self._back.in_flight(*spot, Gate.VECTOR, wanted)[:1]:
+        for access in self._back.in_flight(*spot, gate, wanted)[:1]:
             yield Suspicion(shape, access, spot.address, spot.address)
 
     def _across(self, barrier: Spot, before: Act, after: tuple[Act, ...]) -> Iterator[Suspicion]:
@@ -116,10 +157,10 @@ class _Search:
             if other := self._ahead.first(barrier, after, _BARRIERS):
                 yield Suspicion(Shape.ACROSS_BARRIER, access, barrier.address, other.address)
 
-    def _nothing_delivered(self, acts: list[tuple[Spot, Act]]) -> Iterator[Suspicion]:
-        """Goes by address, so that a write or wait that a branch can skip still counts as there."""
+    def _nothing_delivered(self) -> Iterator[Suspicion]:
+        """Takes all blocks in a row, so that a write or wait that a branch can skip still counts as there."""
         loading = False
-        for spot, act in acts:
+        for spot, act in self._acts(in_order(self._graph)):
             loading = loading or act is Act.DIRECT_LOAD
             if act is Act.LDS_READ:
                 yield from self._nearest(Shape.NOTHING_DELIVERED, spot, _is(Act.DIRECT_LOAD))
@@ -145,7 +186,9 @@ class _Search:
         """Whether a direct load can be reached with no wait on vmcnt."""
         return load in self._ahead.reach(start, (Act.DIRECT_LOAD,), _WAITS)
 
-    def _last_reads(self, acts: list[tuple[Spot, Act]], loads: list[Spot]) -> Iterator[Suspicion]:
+    def last_reads(self) -> Iterator[Suspicion]:
+        acts = list(self._acts(self._graph.blocks))
+        loads = [spot for spot, act in acts if act is Act.DIRECT_LOAD]
         last_load = {load.block.index: load.position for load in loads}
         loading = self._blocks_before(last_load)
         reported: set[int] = set()

@@ -17,9 +17,12 @@ Place = Callable[[int, str], Access]  # from an address and what the instruction
 _SHORTEST_LATENCY = 8
 _SHAPES = {
     Shape.ACROSS_BARRIER: ("lds", "and another wave may touch the same bytes with {}"),
+    Shape.FLAT_ACROSS_BARRIER: ("lds", "which does not order it, if its address is in LDS"),
+    Shape.SPLIT_BARRIER: ("global", "which in tgsplit mode orders only what is complete"),
     Shape.NOTHING_DELIVERED: ("lds", "which may want its data, since nothing else has written LDS yet"),
     Shape.NEVER_WAITED: ("lds", "which may want its data, since the loop never waits for it"),
     Shape.LAST_READ: ("lds", "which may want its data, since nothing reads it after a wait"),
+    Shape.LDS_FLAG: ("lds", "which may be the flag that hands those bytes to another wave"),
     Shape.RELEASE: ("global", "which may be the flag that publishes what it writes back"),
     Shape.ACQUIRE: ("global", "which may be the fence that acquires through it"),
 }

@@ -1,4 +1,4 @@
-"""Compiles a kernel of kernels.py for an AMD target with no GPU, and keeps the result on disk."""
+"""Compiles a Triton kernel for an AMD target with no GPU, and keeps the result on disk."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from importlib import metadata
+from importlib import import_module, metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -35,10 +36,13 @@ def build(
     constants: Mapping[str, object],
     target: str,
     options: Mapping[str, object],
+    module: str = "examples.triton.kernels",
 ) -> Path:
     """The `.hsaco` of a kernel, with Triton's `.json` beside it as in Triton's own cache."""
     signature = {key: _specialize(value) for key, value in arguments.items()}
-    source = Path(__file__).with_name("kernels.py").read_text()
+    spec = find_spec(module)  # importing it would import Triton
+    assert spec is not None and spec.origin is not None, module
+    source = Path(spec.origin).read_text()
     key = repr((source, metadata.version("triton"), name, signature, constants, target, options))
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wavesan" / "triton"
     folder = cache / hashlib.sha256(key.encode()).hexdigest()[:20]
@@ -46,7 +50,7 @@ def build(
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
         if not path.exists():
-            _compile(path, signature, constants, target, options)
+            _compile(path, module, signature, constants, target, options)
     return path
 
 
@@ -60,13 +64,13 @@ def _specialize(value: Argument) -> tuple[str, str]:
 
 def _compile(
     path: Path,
+    module: str,
     signature: Mapping[str, tuple[str, str]],
     constants: Mapping[str, object],
     target: str,
     options: Mapping[str, object],
 ) -> None:
     import triton
-    from examples.triton import kernels
     from triton.backends.amd.compiler import HIPBackend
     from triton.backends.compiler import GPUTarget
 
@@ -78,7 +82,7 @@ def _compile(
         else value
         for key, value in constants.items()
     }
-    source = triton.compiler.ASTSource(getattr(kernels, path.stem), types, values, hints)
+    source = triton.compiler.ASTSource(getattr(import_module(module), path.stem), types, values, hints)
     compiled = triton.compile(
         source, target=GPUTarget("hip", target, 64), options={"enable_fp_fusion": True, **options}
     )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -14,6 +15,8 @@ from cdna.isa import TARGETS, assemble
 from engines import exact, waitcheck
 from engines.engine import Options
 from engines.findings import Kind, Severity
+from fuzz.corpus.cases import TRUTH, load_cases
+from fuzz.corpus.trials import Conditions, check
 from tests.engines.waitcheck.compiled import iree_objects, triton_examples, triton_objects
 
 pytestmark = pytest.mark.long
@@ -37,6 +40,11 @@ def test_compiler_output_has_no_finding(corpus, target):
     assert sites
 
 
+def correct_cases():
+    compiled = [each for each in load_cases() if each.path.suffix == ".hip" and TRUTH in each.answers]
+    return [each for each in compiled if str(each.answers[TRUTH][0]) == "pass"]
+
+
 def without_each_wait(code):
     nop = assemble(TARGETS[code.target], "s_nop 0").raw
     for address, instruction in Program(code).graph(code.kernels[0]):
@@ -52,13 +60,29 @@ def errors_of_exact(example, code):
         return [each for each in session.evidence().findings if each.severity is Severity.ERROR]
 
 
-def test_a_removed_wait_that_matters_is_found():
+def errors_in_case(variant, code):
+    report = check(variant, bytes(code.data), "exact", Conditions(schedules=1))
+    return [each for each in report.findings if each.severity is Severity.ERROR]
+
+
+def subjects(language):
+    """Each kernel's name, its code, and what gives the errors of `exact` for a mutant of it."""
+    if language == "triton":
+        for name, example in triton_examples("gfx950").items():
+            yield name, CodeObject(example.path.read_bytes()), partial(errors_of_exact, example)
+    else:
+        for variant in correct_cases():
+            yield variant.name, CodeObject(variant.build()), partial(errors_in_case, variant)
+
+
+@pytest.mark.parametrize("language", ["triton", "hip"])
+def test_a_removed_wait_that_matters_is_found(language):
     counts = Counter()
-    for name, example in triton_examples("gfx950").items():
-        code = CodeObject(example.path.read_bytes())
-        assert errors_of_exact(example, code) == [], name
+    for name, code, errors_in in subjects(language):
+        assert errors_in(code) == [], name
+        assert waitcheck.ENGINE.survey(code, Options()).findings == (), name
         for address, mutant in without_each_wait(code):
-            errors = errors_of_exact(example, mutant)
+            errors = errors_in(mutant)
             early_use = any(each.kind is Kind.MISSING_WAIT and each.space == "register" for each in errors)
             harm = "early use" if early_use else "memory order" if errors else "none seen"
             severities = {each.severity for each in waitcheck.ENGINE.survey(mutant, Options()).findings}

@@ -1,8 +1,13 @@
 """Output of Triton and IREE, as a corpus that must be clean."""
 
+import json
+
+import numpy as np
+
 from cdna.codeobject import CodeObject
 from cdna.codeobject.containers import load_bytes
 from examples import triton
+from examples.triton.build import build
 
 _MATMUL = """
 func.func @f(%a: tensor<{m}x{k}x{t}>, %b: tensor<{k}x{n}x{t}>) -> tensor<{m}x{n}x{sum}> {{
@@ -40,6 +45,51 @@ def triton_examples(target):
         "scaled fp8": triton.scaled_matmul(formats=("e4m3", "e2m1"), target=target),
         "attention": triton.attention(target=target),
         "split-k": triton.split_k(target=target),
+        **_further_examples(target),
+    }
+
+
+def _further_examples(target):
+    """These have no reference output. An array is given by its size, and all but the inputs start as 0."""
+
+    def example(name, grid, outputs, inputs, numbers, constants, **options):
+        chance = np.random.default_rng(0)
+        arguments = {key: np.zeros(size, kind) for key, (kind, size) in outputs.items()}
+        for key, (kind, size) in inputs.items():
+            arguments[key] = (chance.uniform(-1, 1, size) * (64 if kind == "i4" else 1)).astype(kind)
+        arguments |= {key: np.int32(value) for key, value in numbers.items()}
+        path = build(name, arguments, constants, target, options, f"{__package__}.triton_kernels")
+        compiled = json.loads(path.with_suffix(".json").read_text())
+        block, lds = 64 * compiled["num_warps"], compiled["shared"]
+        return triton.Example(path, name, (grid, 1, 1), block, lds, arguments, "", np.zeros(0), 0)
+
+    def gated(stages):
+        inputs = dict.fromkeys("awv", ("f2", 64 * 384))
+        sizes, tile = {"N": 64, "K": 384}, {"BM": 64, "BN": 64, "BK": 64}
+        return example("gated", 1, {"out": ("f2", 4096)}, inputs, sizes, tile, num_stages=stages)
+
+    def persistent(side, **options):
+        inputs = {"a": ("f2", 2 * side * 320), "b": ("f2", side * 320)}
+        sizes, tile = {"M": 2 * side, "N": side, "K": 320}, {"BM": side, "BN": side, "BK": 64}
+        return example("persistent", 1, {"c": ("f2", 2 * side * side)}, inputs, sizes, tile, **options)
+
+    rows, row, block = ("f4", 4000), ("f4", 2048), {"BLOCK": 512}
+    norm = {"dx": rows, "dw": row, "locks": ("i4", 2)}, {"dy": rows, "x": rows}, {"N": 1000}, {"BLOCK": 1024}
+    scan = {"out": row, "totals": ("f4", 4), "flags": ("i4", 8)}, {"x": row}, {}, block
+    square = {"out": ("f2", 128 * 128)}, {"x": ("f2", 128 * 128)}, {"N": 128}, {"BLOCK": 64}
+    experts = {"c": row}, {"a": ("f2", 64 * 256), "b": ("f2", 256 * 32), "order": ("i4", 64)}
+    chunks = {"out": ("f4", 160 * 32)}, dict.fromkeys("qkv", ("f2", 160 * 32)), {"length": 160}
+    return {
+        "layer norm, backward": example("layer_norm_backward", 4, *norm),
+        "histogram": example("histogram", 3, {"out": ("i4", 64)}, {"x": ("i4", 1536)}, {}, block),
+        "chained scan": example("chained_scan", 4, *scan),
+        "top k": example("top_k", 2, {"out": ("f4", 64)}, {"x": row}, {}, block),
+        "transpose": example("transpose", 2, *square),
+        "gathered": example("gathered", 2, *experts, {"N": 32, "K": 256}, {"BM": 32, "BN": 32, "BK": 64}),
+        "linear attention": example("linear_attention", 1, *chunks, {"B": 32, "D": 32}),
+        **{f"gated, {stages} stages": gated(stages) for stages in (1, 2, 4)},
+        "persistent": persistent(64),
+        "persistent, ping-pong": persistent(128, num_stages=3, num_warps=8),
     }
 
 

@@ -15,6 +15,7 @@ READ = "ds_read_b32 v{}, v0"
 USE = "global_store_dword v0, v1, s[0:1]"
 DIRECT = "buffer_load_dword v0, s[4:7], 0 offen lds"
 WRITE = "ds_write_b32 v0, v9"
+FLAG = "ds_write_b32 v3, v9 offset:64"
 VM0, LGKM0 = "s_waitcnt vmcnt(0)", "s_waitcnt lgkmcnt(0)"
 AGAIN = "s_cbranch_scc1 1b"
 
@@ -80,6 +81,33 @@ CASES = {
         "warning never-waited",
     ),
     "the last read": (f"{WRITE}; {DIRECT}; {{}}; {READ.format(1)}", VM0, "warning last-read"),
+    "the last read of a tile": (
+        f"2: s_nop 0; 1: {DIRECT}; s_waitcnt vmcnt(1); s_barrier; {READ.format(1)}; {LGKM0}; {AGAIN};"
+        f"{{}}; s_barrier; {READ.format(2)}; {LGKM0}; s_cbranch_vccz 2b",
+        VM0,
+        "warning last-read",
+    ),
+    "a rotated loop": (
+        f"{DIRECT}; s_branch 2f; 1: {READ.format(1)}; {LGKM0}; s_cbranch_scc0 3f;"
+        f"2: {{}}; s_barrier; {DIRECT}; s_cbranch_scc1 1b; 3: {VM0}; s_barrier; {READ.format(2)}",
+        VM0,
+        "warning nothing-delivered",
+    ),
+    "a flag in LDS": (
+        f"v_mov_b32 v3, 0; {WRITE}; {FLAG}; {LGKM0}; s_barrier;"
+        f"s_cbranch_scc0 1f; {WRITE}; {{}}; {FLAG}; s_endpgm;"
+        f"1: ds_read_b32 v1, v3 offset:64; {LGKM0}; v_cmp_eq_u32 vcc, 0, v1; s_cbranch_vccnz 1b",
+        LGKM0,
+        "warning lds-flag",
+    ),
+    "a volatile flag in LDS": (
+        f"v_mov_b32 v3, 0; s_barrier; s_cbranch_scc0 2f; {WRITE}; {{}}; {FLAG}; s_endpgm;"
+        "2: s_mov_b64 s[8:9], src_shared_base; v_mov_b32 v4, 64; v_mov_b32 v5, s9;"
+        f"1: flat_load_dword v1, v[4:5] sc0 sc1; {VM0} lgkmcnt(0);"
+        "v_cmp_eq_u32 vcc, 0, v1; s_cbranch_vccnz 1b",
+        LGKM0,
+        "warning lds-flag",
+    ),
     "a release": ("buffer_wbl2 sc1; {}; global_atomic_add v0, v2, s[0:1]", VM0, "warning release"),
     "an acquire": (f"{LOAD.format(1)} sc1; {{}}; buffer_inv sc1", VM0, "warning acquire"),
 }
@@ -188,3 +216,18 @@ def test_in_tgsplit_mode_flat_is_counted_in_order_on_vmcnt(tgsplit, count, error
     body = f"flat_load_dword v1, v[2:3]\nflat_load_dword v4, v[2:3]\ns_waitcnt vmcnt({count})\n{USE}"
     findings = ENGINE.survey(AsmKernel(body, directives={"tg_split": tgsplit}).build(), Options()).findings
     assert [each.accesses[0].instruction for each in findings] == ["flat_load_dword v1, v[2:3]"] * errors
+
+
+@pytest.mark.parametrize(
+    ("store", "mend", "options", "shape"),
+    [
+        (USE, VM0, {"directives": {"tg_split": 1}}, "split-barrier"),
+        ("flat_store_dword v[2:3], v0", LGKM0, {"lds": 256}, "flat-across-barrier"),
+    ],
+)
+def test_a_store_at_a_barrier_is_suspect_only_in_some_kernels(store, mend, options, shape):
+    def shapes(wait, **options):
+        code = AsmKernel(f"{store}\n{wait}\ns_barrier", **options).build()
+        return [each.group.split()[1] for each in ENGINE.survey(code, Options()).findings]
+
+    assert (shapes("", **options), shapes(mend, **options), shapes("")) == ([shape], [], [])
