@@ -8,6 +8,22 @@ from cdna.flow import Block, Graph
 from cdna.isa import Access, Instruction, Operand, access_of, registers
 from engines.sites.constants import COPIES
 
+# After the `s_` or `v_` of a mnemonic.
+_BIT_OPERATIONS = (
+    *(
+        "and_b",
+        "andn2_b",
+        "and_or",
+        "or_b",
+        "or3",
+        "not",
+        "bitop3",
+        "bfe",
+        "bfi",
+        "perm_b",
+    ),
+    *("lshl_or", "lshl_b", "lshr_b", "lshlrev", "lshrrev", "pack_", "pk_mov"),
+)
 AT_ENTRY = -1  # stands for the address of the instruction that wrote a register, if none did
 
 # Which lanes run, and how floats round, is not where a value comes from.
@@ -59,20 +75,27 @@ def _last_write(block: Block, before: int, mask: int) -> int | None:
     return None
 
 
-def sources(graph: Graph, address: int, register: int) -> set[int]:
-    """The instructions that may have made a register's value at `address`, looking through copies."""
+def sources(graph: Graph, address: int, register: int, *, masked: bool = False) -> set[int]:
+    """The instructions that may have made a register's value at `address`, looking through copies.
+
+    With `masked`, also through the bit operations that put a narrow value into a dword.
+    """
     found: set[int] = set()
     seen = {(address, register)}
     work = [(address, register)]
     while work:
         address, register = work.pop()
         for writer in writers(graph, address, register) - {AT_ENTRY}:
-            copied = copied_from(instruction_at(graph, writer), register)
-            if copied is None:
+            instruction = instruction_at(graph, writer)
+            if (copied := copied_from(instruction, register)) is not None:
+                earlier = {(writer, copied)}
+            elif masked and instruction.mnemonic[2:].startswith(_BIT_OPERATIONS):
+                earlier = {(writer, number) for number in registers.numbers(inputs(instruction))}
+            else:
+                earlier = set()
                 found.add(writer)
-            elif (writer, copied) not in seen:
-                seen.add((writer, copied))
-                work.append((writer, copied))
+            work += earlier - seen
+            seen |= earlier
     return found
 
 

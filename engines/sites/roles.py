@@ -17,7 +17,9 @@ def inferred_roles(graph: Graph, sites: Mapping[int, Site]) -> dict[int, Role]:
     if not any(site.compares or (site.may_touch_lds and site.observes) for site in sites.values()):
         return {}
     cycles = loops(graph)
-    hidden = cycles and (_lives_on_the_stack(graph, sites) or _synchronizes_in_calls(graph, cycles, sites))
+    if not cycles and not any(site.compares for site in sites.values()):
+        return {}
+    hidden = _lives_on_the_stack(graph, sites) or _synchronizes_in_calls(graph, cycles, sites)
     if view := unfold(graph) if hidden else None:
         copies = {
             at: sites[real]._replace(address=at) for at, real in view.originals.items() if real in sites
@@ -32,9 +34,7 @@ def inferred_roles(graph: Graph, sites: Mapping[int, Site]) -> dict[int, Role]:
 
 
 def _roles(graph: Graph, cycles: tuple[Loop, ...], sites: Mapping[int, Site]) -> dict[int, Role]:
-    if not cycles:
-        return {}
-    polls = dict.fromkeys(find_polls(graph, cycles, sites), Role.POLL)
+    polls = dict.fromkeys(find_polls(graph, cycles, sites) if cycles else (), Role.POLL)
     return polls | dict.fromkeys(find_seeds(graph, cycles, sites), Role.SEED)
 
 

@@ -11,24 +11,37 @@ from engines.sites.sums import same_address
 
 
 def find_seeds(graph: Graph, loops: tuple[Loop, ...], sites: Mapping[int, Site]) -> set[int]:
+    exchanges = [site for site in sites.values() if site.compares]
+    if not exchanges:
+        return set()
     looping = {index for loop in loops for index in loop.blocks}
+    guesses = {each.address: _expected(graph, each, masked=True) for each in exchanges}
+    retried = {address for address in guesses if graph.locate(address)[0].index in looping}
+    # Code that retries with what an exchange returned began with a guess at that same location.
+    fed_back = {address for each in guesses.values() for address in each if address in guesses}
     seeded: dict[int, set[int]] = {}  # the exchanges that expect what each read returned
-    for exchange in sites.values():
-        access = exchange.access
-        if access is None or access.compared is None or not access.returns:
-            continue
-        if graph.locate(exchange.address)[0].index not in looping:
-            continue
-        guesses = sources(graph, exchange.address, access.compared)
-        for address in guesses:
+    for exchange in exchanges:
+        at = exchange.address
+        reads = guesses[at]
+        if at not in retried and at not in fed_back:
+            # A single try has a seed only if it is of part of a dword, and must guess the rest.
+            reads = reads - _expected(graph, exchange, masked=False)
+        for address in reads:
             read = sites.get(address)
             if read is None or read.kind is not Class.LOAD or read.role is not Role.DATA:
                 continue
-            # A loop that retries with what the exchange returned began with a guess at that same location.
-            if exchange.address in guesses or same_address(graph, address, exchange.address):
-                seeded.setdefault(address, set()).add(exchange.address)
+            if at in fed_back or same_address(graph, address, at):
+                seeded.setdefault(address, set()).add(at)
+    return {address for address, takers in seeded.items() if _goes_only_to(graph, address, takers, sites)}
+
+
+def _expected(graph: Graph, exchange: Site, *, masked: bool) -> set[int]:
+    """The instructions that the value which an exchange compares with comes from."""
+    access = exchange.access
+    assert access is not None and access.compared is not None
+    compared = range(access.compared, access.compared + access.width // 4)
     return {
-        address for address, exchanges in seeded.items() if _goes_only_to(graph, address, exchanges, sites)
+        each for register in compared for each in sources(graph, exchange.address, register, masked=masked)
     }
 
 

@@ -75,6 +75,20 @@ KERNEL seed_by_call(int *p) {
   int seen = p[T], guess;
   do guess = seen; while ((seen = exchanged(p + T, guess, guess * 3)) != guess);
 }
+KERNEL seed_first_try(int *p) {
+  int seen = p[T];
+  if (!CAS(p + T, &seen, seen * 3)) while (!CAS(p + T, &seen, seen * 5)) NAP;
+}
+KERNEL seed_upper_half(long *p) {
+  long seen = ((long)((int *)(p + T))[1] << 32);
+  while (!CAS(p + T, &seen, seen * 3));
+}
+KERNEL seed_narrow(short *p) { short seen = 0; CAS(p + T, &seen, 1); }
+KERNEL seed_narrow_weak(short *p) {
+  short seen = 0;
+  __hip_atomic_compare_exchange_weak(p + T, &seen, 1, __ATOMIC_RELAXED, __ATOMIC_RELAXED, 4);
+}
+KERNEL tried_once(int *p) { int seen = p[T]; CAS(p + T, &seen, seen * 3); }
 KERNEL seed_escapes(int *p) { int old = p[T]; p[T + 64] = old; while (!CAS(p + T, &old, old * 3)); }
 KERNEL expected_elsewhere(int *p) { int want = p[T + 64], old; do old = want; while (!CAS(p + T, &old, 1)); }
 """
@@ -88,8 +102,11 @@ NOT_POLLING = (
     *("once", "search", "chase", "converge", "converge_by_call", "guard"),
     *("search_by_call", "work_queue"),
 )
-SEEDED = ("seed_global", "seed_scalar", "seed_lds", "seed_each_time", "seed_by_call")
-NOT_SEEDED = ("seed_escapes", "expected_elsewhere")
+SEEDED = (
+    *("seed_global", "seed_scalar", "seed_lds", "seed_each_time", "seed_by_call"),
+    *("seed_first_try", "seed_upper_half", "seed_narrow", "seed_narrow_weak"),
+)
+NOT_SEEDED = ("seed_escapes", "expected_elsewhere", "tried_once")
 
 
 @pytest.fixture(scope="module")
