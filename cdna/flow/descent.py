@@ -236,13 +236,15 @@ def _classify(
     block: Block, value: Value | None, top_level: bool, links: set[int], callees: frozenset[int]
 ) -> tuple[Exit, Iterable[int]]:
     transfer = block.body.instructions[-1]
-    if transfer.mnemonic not in ("s_setpc_b64", "s_swappc_b64"):
+    if transfer.mnemonic not in ("s_setpc_b64", "s_swappc_b64") or not transfer["src0"].is_register:
         raise _unknown(block)
     leaves = Exit.CALL if block.exit is Exit.CALL else Exit.JUMP
     if value is not None and value.kind is Kind.ADDRESS:
         return leaves, value.members
+    if value is not None and value.kind in (Kind.TABLE, Kind.DERIVED):
+        raise _unknown(block)
     if leaves is Exit.JUMP:
-        if top_level or (value is not None and value.kind is Kind.TABLE):
+        if top_level:
             raise _unknown(block)
         # A function that saves its return address in memory restores it to the pair that it came in.
         if (value is not None and value.kind is Kind.LINK) or transfer["src0"].mask in links:

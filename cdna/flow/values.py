@@ -13,7 +13,7 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING
 
 from cdna.flow.graph import Block
-from cdna.isa import File, Instruction, Operand, access_of, registers
+from cdna.isa import File, Instruction, Operand, Unit, access_of, registers
 from cdna.isa.memory import Mode, Operation
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ class Kind(Enum):
     NUMBER = auto()  # one of `members`
     ADDRESS = auto()  # the low half of one of the addresses `members`
     TABLE = auto()  # the same, plus an unknown amount
+    DERIVED = auto()  # made from an address in some other way, so it need not start a function
     UPPER = auto()  # the high half of an address
     LINK = auto()  # either half of a return address
 
@@ -38,7 +39,8 @@ class Value:
     members: frozenset[int] = frozenset()
 
 
-_UPPER, _LINK = Value(Kind.UPPER), Value(Kind.LINK)
+_UPPER, _LINK, _DERIVED = Value(Kind.UPPER), Value(Kind.LINK), Value(Kind.DERIVED)
+_INEXACT = (Kind.TABLE, Kind.DERIVED)
 _State = dict[tuple[int, int], Value]  # by register and lane, which is 0 for scalars; absent means unknown
 
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
@@ -82,6 +84,8 @@ def _destination(program: Program, block: Block, state: _State) -> Value | None:
     if pair is None:
         return None
     low, high = _read(state, pair), _read(state, pair, 1)
+    if _is_inexact(low):
+        return low
     return low if low == high == _LINK or (high == _UPPER and low != _LINK) else None
 
 
@@ -112,18 +116,24 @@ def _solve(program: Program, blocks: Sequence[Block], entries: Iterable[int]) ->
 
 
 def _join(known: _State, arriving: _State, *, widen: bool) -> _State:
-    joined = {}
+    joined = {key: _DERIVED for key, value in arriving.items() if value.kind in _INEXACT}
     for key, value in known.items():
         either = _either(value, arriving.get(key))
         if either is not None and (either == value or not widen):
             joined[key] = either
+        elif either is not None and either.kind in (Kind.ADDRESS, *_INEXACT):
+            joined[key] = _DERIVED
     return joined
 
 
 def _either(first: Value | None, second: Value | None) -> Value | None:
     if first is None or second is None or first.kind is not second.kind:
-        return None
+        return _DERIVED if _is_inexact(first) or _is_inexact(second) else None
     return first if first == second else _value(first.kind, first.members | second.members)
+
+
+def _is_inexact(value: Value | None) -> bool:
+    return value is not None and value.kind in _INEXACT
 
 
 def _guarded(block: Block, successor: Block, state: _State) -> _State:
@@ -191,11 +201,20 @@ def _execute(program: Program, state: _State, address: int, instruction: Instruc
             return
     destination = instruction.operand("sdst") if writes & registers.ALL_SCALARS else None
     results = _results(program, state, address, instruction) if destination else []
+    if destination and not any(results) and _computes_with_address(state, instruction):
+        results = [_DERIVED]
     for key in [key for key in state if writes >> key[0] & 1]:
         del state[key]
     for dword, result in enumerate(results):
         if destination is not None and result is not None:
             state[destination.number + dword, 0] = result
+
+
+def _computes_with_address(state: _State, instruction: Instruction) -> bool:
+    if instruction.unit is not Unit.SALU or instruction.mnemonic.startswith("s_cselect"):
+        return False
+    sources = (state.get((number, 0)) for number in registers.numbers(instruction.reads))
+    return any(value is not None and value.kind in (Kind.ADDRESS, *_INEXACT) for value in sources)
 
 
 def _results(program: Program, state: _State, address: int, instruction: Instruction) -> list[Value | None]:

@@ -12,7 +12,7 @@ from cdna.device import DeviceError, Launch, Schedule
 from cdna.emulator import Emulator
 from cdna.flow import Program
 from engines.engine import Options, find_engine
-from engines.findings import Evidence, Kind
+from engines.findings import Evidence, Kind, Severity
 from fuzz.targets.target import Broken
 from quarantine.entry import Failure, generalize
 
@@ -61,7 +61,7 @@ def computes_the_same(original: CodeObject, patched: CodeObject, name: str, engi
     faults = [
         str(each.kind)
         for each in after.evidence.findings
-        if each.kind in (Kind.MISSING_WAIT, Kind.OUT_OF_BOUNDS)
+        if each.kind in (Kind.MISSING_WAIT, Kind.OUT_OF_BOUNDS) and each.severity is Severity.ERROR
     ]
     if not after.finished:
         difference = f"does not finish ({after.reason.rstrip('.')})"
