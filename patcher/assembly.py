@@ -7,9 +7,11 @@ function of them, and assembling each line twice gives each name's coefficient.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from cdna.isa import AssemblyError, Flow, Instruction, Target, Unit, assemble, hazards, registers
@@ -28,6 +30,10 @@ _STEP = 4
 # No inline constant, and too wide for any field but a literal.
 _SAMPLE_LITERAL = 0x5A5A5A50
 _FILE_SIZES = {0: registers.SGPR_COUNT, registers.VGPR0: 256, registers.AGPR0: 256}
+_CACHED_LINES = 1 << 15
+
+# Of the names in one statement: a (first register, count), a constant's text, or None if it is undeclared.
+_Values = tuple[tuple[int, int] | str | None, ...]
 
 
 class Slot(NamedTuple):
@@ -67,18 +73,28 @@ class Template:
 
 
 def names_in(text: str) -> set[str]:
-    return {match[1] for line in statements(text) for match in _NAME.finditer(line)}
+    return {name for line in statements(text) for name in _names_of(line)}
 
 
 def statements(text: str) -> Iterator[str]:
     """Labels and instructions, without comments."""
-    for line in text.splitlines():
-        line = line.partition(";")[0].partition("//")[0].strip()
-        while label := _LABEL.match(line):
-            yield label[0]
-            line = line[label.end() :].strip()
-        if line:
-            yield line
+    return chain.from_iterable(map(_statements_of, text.splitlines()))
+
+
+# Probes differ as a whole far more often than their lines do, so all work on a line is kept.
+@lru_cache(maxsize=_CACHED_LINES)
+def _statements_of(line: str) -> list[str]:
+    found = []
+    line = line.partition(";")[0].partition("//")[0].strip()
+    while label := _LABEL.match(line):
+        found.append(label[0])
+        line = line[label.end() :].strip()
+    return [*found, line] if line else found
+
+
+@lru_cache(maxsize=_CACHED_LINES)
+def _names_of(statement: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(match[1] for match in _NAME.finditer(statement)))
 
 
 def with_prefixed_labels(text: str, prefix: str) -> str:
@@ -107,7 +123,7 @@ def with_values(text: str, values: Mapping[str, tuple[int, int] | str]) -> str:
             raise ProbeError(f"{match[0]} is outside a tuple of {count}.")
         return registers.name(first + low, high - low + 1)
 
-    return _NAME.sub(spell, text)
+    return _NAME.sub(spell, text) if values else text
 
 
 @lru_cache(maxsize=1 << 12)
@@ -136,17 +152,10 @@ class Sample:
             avoid |= self.masks[name]
 
     def read(self, text: str) -> list[Line]:
-        lines = []
-        for line in statements(text):
-            if label := _LABEL.fullmatch(line):
-                lines.append(Line(line, None, label[1]))
-            elif branch := _BRANCH.fullmatch(line):
-                lines.append(Line(line, self._assemble(f"{branch[1]} 0", {}), branch[2]))
-            else:
-                lines.append(Line(line, self._assemble(line, self.values), ""))
-        labels = [BEYOND, *(line.label for line in lines if line.instruction is None)]
+        lines = [_line(self.target, each, self._values_in(each)) for each in statements(text)]
+        labels = Counter([BEYOND, *(line.label for line in lines if line.instruction is None)])
         for each in lines:
-            if each.label and labels.count(each.label) != 1:
+            if each.label and labels[each.label] != 1:
                 raise ProbeError(f"The label of `{each.text}` is not defined exactly once.")
         return lines
 
@@ -165,11 +174,13 @@ class Sample:
                 instruction = displaced(instruction, labels[label] - offset - instruction.size)
             if label == BEYOND:
                 coefficients[BEYOND] = coefficients.get(BEYOND, 0) + (_STEP << 8 * offset)
-            zero += _number(instruction) << 8 * offset
-            for name in names_in(statement):
-                sample, coefficient = self._coefficient(statement, instruction, name)
+            number = _number(instruction)
+            for name, sample, coefficient in _coefficients(
+                self.target, statement, self._values_in(statement)
+            ):
                 coefficients[name] = coefficients.get(name, 0) + (coefficient << 8 * offset)
-                zero -= sample * coefficient // _STEP << 8 * offset
+                number -= sample * coefficient // _STEP
+            zero += number << 8 * offset
         distances = _distances(lines)
         early = zip(distances, offsets, lines, strict=False)
         ruled = [
@@ -180,27 +191,51 @@ class Sample:
         first, last = (code[0], code[-1]) if code else (None, None)
         return Template(offsets[-1], zero, coefficients, tuple(front), first, last)
 
-    def _coefficient(self, line: str, instruction: Instruction, name: str) -> tuple[int, int]:
-        """A name's stand-in number, and what _STEP more adds to the instruction."""
-        value = self.values[name]
-        if isinstance(value, str):
-            sample = _SAMPLE_LITERAL
-            moved = self._assemble(line, {**self.values, name: hex(sample + _STEP)})
-        else:
-            sample = value[0]
-            moved = self._assemble(line, {**self.values, name: (sample + _STEP, value[1])})
-        if moved.size != instruction.size:
-            raise ProbeError(f"The encoding of `{line}` depends on the value of {name}.")
-        return sample, _number(moved) - _number(instruction)
+    def _values_in(self, statement: str) -> _Values:
+        return tuple(map(self.values.get, _names_of(statement)))
 
-    def _assemble(self, line: str, values: Mapping[str, tuple[int, int] | str]) -> Instruction:
-        spelled = with_values(line, values)
-        if unknown := _NAME.search(spelled):
-            raise ProbeError(f"`{line}` uses {unknown[1]}, which nothing declares.")
-        try:
-            return assemble(self.target, spelled)
-        except AssemblyError as error:
-            raise ProbeError(f"`{line}` does not assemble as `{spelled}`: {error}") from error
+
+@lru_cache(maxsize=_CACHED_LINES)
+def _line(target: Target, statement: str, values: _Values) -> Line:
+    if label := _LABEL.fullmatch(statement):
+        return Line(statement, None, label[1])
+    if branch := _BRANCH.fullmatch(statement):
+        return Line(statement, _assemble(target, f"{branch[1]} 0", ()), branch[2])
+    return Line(statement, _assemble(target, statement, values), "")
+
+
+@lru_cache(maxsize=_CACHED_LINES)
+def _coefficients(target: Target, statement: str, values: _Values) -> list[tuple[str, int, int]]:
+    """Each name, its stand-in number, and what _STEP more adds to the instruction."""
+    found = []
+    for index, (name, value) in enumerate(zip(_names_of(statement), values, strict=True)):
+        sample = value[0] if isinstance(value, tuple) else _SAMPLE_LITERAL
+        stepped = (sample + _STEP, value[1]) if isinstance(value, tuple) else hex(sample + _STEP)
+        moved = _assemble(target, statement, (*values[:index], stepped, *values[index + 1 :]))
+        instruction = _assemble(target, statement, values)
+        if moved.size != instruction.size:
+            raise ProbeError(f"The encoding of `{statement}` depends on the value of {name}.")
+        found.append((name, sample, _number(moved) - _number(instruction)))
+    return found
+
+
+@lru_cache(maxsize=_CACHED_LINES)
+def _assemble(target: Target, statement: str, values: _Values) -> Instruction:
+    known = {}
+    for name, value in zip(_names_of(statement), values, strict=True):
+        if value is None:
+            raise ProbeError(f"`{statement}` uses {name}, which nothing declares.")
+        known[name] = value
+    spelled = with_values(statement, known)
+    try:
+        return assemble(target, spelled)
+    except AssemblyError as error:
+        raise ProbeError(f"`{statement}` does not assemble as `{spelled}`: {error}") from error
+
+
+@lru_cache(maxsize=_CACHED_LINES)
+def _pad(run: tuple[Instruction, ...], window: hazards.Window) -> tuple[list[Instruction], hazards.Window]:
+    return hazards.pad(run, window)
 
 
 def no_operations(target: Target, wait_states: int) -> list[Instruction]:
@@ -232,7 +267,7 @@ def _padded(target: Target, lines: Sequence[Line]) -> list[Line]:
                 clause.append(instruction)
                 if line.label == BEYOND:
                     run[:0] = no_operations(target, max(0, _owed(window) - 1))
-                run, window = hazards.pad(run, window)
+                run, window = _pad(tuple(run), window)
                 padded += [Line("", each, "") for each in run[:-1]]
                 if line.label:
                     arriving[line.label] = hazards.merge(window, arriving.get(line.label, hazards.CLEAR))
