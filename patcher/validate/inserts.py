@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,16 @@ from patcher.validate.terms import BLURRED, State
 from patcher.validate.waitstates import Spacing
 
 _ID_MASKS = (0x3FF, 0xFFFFF)  # the proof of a prologue needs these
+_LONGEST_RUN = 8
+_CACHED = 1 << 13
 _SLICE = 1 << 20  # words at a time, so that the temporary arrays stay small
 
 
 class Effect(NamedTuple):
     clobbers: int  # the registers that it may leave changed, in any lane
     early: int  # those that it uses without having waited for the kernel's loads
+    defect: str | None = None
+    scratch: range = range(0)  # from the lowest byte that it accesses to the highest
 
 
 class Spanning(NamedTuple):
@@ -32,41 +37,33 @@ class Spanning(NamedTuple):
     defect: str | None
 
 
-class _Proof(NamedTuple):
-    effect: Effect
-    defect: str | None
-    scratch: list[int]
-
-
-_Proofs = dict[tuple[Hashable, Mode], _Proof]  # by a stretch's essence
-
-
 class Insert:
     """A stretch that must end by falling off its last instruction."""
 
-    def __init__(self, stretch: Stretch, proofs: _Proofs) -> None:
-        self.stretch, self._proofs = stretch, proofs
+    def __init__(self, stretch: Stretch) -> None:
+        self.stretch = stretch
         self.spacing = Spacing(stretch)
-        self.defect = stretch.undecodable or stretch.forbidden
-        self.scratch = range(0)
-        self._effects: dict[Mode, Effect] = {}
+        self._effects = _effects_for(stretch.essence)
         self.plain = self.effect(Mode.PLAIN)
+        self.defect = stretch.undecodable or stretch.forbidden or self.plain.defect
 
     def effect(self, mode: Mode) -> Effect:
         if mode not in self._effects:
-            key = self.stretch.essence, mode
-            proof = self._proofs.get(key) or self._proofs.setdefault(key, _prove(self.stretch, mode))
-            self.defect = self.defect or proof.defect
-            if proof.scratch:
-                ends = [*proof.scratch, *self.scratch[:1], *self.scratch[-1:]]
-                self.scratch = range(min(ends), max(ends) + 1)
-            self._effects[mode] = proof.effect
+            run = self.stretch.run(starts(mode))
+            scratch = range(min(run.scratch), max(run.scratch) + 1) if run.scratch else range(0)
+            self._effects[mode] = Effect(clobbers_of(run), run.early, defect_of(run, self.stretch), scratch)
         return self._effects[mode]
 
 
-def _prove(stretch: Stretch, mode: Mode) -> _Proof:
-    run = stretch.run(starts(mode))
-    return _Proof(Effect(clobbers_of(run), run.early), defect_of(run, stretch), run.scratch)
+@lru_cache(maxsize=_CACHED)
+def _insert(target: isa.Target, raw: bytes, addresses: bool) -> Insert:
+    """The objects of one library have many of their probes in common."""
+    return Insert(Stretch(target, raw, addresses))
+
+
+@lru_cache(maxsize=_CACHED)
+def _effects_for(essence: Hashable) -> dict[Mode, Effect]:
+    return {}
 
 
 class Inserts:
@@ -77,7 +74,6 @@ class Inserts:
         self._blurred = _blur(np.frombuffer(text, "<u4", len(text) // 4))
         self._known: dict[bytes, Insert] = {}
         self._exact: dict[bytes, Insert] = {}
-        self._proofs: _Proofs = {}
         self._spans: dict[tuple[Insert, Instruction, Insert, Mode, Mode], Spanning] = {}
         self.nothing = self.exact(base, base)
 
@@ -88,7 +84,7 @@ class Inserts:
         raw = self._blurred[start - self.base : stop - self.base]
         insert = self._known.get(raw)
         if insert is None:
-            insert = self._known[raw] = Insert(Stretch(self.target, raw, addresses=False), self._proofs)
+            insert = self._known[raw] = _insert(self.target, raw, False)
         return self.exact(start, stop) if insert.defect else insert
 
     def exact(self, start: int, stop: int) -> Insert:
@@ -100,7 +96,7 @@ class Inserts:
 
     def _with_addresses(self, raw: bytes) -> Insert:
         if raw not in self._exact:
-            self._exact[raw] = Insert(Stretch(self.target, raw, addresses=True), {})
+            self._exact[raw] = _insert(self.target, raw, True)
         return self._exact[raw]
 
     def spanning(
@@ -144,14 +140,26 @@ def _span(before: Insert, instruction: Instruction, after: Insert, mode: Mode, n
 
 
 def _blur(words: NDArray[np.uint32]) -> bytes:
-    """Replaces each word that follows what looks like an ALU instruction with a literal."""
+    """Replaces the literals of ALU instructions. A wrong guess only costs time: see BLURRED."""
     blurred = words.copy()
     for start in range(0, len(words), _SLICE):
-        part = words[start : min(start + _SLICE, len(words) - 1)]
-        vector = part & 0x800001FF == 0xFF
-        scalar = (part >> 30 == 2) & ((part & 0xFF == 0xFF) | (part & 0xFF00 == 0xFF00))
-        # SOPK and SOPP have an immediate where the others have their sources.
-        immediate = (part >> 28 == 0xB) & (part >> 23 != 0x17D) & (part >> 23 != 0x17E)
-        literals = start + 1 + np.flatnonzero(vector | scalar & ~immediate)
+        owners = start + np.flatnonzero(_has_literal(words[start : min(start + _SLICE, len(words) - 1)]))
+        # A word starts an instruction if an even number of words that could start a long one lead up to it.
+        starts_one = np.ones(len(owners), bool)
+        which, earlier = np.arange(len(owners)), owners
+        for _ in range(_LONGEST_RUN):
+            is_long = (earlier > 0) & (_has_literal(words[earlier - 1]) | (words[earlier - 1] >> 30 == 3))
+            which, earlier = which[is_long], earlier[is_long] - 1
+            starts_one[which] ^= True
+        literals = owners[starts_one] + 1
         blurred[literals[~np.isin(words[literals], _ID_MASKS)]] = BLURRED
     return blurred.tobytes()
+
+
+def _has_literal(words: NDArray[np.uint32]) -> NDArray[np.bool_]:
+    vector = words & 0x800001FF == 0xFF
+    scalar = (words >> 30 == 2) & ((words & 0xFF == 0xFF) | (words & 0xFF00 == 0xFF00))
+    # SOPK and SOPP have an immediate where the others have their sources.
+    immediate = (words >> 28 == 0xB) & (words >> 23 != 0x17D) & (words >> 23 != 0x17E)
+    found: NDArray[np.bool_] = vector | scalar & ~immediate
+    return found

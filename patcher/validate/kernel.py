@@ -89,8 +89,8 @@ class _Copy:
         for insert in (entry, *self._used):
             self._usage.reads |= insert.stretch.reads
             self._usage.writes |= insert.stretch.writes
-            if insert.scratch:
-                self._usage.add_scratch(insert.scratch)
+            if insert.plain.scratch:
+                self._usage.add_scratch(insert.plain.scratch)
         for check, message in check_resources(
             self._shared.target, self._graph.kernel, self._kernel, self._claim, self._touched, self._usage
         ):
@@ -268,10 +268,13 @@ class _Copy:
             suspect = False
             for insert, point in ((before, position), (after, position + 1)):
                 if insert is not inserts.nothing:
-                    clobbers, early = insert.plain if modes is None else insert.effect(modes[point])
+                    effect = insert.plain if modes is None else insert.effect(modes[point])
+                    clobbers, early, defect, scratch = effect
                     too_soon = early & insert.stretch.writes & loading(block, point)
-                    if insert.defect or too_soon or clobbers & (live[point] | MODE_MASK):
+                    if insert.defect or defect or too_soon or clobbers & (live[point] | MODE_MASK):
                         suspect = True
+                    if scratch:
+                        self._usage.add_scratch(scratch)
                     self._used.add(insert)
                     seams.append((point, insert.spacing, False))
                 if point == position and index in self._replacements:
@@ -298,7 +301,7 @@ class _Copy:
         before, after = inserts
         modes = self._modes.before(block)[position : position + 2]
         effects: list[Effect] = [before.effect(modes[0]), after.effect(modes[1])]
-        defect = before.defect or after.defect
+        defect = before.defect or after.defect or effects[0].defect or effects[1].defect
         # What the instruction itself loads is in flight whatever was waited for before it.
         too_soon = effects[1].early & after.stretch.writes & instruction.writes & loading[1]
         if after is not self._inserts.nothing and instruction.flow is Flow.NEXT and defect is None:

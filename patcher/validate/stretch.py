@@ -120,7 +120,7 @@ class Stretch:
         paths = [
             (each.steps, each.end, each.successors, each.last.mnemonic) for each in self.segments.values()
         ]
-        return self._tests_scc, *paths
+        return self.size, self._tests_scc, *paths
 
     def run(self, states: list[State], address: int | None = None) -> Run:
         """Executes from each of `states`, which it uses up.

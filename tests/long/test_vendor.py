@@ -1,8 +1,10 @@
-"""Every site of every production kernel is patched and validated, and LLVM reads the result."""
+"""Every engine patches every site of every production kernel, and the validator accepts the result."""
 
 import pytest
 
 from benchmarks import vendor
+from patcher.outcome import DEFAULT_ENGINE
+from patcher.probes import instrumenter_names
 from tests.patcher.vendors import patch_all
 
 pytestmark = pytest.mark.long
@@ -12,7 +14,10 @@ pytestmark = pytest.mark.long
     ("name", "target", "kernels"),
     [("aiter", "gfx950", 1220), ("aiter", "gfx942", 1281), ("cupy", "gfx950", 2256)],
 )
-def test_every_kernel_is_patched(name, target, kernels):
-    counts = patch_all(vendor.objects(name, target))
-    print(f"\n{name} {target}:", ", ".join(f"{count:,} {rung}" for rung, count in counts.most_common()))
+@pytest.mark.parametrize("engine", instrumenter_names())
+def test_every_kernel_is_patched(engine, name, target, kernels):
+    """LLVM reads all of one engine's code here, and a sample of the others' in `make test`."""
+    counts = patch_all(vendor.objects(name, target), engine=engine, llvm_reads=engine == DEFAULT_ENGINE)
+    rungs = ", ".join(f"{count:,} {rung}" for rung, count in counts.most_common())
+    print(f"\n{engine}, {name} {target}: {rungs}")
     assert counts.total() == kernels

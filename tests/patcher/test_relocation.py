@@ -217,11 +217,12 @@ def test_a_patched_object_is_not_patched_again():
     assert rewrite(patched(PLAIN.build()), Trasher()).cause is Cause.ALREADY_PATCHED
 
 
-def test_the_bytes_do_not_depend_on_the_number_of_processes():
+@pytest.mark.parametrize("processes", [2, 3, 4])
+def test_the_bytes_do_not_depend_on_the_number_of_processes(processes):
     code = compile_hip(POINTERS)
     steps = []
     answer, problems = crew.patch(
-        code, Trasher(), (), Options(), lambda *step: steps.append(step), processes=3
+        code, Trasher(), (), Options(), lambda *step: steps.append(step), processes=processes
     )
     assert (answer, problems) == (rewrite(code, Trasher()), [])
     assert {("patching", 3, 3), ("validating", 3, 3)} <= set(steps)

@@ -8,19 +8,20 @@ from tests.patcher.vendors import patch_all
 
 
 @pytest.mark.parametrize(
-    ("name", "target", "count", "force"),
+    ("name", "target", "count", "force", "engine"),
     [
-        ("aiter", "gfx950", 6, None),
-        ("aiter", "gfx942", 4, None),
-        ("aiter", "gfx950", 2, Rung.SCRATCH),
-        ("cupy", "gfx950", 1, None),
+        ("aiter", "gfx950", 6, None, "record-replay"),
+        ("aiter", "gfx942", 4, None, "record-replay"),
+        ("aiter", "gfx950", 2, Rung.SCRATCH, "record-replay"),
+        ("cupy", "gfx950", 1, None, "record-replay"),
+        *(("aiter", "gfx950", 2, None, engine) for engine in ("inline-shadow", "sampled", "supercollider")),
     ],
 )
-def test_every_site_of_the_sample_is_patched(name, target, count, force):
+def test_every_site_of_the_sample_is_patched(name, target, count, force, engine):
     try:
         objects = vendor.sample(name, target, count)
     except vendor.VendorUnavailable as error:
         pytest.skip(str(error))
-    counts = patch_all(objects, force, stride=25)
+    counts = patch_all(objects, force, stride=25, engine=engine)
     assert counts.total() - counts["no site"] >= count
     assert force is None or set(counts) == {force}
