@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
@@ -45,6 +45,7 @@ def _survey(code: CodeObject, options: Options) -> Evidence:
     findings: dict[tuple[object, ...], Finding] = {}
     sites: dict[int, int] = {}  # of each block, by its address: kernels may share functions
     gaps, notes = [], {_BLIND_SPOT: None}
+    clean: set[Hashable] = set()  # templates often give the same code for many types
     count_sites = cache(_count_sites)
     for done, kernel in enumerate(kernels, start=1):
         try:
@@ -53,7 +54,11 @@ def _survey(code: CodeObject, options: Options) -> Evidence:
             gaps.append(f"{kernel.demangled} was not analysed: {str(error)[0].lower()}{str(error)[1:]}")
         else:
             sites.update((block.address, count_sites(block.body)) for block in graph.blocks)
-            for finding in _check(program, graph):
+            shape = _shape_of(graph)
+            found = [] if shape in clean else list(_check(program, graph))
+            if not found:
+                clean.add(shape)
+            for finding in found:
                 key = finding.kind, finding.severity, *(access.offset for access in finding.accesses)
                 findings.setdefault(key, finding)
             if program.modes(graph).any and any(each.mnemonic == "s_set_gpr_idx_on" for _, each in graph):
@@ -69,8 +74,16 @@ def _survey(code: CodeObject, options: Options) -> Evidence:
     )
 
 
+def _shape_of(graph: Graph) -> Hashable:
+    """All that the checks depend on."""
+    descriptor = graph.kernel.descriptor
+    memory = bool(descriptor.group_segment_fixed_size), descriptor.enable_private_segment, descriptor.tg_split
+    blocks = tuple([(block.body, block.successors) for block in graph.blocks])
+    return blocks, graph.entries, descriptor.accum_offset, memory
+
+
 def _count_sites(body: Body) -> int:
-    return len([each for each in body.instructions if each.unit in _COUNTED])
+    return len([stop for stop in body.stops if body.instructions[stop].unit in _COUNTED])
 
 
 def _check(program: Program, graph: Graph) -> Iterator[Finding]:

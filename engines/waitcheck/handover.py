@@ -123,8 +123,13 @@ class _Search:
         if loads:
             yield from self._nothing_delivered()
             yield from self._never_waited(loads)
-            one_tile = once_through(self._graph, self._loops_around_pipelines())
-            yield from _Search(self._program, one_tile).last_reads()
+            yield from (suspicion for _, suspicion in self._last_reads())
+            if outer := self._loops_around_pipelines():
+                yield from _Search(self._program, once_through(self._graph, outer)).undrained()
+
+    def undrained(self) -> Iterator[Suspicion]:
+        """The last reads that no wait follows at all. With one, the load may be for the next tile."""
+        return (suspicion for read, suspicion in self._last_reads() if not self._ahead.first(read, _WAITS))
 
     def lds_flags(self, writes: set[int]) -> Iterator[Suspicion]:
         for address in sorted(writes):
@@ -186,7 +191,7 @@ class _Search:
         """Whether a direct load can be reached with no wait on vmcnt."""
         return load in self._ahead.reach(start, (Act.DIRECT_LOAD,), _WAITS)
 
-    def last_reads(self) -> Iterator[Suspicion]:
+    def _last_reads(self) -> Iterator[tuple[Spot, Suspicion]]:
         acts = list(self._acts(self._graph.blocks))
         loads = [spot for spot, act in acts if act is Act.DIRECT_LOAD]
         last_load = {load.block.index: load.position for load in loads}
@@ -200,7 +205,7 @@ class _Search:
             for suspicion in self._nearest(Shape.LAST_READ, read, _is(Act.DIRECT_LOAD)):
                 if suspicion.access.address not in reported and not self._is_read_again(read):
                     reported.add(suspicion.access.address)
-                    yield suspicion
+                    yield read, suspicion
 
     def _blocks_before(self, goals: Iterable[int]) -> set[int]:
         """The blocks from whose end one of `goals` can be reached."""

@@ -10,7 +10,7 @@ from functools import cache, reduce
 from operator import or_
 
 from cdna.flow import Block, Body, Graph, Pending, Program, forward
-from cdna.isa import Instruction, Unit, wait_of
+from cdna.isa import Flow, Instruction, Unit, wait_of
 from cdna.isa.memory import LGKMCNT_MAX, VMCNT_MAX, Queue, queue_of
 
 _NOTHING = Pending()
@@ -25,10 +25,13 @@ def is_clean(program: Program, graph: Graph) -> bool:
 
     def through(block: Block, pending: Pending) -> Pending:
         nonlocal clean
-        key = block.body, pending
+        body = block.body
+        if not pending.registers & (body.reads | body.writes) and not _is_counted(body):
+            return pending
+        key = body, pending
         after = walks.get(key, key)
         if after is key:
-            after = walks[key] = _walk(block.body, pending)
+            after = walks[key] = _walk(body, pending)
         if isinstance(after, Pending):
             return after
         clean = False
@@ -36,6 +39,12 @@ def is_clean(program: Program, graph: Graph) -> bool:
 
     forward(graph.blocks, graph.entries, _NOTHING, through, _join)
     return clean
+
+
+def _is_counted(body: Body) -> bool:
+    """Whether it may have an access or a wait: a stop that is not the branch at its end."""
+    stops = body.stops
+    return len(stops) > 1 or (bool(stops) and body.instructions[stops[0]].flow is Flow.NEXT)
 
 
 def _join(first: Pending, second: Pending) -> Pending:

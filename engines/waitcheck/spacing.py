@@ -24,20 +24,19 @@ class TooClose:
 
 def too_close(program: Program, graph: Graph) -> Iterator[TooClose]:
     scans: dict[tuple[Body, hazards.Window], _Scan] = program.cache("waitcheck.spacing")
-
-    def scan(block: Block, window: hazards.Window) -> _Scan:
-        key = block.body, window
-        if key not in scans:
-            scans[key] = hazards.scan(block.body.instructions, window)
-        return scans[key]
+    latest: dict[int, list[hazards.Hazard]] = {}  # by block; a window only grows, so the last has them all
 
     def through(block: Block, window: hazards.Window) -> hazards.Window:
-        return scan(block, window)[1]
+        key = block.body, window
+        found, after = scans.get(key) or scans.setdefault(key, hazards.scan(block.body.instructions, window))
+        if found:
+            latest[block.index] = found
+        return after
 
-    windows = forward(graph.blocks, graph.entries, hazards.CLEAR, through, hazards.merge)
-    for block, window in zip(graph.blocks, windows, strict=True):
+    forward(graph.blocks, graph.entries, hazards.CLEAR, through, hazards.merge)
+    for index, found in sorted(latest.items()):
         # The closest of the ways in which one pair meets comes first.
-        pairs = [pair for hazard in scan(block, window)[0] for pair in _pairs(graph, block, hazard)]
+        pairs = [pair for hazard in found for pair in _pairs(graph, graph.blocks[index], hazard)]
         yield from sorted(pairs, key=lambda pair: (pair.consumer, pair.producer, pair.found, pair.stalled))
 
 
