@@ -1,8 +1,8 @@
 // A branch lands on the literal of a move, which reads as s_barrier. Both readings cannot be moved.
 // launch: --grid 1 --block 128 --arg null --arg u32[128]=0 --arg null
-// expect: pass or not_checked
+// expect: pass
 // expect patcher: unsupported
-// expect waitcheck: pass or not_checked
+// expect waitcheck: not_checked
 #include "kernel.inc"
 BEGIN
   ds_write_b32 v1, v0

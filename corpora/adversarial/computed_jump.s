@@ -1,8 +1,8 @@
 // Each wave jumps to an address that it computes from its index. A copy must keep that meaning, or be refused.
 // launch: --grid 1 --block 128 --arg null --arg u32[128]=0 --arg null
-// expect: pass or not_checked
-// expect patcher: handled
-// expect waitcheck: pass or not_checked
+// expect: pass
+// expect patcher: unsupported
+// expect waitcheck: not_checked
 // output: arg1=u32[128]=iota
 #include "kernel.inc"
 BEGIN

@@ -2,7 +2,6 @@
 // launch: --grid 1 --block 64 --arg null --arg u32[64]=0 --arg null
 // expect: out-of-bounds register
 // expect patcher: handled
-// expect waitcheck: pass or not_checked
 #include "kernel.inc"
 BEGIN
   v_mov_b32 v40, v0

@@ -2,7 +2,6 @@
 // launch: --grid 1 --block 256 --arg f32[256] --arg f32[256]=0
 // bug: race lds barrier
 // bug 2: race lds barrier
-// bug 2 inline-shadow: race lds, maybe uninitialized-read or uninitialized-read or not_checked
 #include <hip/hip_runtime.h>
 
 __global__ void normalize(const float *in, float *out) {

@@ -1,7 +1,5 @@
 // Two instructions of different widths clear the same bytes. Equal values excuse stores, but never a read.
 // launch: --grid 1 --block 128 --arg u32[64]=1 --arg u32[64]=0 --arg u32=0
-// An engine that has no values can only excuse stores from one site.
-// expect inline-shadow, sampled: pass or race global
 // bug: race global barrier
 #include <hip/hip_runtime.h>
 

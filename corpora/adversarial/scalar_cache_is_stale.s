@@ -3,9 +3,6 @@
 // output: arg1=u32[64]=3
 // bug: race global acquire
 // bug 2: missing-wait global
-// expect inline-shadow: pass or not_checked
-// bug inline-shadow: race global or not_checked
-// bug 2 inline-shadow: missing-wait global or not_checked
 #include "kernel.inc"
 BEGIN
   global_store_dword v1, v0, s[4:5]

@@ -1,7 +1,6 @@
 // Without tgsplit, issuing a global store before the barrier is enough. A scalar load bypasses that L1.
 // launch: --grid 1 --block 128 --arg u32[128]=0 --arg u32[128]=0 --arg null
 // bug: race global wait
-// bug inline-shadow: race global or not_checked
 #include "kernel.inc"
 BEGIN
   global_store_dword v1, v0, s[4:5]

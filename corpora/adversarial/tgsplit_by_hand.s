@@ -2,9 +2,6 @@
 // launch: --grid 1 --block 128 --arg u32[128]=0 --arg u32[128]=0 --arg null
 // bug: race global wait
 // bug 2: race global acquire
-// expect inline-shadow: pass or not_checked
-// bug inline-shadow: race global or not_checked
-// bug 2 inline-shadow: race global or not_checked
 #include "kernel.inc"
 BEGIN
   global_store_dword v1, v0, s[4:5]

@@ -2,8 +2,6 @@
 // launch: --grid 2 --block 128 --arg i32[256]=0 --arg i32[256]=0
 // compile: -mtgsplit
 // bug: race global wait
-// expect inline-shadow: pass or not_checked
-// bug inline-shadow: race global or not_checked
 #include <hip/hip_runtime.h>
 
 __global__ void swap_halves(int *staging, int *out) {

@@ -1,4 +1,4 @@
-"""Bounds how many barriers an access to LDS can stay in flight across. For most it is none."""
+"""Bounds how many barriers an access can stay in flight across. For most it is none."""
 
 from __future__ import annotations
 
@@ -12,29 +12,39 @@ LONGEST = 15
 
 
 class Counter(IntEnum):
-    """What says that an access to LDS is complete."""
+    """What says that an access is complete."""
 
     NONE = 0  # it always is by the next barrier
     DS = 1
-    VECTOR = 2  # a direct-to-LDS load
+    VECTOR = 2
     FLAT = 3
+    SCALAR = 4
+
+    @property
+    def code(self) -> int:
+        """Two bits, which tell it from the other counters of its space."""
+        return int(Counter.DS if self is Counter.SCALAR else self)
 
 
-# Issuing more than a counter holds completes the oldest. FLAT accesses complete out of order.
+# Issuing more than a counter holds completes the oldest. FLAT and scalar accesses complete out of order.
 CAPACITIES = {Counter.DS: LGKMCNT_MAX, Counter.VECTOR: VMCNT_MAX}
-_COUNTERS = {Queue.DS: Counter.DS, Queue.VECTOR: Counter.VECTOR, Queue.FLAT: Counter.FLAT}
+_COUNTERS = {queue: Counter[queue.name] for queue in Queue}
 
 
-def counter_of(site: Site) -> Counter:
-    return _COUNTERS.get(site.access.queue, Counter.NONE) if site.access else Counter.NONE
+def counter_of(site: Site, sites: Sites) -> Counter:
+    counter = _COUNTERS[site.access.queue] if site.access else Counter.NONE
+    return Counter.VECTOR if counter is Counter.FLAT and sites.graph.kernel.descriptor.tg_split else counter
 
 
 def left_by(site: Site, counter: Counter) -> int | None:
-    """How many of the latest operations a wait leaves in flight; None if it completes none."""
+    """How many of the latest operations a wait leaves in flight; None if it completes none.
+
+    Of a FLAT access this tells about the lanes in LDS.
+    """
     wait = wait_of(site.instruction)
     if wait is None:
         return None
-    if counter is Counter.FLAT:
+    if counter not in CAPACITIES:
         return None if wait.lgkmcnt else 0
     left = wait.vmcnt if counter is Counter.VECTOR else wait.lgkmcnt
     return left if left < CAPACITIES[counter] else None
@@ -42,7 +52,7 @@ def left_by(site: Site, counter: Counter) -> int | None:
 
 def barriers_crossed(sites: Sites, start: Site) -> int:
     """The most on any path, up to LONGEST."""
-    counter, (block, _) = counter_of(start), sites.graph.locate(start.address)
+    counter, (block, _) = counter_of(start, sites), sites.graph.locate(start.address)
     capacity, most = CAPACITIES.get(counter), 0
     may_skip = sites.program.modes(sites.graph).any  # and what VSKIP skips does not count
     seen: set[tuple[int, int, int]] = set()
@@ -59,7 +69,7 @@ def barriers_crossed(sites: Sites, start: Site) -> int:
                 left = left_by(site, counter)
                 if left is not None and left <= younger:
                     break
-            elif capacity and not may_skip and counter_of(site) is counter:
+            elif capacity and not may_skip and counter_of(site, sites) is counter:
                 younger += 1
                 if younger == capacity:
                     break

@@ -2,18 +2,23 @@
 
 Each dword of memory has a *row*; in LDS each pair of dwords does, if the kernel never takes one apart. A row
 has a *plane* for each use that the kernel makes of that space. A plane has a cell for each of its granules,
-which are as narrow as its narrowest access, so a cell is always covered whole. A cell is two 64-bit keys that
-only ever rise, by atomic maximum:
+which are as narrow as its narrowest access, so an aligned access covers a cell whole. A cell is two 64-bit
+keys that only ever rise, by atomic maximum:
 
-    clock << 32 | wave << 28 | counter << 26 | site << operation_bits | operation
+    clock << 32 | wave << 28 | counter << 26 | operation << site_bits | site
 
 A wave's *clock* is its workgroup's index, shifted up, plus one, plus the barriers that it has passed. In LDS
-a key has the last clock at which its access may still be in flight. The second key has the wave inverted, and
-in global memory the workgroup too. So of any number of accesses, the two keys keep two different parties.
-A row ends with a mirror of what plain stores last wrote there, so that equal stores are no race.
+a key has the last clock at which an access of its kind may still be in flight. The second key has the wave
+inverted, and in global memory the workgroup too. So of any number of accesses, the two keys keep two
+different parties. A row ends with a mirror of what stores last wrote there, so that equal stores are no race.
+The cell of a plain store has a third key, for a store whose value has since been replaced by another.
 
-Global memory is shadowed by pages, each of which claims a frame in a directory. LDS is shadowed by slots,
-which workgroups take in turn; a later workgroup's keys outrank an earlier one's, so nothing is ever cleared.
+A misaligned access *splits* the cells that it touches: it sets the top bit of their first keys, which sends
+all later accesses there to *fine* rows, one for each byte. The keys from before the split still count.
+
+Global memory is shadowed by pages, each of which claims a frame in a directory, as do pages of fine rows.
+LDS is shadowed by slots, which workgroups take in turn; a later workgroup's keys outrank an earlier one's,
+so nothing is ever cleared.
 """
 
 from __future__ import annotations
@@ -21,171 +26,181 @@ from __future__ import annotations
 import math
 import struct
 from dataclasses import dataclass
-from enum import IntFlag
+from enum import IntEnum, IntFlag
 from functools import cached_property
 
 from cdna.device import Allocation, Device, Launch
 from cdna.events import Space
+from cdna.isa import Unit
 from engines.inline_shadow.flights import Counter, barriers_crossed, counter_of
-from engines.patching.notebook import Notebook
-from engines.patching.uses import CONFLICTS, Use, own_use
-from engines.sites import Class, Role, Site, Sites
+from engines.inline_shadow.rows import rows_for
+from engines.inline_shadow.steps import Steps
+from engines.inline_shadow.touches import Touch, touches_of
+from engines.patching.notebook import WAVE_BITS, Notebook
+from engines.sites import Class, Site, Sites
 
-KEY_BYTES = 8
-CELL_BYTES = 2 * KEY_BYTES
 WAVE_SHIFT, COUNTER_SHIFT = 28, 26
+WAVE_MASK = 0xF << WAVE_SHIFT
+_FEWEST_SITE_BITS = 7
+SPLIT = 1 << 31  # in a key's clock
 
 PAGE_SHIFT = 16
-_TAIL_ROWS = 16  # for an access that starts in one page and ends in the next
+FINE_PAGE_SHIFT = 19
+FINE_PAGES = 0xF << 28  # their numbers lie above those of the 47-bit address space
+TRIES = 64  # frames that a page looks at before it gives up
+_TAIL_ROWS = 4  # for an access that starts in LDS and ends outside
 _BYTES_MAX = 23 << 27  # under the offset that switches a lane off
 _SLOTS_MAX = 1 << 13
 
-# A slot starts with the highest workgroup that has used it, and the highest that has read a flag, both plus
-# one. Then, for odd and even clocks, each wave's clock and what it had retired on each counter.
-OWNER, HEARD, PUBLISHED, SLOT_ROWS = 0, 128, 256, 1024
+# Before its rows a slot has: the highest workgroup that has used it, and the highest that has read a flag,
+# both plus one; the clock of each wave's latest write of a flag; and for odd and even clocks, each wave's
+# clock and what it had retired on each counter, and the least that any had. These count back from the rows.
+OWNER, HEARD, TOLD, PUBLISHED, SETTLED, _SLOT_HEAD = 1024, 896, 832, 768, 256, 1024
 PUBLICATION_BYTES = 16
+# And before those, if any wave needs them, the tables of `knowledge`: three for each wave, and two pairs of
+# twice the size that the workgroup shares.
+TABLE_BYTES = 16 << WAVE_BITS
+SHARED_TABLES = _SLOT_HEAD + 8 * TABLE_BYTES
+OWN_TABLES = SHARED_TABLES + (3 * TABLE_BYTES << WAVE_BITS)
 
-# In the notebook's header: the bits of a clock that hold the workgroup, the number of slots less one, the
-# size of one, and the offset of the first.
-SETTINGS = 32
-_SETTINGS = struct.Struct("<4I")
+# In the notebook's header: the bits of a clock that hold the workgroup, the number of slots, the size of
+# one, the offset of the first one's rows, and the reciprocal of their number.
+SETTINGS, RECIPROCAL = 32, 48
+_SETTINGS = struct.Struct("<5I")
 WORKGROUPS_MAX = 1 << 24
 
 # A site's catches: a race, and a conflict that a flag may have ordered.
 RACE, UNDECIDED = range(2)
 
 
+class Lack(IntEnum):
+    """What two accesses to global memory lack. In a catch it stands in place of the key's counter."""
+
+    ORDER = 0
+    WAIT = 1
+    RELEASE = 2
+    ACQUIRE = 3
+
+
 class Trouble(IntFlag):
     """Why some accesses went unchecked; the bits are in the notebook's counter."""
 
-    MISALIGNED = 1
-    NO_FRAME = 2
-    SLOT_TAKEN = 4
-    CLOCK_FULL = 8
-    SWIZZLED = 16
+    NO_FRAME = 1
+    SLOT_TAKEN = 2
+    CLOCK_FULL = 4
+
+
+def _is_scalar(site: Site) -> bool:
+    return site.instruction.unit is Unit.SMEM
 
 
 @dataclass(frozen=True)
-class Touch:
-    """What a site does to one space."""
+class Paths:
+    """Which accesses to global memory may take different paths, so that a barrier alone is no order."""
 
-    space: Space
-    use: Use
-    width: int
-    is_delivery: bool = False  # the write of a direct-to-LDS load
-
-
-def touches_of(site: Site) -> list[Touch]:
-    use, access = own_use(site), site.access
-    if site.role is Role.POLL and site.kind is Class.ATOMIC:
-        use = Use.ATOMIC_WRITE
-    if use is None or access is None:
-        return []
-    found = [Touch(Space.GLOBAL, use, access.width)] * site.may_touch_global
-    found += [Touch(Space.LDS, use, access.width)] * site.may_touch_lds
-    return found + [Touch(Space.LDS, Use.WRITE, access.lds_width, is_delivery=True)] * access.to_lds
-
-
-@dataclass(frozen=True)
-class Plane:
-    use: Use
-    granule: int
-    offset: int  # in the row
-
-
-@dataclass(frozen=True)
-class Rows:
-    """The planes of one space. A use that nothing in the kernel conflicts with has none."""
-
-    planes: tuple[Plane, ...]
-    unit: int  # the bytes of memory that a row stands for
+    is_split: bool  # tgsplit mode: any two
+    scalar_reads: bool
+    scalar_writes: bool
+    scalars_linger: bool  # a scalar load may be in flight at a barrier
 
     @property
-    def shift(self) -> int:
-        return self.unit.bit_length() - 1
+    def differ(self) -> bool:
+        return self.is_split or self.scalar_reads or self.scalar_writes
 
-    @property
-    def mirror(self) -> int:
-        """Its offset, after the last plane."""
-        return sum(self.unit // plane.granule for plane in self.planes) * CELL_BYTES
-
-    @property
-    def size(self) -> int:
-        return self.mirror + KEY_BYTES * bool(self.plane(Use.WRITE))
-
-    def plane(self, use: Use) -> Plane | None:
-        return next((plane for plane in self.planes if plane.use is use), None)
+    def matter_to(self, site: Site) -> bool:
+        """Whether this site may be the later of two such accesses."""
+        if self.is_split or self.scalar_writes or _is_scalar(site):
+            return self.differ
+        return self.scalars_linger and site.kind is not Class.LOAD
 
 
 class Shadow:
     def __init__(self, sites: Sites) -> None:
         self.sites, self.book = sites, Notebook(sites)
-        self._touches = [(site, touch) for site in self.book.sites for touch in touches_of(site)]
-        self.rows = {space: self._rows(space) for space in Space}
-        self.operation_bits = COUNTER_SHIFT - len(self.book.sites).bit_length()
-        self.frame_bytes = ((1 << PAGE_SHIFT) // 4 + _TAIL_ROWS) * self.rows[Space.GLOBAL].size
-        share = _BYTES_MAX // 2 if self.rows[Space.LDS].planes else _BYTES_MAX - _SLOTS_MAX * 2 * SLOT_ROWS
-        self.frames = _power_below(share // self.frame_bytes) if self.frame_bytes else 0
-        self.directory_at = self.book.end
-        self.frames_at = self.directory_at + 4 * self.frames
+        # In steps, so that kernels of about one size share their probes.
+        self.site_bits = max(_FEWEST_SITE_BITS, (len(self.book.sites).bit_length() + 1) // 3 * 3 + 1)
+        self.operation_bits = COUNTER_SHIFT - self.site_bits
+        flights = {
+            site.address: barriers_crossed(sites, site)
+            for site in self.book.sites
+            if site.touches_memory and (site.may_touch_lds or (site.access and site.access.to_lds))
+        }
+        made = [
+            (site, touch)
+            for site in self.book.sites
+            for touch in touches_of(site, bool(flights.get(site.address)))
+        ]
+        self.rows = {
+            space: rows_for(
+                space, {(each, flights.get(site.address, 0)) for site, each in made if each.space is space}
+            )
+            for space in Space
+        }
+        self._touches = [(site, touch) for site, touch in made if self.rows[touch.space].shadows(touch)]
+        self.steps = Steps(self.rows, {touch for _, touch in self._touches}, self.book.end)
+        fine_page = (1 << FINE_PAGE_SHIFT) + 9 * max(rows.size for rows in self.rows.values())
+        self.frame_bytes = _aligned(max((1 << PAGE_SHIFT) // 4 * self.rows[Space.GLOBAL].size, fine_page))
+        self._slot_head = OWN_TABLES if self.paths.differ else _SLOT_HEAD
+        share = _BYTES_MAX // 2 if self.rows[Space.LDS].planes else _BYTES_MAX - _SLOTS_MAX * self._slot_head
+        self.frames = share // self.frame_bytes - TRIES if self._touches else 0
+        self.directory_at = self.steps.end
+        self.frames_at = _aligned(self.directory_at + 4 * (self.frames + TRIES))
 
     @cached_property
-    def flights(self) -> dict[int, int]:
-        """For each site that touches LDS, how many barriers it may be in flight across."""
-        in_lds = (site for site, touch in self._touches if touch.space is Space.LDS)
-        return {site.address: barriers_crossed(self.sites, site) for site in in_lds}
-
-    def counter(self, site: Site) -> Counter:
-        """Direct loads are always counted, since even their own wave must wait for them."""
-        is_direct = site.access is not None and site.access.to_lds
-        return counter_of(site) if is_direct or self.flights.get(site.address) else Counter.NONE
-
-    @cached_property
-    def counted(self) -> dict[Use, frozenset[Counter]]:
-        """The counters that the keys in each plane of LDS may name."""
-        found: dict[Use, frozenset[Counter]] = dict.fromkeys(Use, frozenset())
+    def touches(self) -> dict[int, list[Touch]]:
+        """By site, those that something in the kernel may conflict with."""
+        found: dict[int, list[Touch]] = {}
         for site, touch in self._touches:
-            if touch.space is Space.LDS and self.rows[Space.LDS].plane(touch.use):
-                found[touch.use] |= {self.counter(site)} - {Counter.NONE}
+            found.setdefault(site.address, []).append(touch)
         return found
 
     @cached_property
-    def counters(self) -> tuple[Counter, ...]:
-        return tuple(sorted(frozenset[Counter]().union(*self.counted.values())))
+    def paths(self) -> Paths:
+        sites = [site for site, touch in self._touches if touch.space is Space.GLOBAL]
+        reads = [site for site in sites if _is_scalar(site) and site.kind is Class.LOAD]
+        return Paths(
+            bool(sites and self.sites.graph.kernel.descriptor.tg_split),
+            bool(reads),
+            any(_is_scalar(site) and site.kind is not Class.LOAD for site in sites),
+            any(barriers_crossed(self.sites, site) for site in reads),
+        )
+
+    def counter(self, site: Site, touch: Touch) -> Counter:
+        """The one that its key names. Even their own wave must wait for direct loads."""
+        is_counted = (
+            self.paths.differ if touch.space is Space.GLOBAL else touch.use.lingers or touch.is_delivery
+        )
+        return counter_of(site, self.sites) if is_counted else Counter.NONE
+
+    @cached_property
+    def counters(self) -> dict[Space, frozenset[Counter]]:
+        """Those that the keys of each space may name."""
+        named = {(touch.space, self.counter(site, touch)) for site, touch in self._touches}
+        return {space: frozenset(each for at, each in named if at is space and each) for space in Space}
+
+    @cached_property
+    def settling(self) -> Counter:
+        """The counter of all that lingers in LDS, if there is just one."""
+        found = {self.counter(site, touch) for site, touch in self._touches if touch.use.lingers}
+        return found.pop() if len(found) == 1 else Counter.NONE
 
     def allocate(self, device: Device, launch: Launch) -> Allocation:
-        workgroups = math.prod(launch.workgroups)
-        lds_rows = (launch.kernel.descriptor.group_segment_fixed_size + launch.lds) // self.rows[
-            Space.LDS
-        ].unit + _TAIL_ROWS
-        slot_bytes = -(-(SLOT_ROWS + lds_rows * self.rows[Space.LDS].size) // 256) * 256
-        slots_at = -(-(self.frames_at + self.frames * self.frame_bytes) // 256) * 256
-        slots = _power_below(min(2 * workgroups - 1, _SLOTS_MAX, (_BYTES_MAX - slots_at) // slot_bytes))
+        workgroups, rows = math.prod(launch.workgroups), self.rows[Space.LDS]
+        lds_rows = (launch.kernel.descriptor.group_segment_fixed_size + launch.lds) // rows.unit + _TAIL_ROWS
+        slot_bytes = _aligned(self._slot_head + lds_rows * rows.size)
+        slots_at = self.frames_at + (self.frames + TRIES if self.frames else 0) * self.frame_bytes
+        slots = min(workgroups, _SLOTS_MAX, (_BYTES_MAX - slots_at) // slot_bytes)
         allocation = self.book.allocate(device, launch, 0, slots_at + slots * slot_bytes - self.book.end)
-        workgroup_bits = -1 << clock_shift(launch) & 0xFFFFFFFF
-        device.write(
-            allocation.address + SETTINGS, _SETTINGS.pack(workgroup_bits, slots - 1, slot_bytes, slots_at)
-        )
+        workgroup_bits, rows_at = -1 << clock_shift(launch) & SPLIT - 1, slots_at + self._slot_head
+        settings = _SETTINGS.pack(workgroup_bits, slots, slot_bytes, rows_at, 0xFFFFFFFF // slots)
+        device.write(allocation.address + SETTINGS, settings)
+        device.write(allocation.address + self.book.end, self.steps.table)
         return allocation
-
-    def _rows(self, space: Space) -> Rows:
-        # Compilers split an LDS access of 8 bytes that is not aligned to them, but not a global one.
-        widths = {touch.width % 8 for _, touch in self._touches if touch.space is space}
-        unit = 8 if space is Space.LDS and widths == {0} else 4
-        narrowest: dict[Use, int] = {}
-        for _, touch in self._touches:
-            if touch.space is space:
-                narrowest[touch.use] = min(touch.width, narrowest.get(touch.use, unit))
-        planes: list[Plane] = []
-        for use, granule in sorted(narrowest.items()):
-            if any(other in CONFLICTS[use] for other in narrowest):
-                planes.append(Plane(use, granule, Rows(tuple(planes), unit).mirror))
-        return Rows(tuple(planes), unit)
 
 
 def clock_shift(launch: Launch) -> int:
-    return 32 - math.prod(launch.workgroups).bit_length()
+    return 31 - max(math.prod(launch.workgroups) - 1, 1).bit_length()
 
 
-def _power_below(limit: int) -> int:
-    return 1 << limit.bit_length() - 1
+def _aligned(size: int) -> int:
+    return -(-size // 256) * 256

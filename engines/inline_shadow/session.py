@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
 from cdna.codeobject import CodeObject
 from cdna.device import Allocation, Device, Launch, Schedule
-from cdna.isa import Unit
-from cdna.isa.memory import Operation, Scope
+from cdna.events import Space
 from engines.engine import Options
-from engines.findings import Finding
+from engines.findings import Evidence, Finding, merged
 from engines.inline_shadow import layout
-from engines.inline_shadow.layout import Shadow, Trouble
+from engines.inline_shadow.flags import Flags
+from engines.inline_shadow.hidden import hidden_waits
+from engines.inline_shadow.layout import Lack, Shadow, Trouble
 from engines.inline_shadow.probes import INSTRUMENTER
 from engines.ordering import Judgement
 from engines.ordering.state import Fault
@@ -19,16 +24,45 @@ from engines.patching.noting import NotingSession
 from engines.patching.pairs import explain_pair
 from engines.places import describe, mention
 from engines.races import Explainer
-from engines.sites import Class, Role, Site, Sites
+from engines.sites import Class, Site, Sites
 
 _ELSE = "record-replay can check it"
 _TROUBLES = {
-    Trouble.MISALIGNED: "makes accesses that are not aligned to the shadow's cells",
-    Trouble.NO_FRAME: "touches more global memory than the shadow holds",
-    Trouble.SLOT_TAKEN: "has a workgroup that outlived its place in the shadow of LDS",
+    Trouble.NO_FRAME: "touches more memory than the shadow holds",
+    Trouble.SLOT_TAKEN: "has a workgroup that outlived its place in the shadow",
     Trouble.CLOCK_FULL: "passes more barriers than the shadow can count in a grid of this size",
-    Trouble.SWIZZLED: "uses a buffer that swizzles or adds the lane's number",
 }
+_FAULTS = {Lack.ORDER: None, Lack.WAIT: Fault.WAIT, Lack.RELEASE: Fault.RELEASE, Lack.ACQUIRE: Fault.ACQUIRE}
+
+
+@dataclass(frozen=True)
+class _Earlier:
+    """The access whose key a catch holds."""
+
+    site: Site
+    who: int
+    lack: Lack
+    # Of an access to global memory: the barriers that its wave had passed, and whether the wave had made more
+    # accesses than a key can count.
+    barriers: int = 0
+    is_unnumbered: bool = False
+
+    @staticmethod
+    def of(catch: Catch, shadow: Shadow, launch: Launch) -> _Earlier | None:
+        """A catch has the key's clock, which in LDS counts from the catcher's, and its low half."""
+        index, highest = catch.word & (1 << shadow.site_bits) - 1, (1 << shadow.operation_bits) - 1
+        if index >= len(shadow.book.sites):
+            return None
+        site, wave = shadow.book.sites[index], catch.word >> layout.WAVE_SHIFT
+        if catch.in_lds:
+            who = catch.who >> WAVE_BITS << WAVE_BITS | wave
+            lingers = any(touch.use.lingers for touch in shadow.touches.get(site.address, ()))
+            is_old = lingers and catch.other < shadow.rows[Space.LDS].longest
+            return _Earlier(site, who, Lack.WAIT if is_old or who == catch.who else Lack.ORDER)
+        workgroup, barriers = divmod(catch.other - 1, 1 << layout.clock_shift(launch))
+        lack = Lack(catch.word >> layout.COUNTER_SHIFT & 3)
+        is_unnumbered = lack is not Lack.ORDER and catch.word >> shadow.site_bits & highest == highest
+        return _Earlier(site, workgroup << WAVE_BITS | wave, lack, barriers, is_unnumbered)
 
 
 class Shadowing(NotingSession):
@@ -37,6 +71,7 @@ class Shadowing(NotingSession):
     def __init__(self, code: CodeObject, device: Device, options: Options) -> None:
         super().__init__(code, device, options, INSTRUMENTER)
         self._shadows: dict[Sites, Shadow] = {}
+        self._executed: dict[Sites, set[int]] = {}
 
     def prepare(self, launch: Launch, schedule: Schedule, sites: Sites) -> tuple[Notebook, Allocation]:
         if sites not in self._shadows:
@@ -47,77 +82,58 @@ class Shadowing(NotingSession):
         self, launch: Launch, sites: Sites, book: Notebook, data: bytes
     ) -> tuple[Judgement, list[Finding]]:
         executed, troubles, name = book.executed(data), notebook.engine_counter(data), launch.kernel.demangled
+        self._executed.setdefault(sites, set()).update(executed)
         for trouble, text in _TROUBLES.items():
             if troubles & trouble:
                 self.tally.gap(f"{name} {text}; {_ELSE}.")
-        if launch.kernel.descriptor.tg_split:
-            self.tally.gap(
-                f"{name} runs in tgsplit mode, where a barrier alone orders no global access; {_ELSE}."
-            )
-        if launch.workgroups != (1, 1, 1) and any(_is_narrow(sites.at[address]) for address in executed):
-            self.tally.gap(f"{name} has flags of workgroup scope (sc0), which may be too narrow; {_ELSE}.")
+        explainer, flags = Explainer(self.target.original, launch, sites, self.device), Flags(sites, executed)
+        findings = []
         # A clock that has run over is another workgroup's, so nothing that was caught can be trusted.
-        catches = () if troubles & Trouble.CLOCK_FULL else book.catches(data)
-        explainer = Explainer(self.target.original, launch, sites, self.device)
-        findings = [
-            each for catch in catches if (each := self._finding(explainer, self._shadows[sites], catch))
-        ]
+        for catch in () if troubles & Trouble.CLOCK_FULL else book.catches(data):
+            earlier = _Earlier.of(catch, self._shadows[sites], launch)
+            if earlier is None:
+                self.tally.gap(f"The shadow of {name} was overwritten on the device.")
+            elif earlier.is_unnumbered:
+                self.tally.gap(f"A wave of {name} makes more accesses than the shadow can count; {_ELSE}.")
+            elif _may_be_ordered(earlier, catch, flags):
+                self._undecided(launch, earlier.site, catch.site)
+            elif not (troubles & Trouble.SLOT_TAKEN and _rests_on_slot(earlier, catch)):
+                is_own_wait = earlier.lack is Lack.WAIT and earlier.who == catch.who
+                fault = Fault.OWN_WAIT if is_own_wait else _FAULTS[earlier.lack]
+                findings.append(explain_pair(explainer, earlier.site, earlier.who, catch, fault))
         return Judgement((), executed, executed, notebook.accesses(data), 0, ()), findings
 
-    def _finding(self, explainer: Explainer, shadow: Shadow, catch: Catch) -> Finding | None:
-        """A catch has the other key: its clock, which in LDS counts from the catcher's, and its low half."""
-        index = (catch.word & (1 << layout.COUNTER_SHIFT) - 1) >> shadow.operation_bits
-        if index >= len(shadow.book.sites):
-            self.tally.gap(
-                f"The shadow of {explainer.launch.kernel.demangled} was overwritten on the device."
-            )
-            return None
-        other, launch = shadow.book.sites[index], explainer.launch
-        workgroup = catch.who >> WAVE_BITS if catch.in_lds else catch.other >> layout.clock_shift(launch)
-        who = workgroup << WAVE_BITS | catch.word >> layout.WAVE_SHIFT
-        fault = None
-        if catch.in_lds and who == catch.who:
-            fault = Fault.OWN_WAIT
-        elif (
-            catch.slot == layout.UNDECIDED or _is_awaited(other, catch.site) or _is_awaited(catch.site, other)
-        ):
-            self._undecided(launch, other, catch.site, "A flag")
-            return None
-        elif catch.in_lds and catch.other < shadow.flights.get(other.address, 0):
-            fault = Fault.WAIT
-        elif workgroup == catch.who >> WAVE_BITS and _is_scalar_load(catch.site):
-            if catch.site.role is Role.FLAG:
-                self._undecided(launch, other, catch.site, "A wait")
-                return None
-            if any(
-                site.access and site.access.operation is Operation.SCALAR_INVALIDATE for site in shadow.sites
-            ):
-                self._undecided(launch, other, catch.site, "An s_dcache_inv")
-                return None
-            fault = Fault.ACQUIRE
-        return explain_pair(explainer, other, who, catch, fault)
+    def evidence(self) -> Evidence:
+        evidence, code = super().evidence(), self.target.original
+        hidden = (each for sites, ran in self._executed.items() for each in hidden_waits(code, sites, ran))
+        return replace(evidence, findings=tuple(merged([*evidence.findings, *hidden])))
 
-    def _undecided(self, launch: Launch, first: Site, second: Site, what: str) -> None:
+    def _undecided(self, launch: Launch, first: Site, second: Site) -> None:
         one, another = (
             mention(describe(self.target.original, launch.kernel, at.address)) for at in (first, second)
         )
-        self.tally.gap(f"{what} may order {one} before {another}, which inline-shadow cannot tell; {_ELSE}.")
+        self.tally.gap(f"A flag may order {one} before {another}, which inline-shadow cannot tell; {_ELSE}.")
 
 
-def _is_scalar_load(site: Site) -> bool:
-    return site.instruction.unit is Unit.SMEM and site.kind is Class.LOAD
+def _may_be_ordered(earlier: _Earlier, catch: Catch, flags: Flags) -> bool:
+    """The probe has said whether flags were read in time. The code says whether any was written."""
+    is_own = earlier.who == catch.who
+    if earlier.lack is Lack.WAIT and is_own:
+        return False
+    if earlier.lack in (Lack.WAIT, Lack.ACQUIRE) and not catch.in_lds and not is_own and flags.are_released:
+        return True
+    if catch.slot != layout.UNDECIDED:
+        return False
+    if earlier.lack in (Lack.RELEASE, Lack.ACQUIRE):
+        return flags.are_written
+    is_near = earlier.who >> WAVE_BITS == catch.who >> WAVE_BITS
+    return flags.may_follow(earlier.site) if is_near else flags.may_publish(earlier.site, earlier.barriers)
 
 
-def _is_awaited(write: Site, poll: Site) -> bool:
-    """A poll and the write that it waits for are no race."""
-    return write.kind is Class.STORE and poll.role is Role.POLL
-
-
-def _is_narrow(site: Site) -> bool:
-    """Whether it is atomic only towards its own workgroup."""
-    return (
-        site.touches_memory
-        and site.may_touch_global
-        and site.access is not None
-        and site.access.scope == Scope.SC0
+def _rests_on_slot(earlier: _Earlier, catch: Catch) -> bool:
+    """Whether it depends on what another workgroup in the same slot overwrites: counts, or the mirror."""
+    stores = (
+        each.kind is Class.STORE or (each.access and each.access.to_lds)
+        for each in (earlier.site, catch.site)
     )
+    return earlier.lack is not Lack.ORDER or (catch.in_lds and all(stores))

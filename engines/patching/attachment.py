@@ -8,7 +8,7 @@ from typing import Protocol, runtime_checkable
 
 from cdna.codeobject import CodeObject
 from cdna.device import Allocation, Device, Launch, Module
-from engines.patching.target import carried
+from engines.patching.target import is_outdated
 from patcher import abi
 from patcher.manifest import read_manifest
 from patcher.probes import UnknownInstrumenter, find_instrumenter
@@ -54,7 +54,6 @@ def _buffer(code: CodeObject, device: Device, module: Module, launch: Launch) ->
         instrumenter = find_instrumenter(manifest.engine)
     except UnknownInstrumenter:
         return None
-    target = carried(code, instrumenter)
-    if target is None or not isinstance(instrumenter, Attachable):
+    if is_outdated(manifest, instrumenter) or not isinstance(instrumenter, Attachable):
         return None
-    return instrumenter.unattended_buffer(device, launch, target.original)
+    return instrumenter.unattended_buffer(device, launch, CodeObject(manifest.restore(code.data)))

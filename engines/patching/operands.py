@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from cdna.isa import Access, File, Operand, registers
-from cdna.isa.memory import Mode
+from cdna.isa.memory import Half, Mode
 from patcher.probes import Clobber, Hook, Probe, Tuple
 
 _VECTOR_SIZES = {1: "ubyte", 2: "ushort", 4: "dword", 8: "dwordx2", 12: "dwordx3", 16: "dwordx4"}
@@ -19,6 +19,13 @@ class Names:
 
     def __init__(self) -> None:
         self._names: dict[tuple[int, int], str] = {}
+        self.constants: dict[str, int] = {}
+
+    def constant(self, value: int) -> str:
+        """How a probe spells a literal, so that sites which differ only in it share the probe."""
+        name = f"n{len(self.constants)}"
+        self.constants[name] = value & 0xFFFFFFFF
+        return f"{{{name}}}"
 
     def of(self, first: int, count: int = 1) -> str:
         """How a probe spells a run of registers."""
@@ -38,16 +45,23 @@ class Names:
             return [registers.name(operand.number + index) for index in range(operand.dwords)]
         return [f"{whole[:-1]}[{index}]}}" for index in range(operand.dwords)]
 
+    def copy(self, into: str, register: int) -> str:
+        """Copies a register of any file to a VGPR."""
+        move = "v_accvgpr_read_b32" if register >= registers.AGPR0 else "v_mov_b32"
+        return f"{move} {into}, {self.of(register)}"
+
     def hook(
         self,
         before: Probe | None,
         after: Probe | None = None,
         *,
         constants: dict[str, int] | None = None,
-        carry: bool = False,
+        guard: Probe | None = None,
     ) -> Hook:
         operands = {name: _operand(*run) for run, name in self._names.items()}
-        return Hook(before, after, operands=operands, constants=constants or {}, carry=carry)
+        return Hook(
+            before, after, operands=operands, constants=self.constants | (constants or {}), guard=guard
+        )
 
 
 @cache
@@ -62,14 +76,31 @@ def _operand(first: int, count: int) -> Operand:
 
 def probe(lines: Sequence[str], clobbers: Clobber, **temporaries: Tuple) -> Probe | None:
     """One probe for each text, with those of the temporaries that the text names; None for no lines."""
-    text = "\n".join(lines)
-    named = tuple(item for item in temporaries.items() if f"{{{item[0]}}}" in text or f"{{{item[0]}[" in text)
-    return _interned(text, clobbers, named) if lines else None
+    return _with_named("\n".join(lines), clobbers, tuple(temporaries.items())) if lines else None
+
+
+@cache
+def _with_named(text: str, clobbers: Clobber, temporaries: tuple[tuple[str, Tuple], ...]) -> Probe:
+    named = tuple(item for item in temporaries if f"{{{item[0]}}}" in text or f"{{{item[0]}[" in text)
+    return _interned(text, clobbers, named)
 
 
 @cache
 def _interned(text: str, clobbers: Clobber, temporaries: tuple[tuple[str, Tuple], ...]) -> Probe:
     return Probe(text, dict(temporaries), clobbers)
+
+
+def only_if(*comparison: str) -> list[str]:
+    """Keeps the lanes of `{hit}` that a comparison leaves in `{k}`, and sets SCC if there are any."""
+    return [*comparison, "s_and_b64 {hit}, {hit}, {k}"]
+
+
+def copy_stored(access: Access, names: Names, into: str, dword: int, piece: int = 0) -> list[str]:
+    """Puts one dword of what a store writes in a VGPR."""
+    first = access.pieces[piece].data
+    assert first is not None
+    shift = [f"v_lshrrev_b32 {into}, 16, {into}"] * (access.half is Half.HIGH)
+    return [names.copy(into, first + dword), *shift]
 
 
 def can_reload(access: Access) -> bool:

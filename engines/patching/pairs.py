@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from cdna.events import Space
+from cdna.isa.memory import Scope
 from engines.findings import Finding
 from engines.ordering import Actor, Conflict
 from engines.ordering.state import Fault, Trait
@@ -19,6 +20,12 @@ def explain_pair(
     earlier, later = _actor(other, who, catch.in_lds), _actor(catch.site, catch.who, catch.in_lds)
     if fault is None and earlier.workgroup == later.workgroup:
         fault = Fault.BARRIER
+    elif (
+        fault is None
+        and earlier.traits & later.traits & Trait.ATOMIC_IN_GROUP
+        and _is_narrow(other, catch.site)
+    ):
+        fault = Fault.SCOPE
     elif fault is None:
         fault = Fault.ATOMICITY if (earlier.traits | later.traits) & Trait.UPDATES else Fault.ORDERING
     space, address = (
@@ -28,6 +35,10 @@ def explain_pair(
     return explainer.finding(Conflict(earlier, later, fault, space, address, size, None, catch.times))
 
 
+def _is_narrow(*sites: Site) -> bool:
+    return any(site.access and site.access.scope == Scope.SC0 for site in sites)
+
+
 def _actor(site: Site, who: int, in_lds: bool) -> Actor:
     assert site.access is not None
     traits = Trait(0)
@@ -35,4 +46,6 @@ def _actor(site: Site, who: int, in_lds: bool) -> Actor:
         traits = Trait.WRITES | Trait.UPDATES
     elif site.kind is Class.STORE or (in_lds and site.access.to_lds):
         traits = Trait.WRITES
+    if site.kind is Class.ATOMIC or site.access.scope:
+        traits |= Trait.ATOMIC_IN_GROUP
     return Actor(site.address, *split(who), site.access.queue, traits)

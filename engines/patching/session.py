@@ -42,6 +42,11 @@ class ProbedSession:
         self.device, self._options = device, options
         self.target = prepare(code, instrumenter, options.kernels)
         self.tally = Tally(self.target.original, device)
+        if self.target.renewed:
+            self.tally.note(
+                "The object has the probes of an earlier wavesan, so its original was patched again for this "
+                "run; `patcher apply` on the original saves that time."
+            )
         self.module: Module = device.load(self.target.patched)
         self._switch_points: dict[str, frozenset[int]] = {}
 

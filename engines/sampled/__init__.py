@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from engines.engine import EngineError
+from engines.patching.engine import PatchingEngine
 
 if TYPE_CHECKING:
     from cdna.codeobject import CodeObject
     from cdna.device import Device
     from engines.engine import Options, Session
-    from engines.findings import Evidence
 
 NAME = "sampled"
 PERIOD_VARIABLE = "WAVESAN_SAMPLE_PERIOD"
@@ -20,24 +20,17 @@ DEFAULT_PERIOD = 32
 PERIOD_MAX = 1 << 16
 
 
-@dataclass(frozen=True)
-class Sampled:
+@dataclass(frozen=True, kw_only=True)
+class Sampled(PatchingEngine):
     """A wave watches one access in `period`: by default, what the environment says."""
 
     period: int | None = None
     name: str = NAME
-    dispatches: bool = True
 
     def open(self, code: CodeObject, device: Device, options: Options) -> Session:
         from engines.sampled.session import Sampling
 
         return Sampling(code, device, options, self.period or _chosen_period())
-
-    def survey(self, code: CodeObject, options: Options) -> Evidence:
-        from engines.patching.session import survey
-        from engines.sampled.probes import INSTRUMENTER
-
-        return survey(code, INSTRUMENTER, options)
 
 
 def _chosen_period() -> int:

@@ -6,21 +6,21 @@ drawn from below `{span}`.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from engines.patching import addresses, notebook
+from engines.patching.instrumenter import NotingInstrumenter
 from engines.patching.notebook import WAVE_BITS, Notebook
-from engines.patching.operands import Names, probe
+from engines.patching.operands import Names, copy_stored, probe
 from engines.sampled import DEFAULT_PERIOD, NAME, watchpoints
 from engines.sampled.groups import groups_of
-from engines.sites import Class, Site, Sites, discover, sites_in
+from engines.sampled.uses import has_value
+from engines.sampled.watchpoints import Mix
+from engines.sites import Class, Site, Sites
 from patcher.probes import CannotInstrument, Clobber, Hook, Instrumentation, Probe, sgprs
 
 if TYPE_CHECKING:
-    from cdna.codeobject import CodeObject
     from cdna.device import Allocation, Device, Launch
-    from cdna.flow import Graph, Program
 
 # A small launch of a kernel with this few sites would often not be watched at all. So the waves of its first
 # workgroups start with a span of 0, which doubles at each watched access. Its low bits are a fraction.
@@ -53,6 +53,25 @@ _DRAW = [
 ]
 
 
+_SECOND_PIECE = "s_bitcmp1_b32 {dice}, 20"  # of an access with two, one is drawn
+
+
+def _value(site: Site, names: Names, label: str) -> list[str]:
+    """Sets `{ours}`. A direct load's source address stands for its value, or 0 if the range check fails."""
+    access = site.access
+    assert access is not None
+    dwords = range(-(-watchpoints.width_of(access) // 4))
+    if access.to_lds:
+        lines = [*addresses.locate(access, names), "v_cndmask_b32_e64 {ours[0]}, 0, {at[0]}, {lanes}"]
+        lines.append("v_cndmask_b32_e64 {x}, 0, 4, {lanes}")
+        return lines + [f"v_add_u32 {{ours[{dword}]}}, {{x}}, {{ours[{dword - 1}]}}" for dword in dwords[1:]]
+    first, *second = (
+        [line for dword in dwords for line in copy_stored(access, names, f"{{ours[{dword}]}}", dword, piece)]
+        for piece in range(len(access.pieces))
+    )
+    return [*first, _SECOND_PIECE, f"s_cbranch_scc0 {label}", *second[0], f"{label}:"] if second else first
+
+
 def _locate(site: Site, names: Names) -> list[str]:
     """Like `addresses.locate`, but the high half of an LDS address is the workgroup's index, inverted."""
     access = site.access
@@ -60,7 +79,7 @@ def _locate(site: Site, names: Names) -> list[str]:
     lines = addresses.locate_delivery(access) if access.to_lds else addresses.locate(access, names)
     if len(access.pieces) == 2:
         lines += [
-            "s_bitcmp1_b32 {dice}, 20",
+            _SECOND_PIECE,
             f"s_cselect_b32 {{k[0]}}, {access.pieces[1].offset - access.pieces[0].offset}, 0",
             "v_add_u32 {at[0]}, {k[0]}, {at[0]}",
         ]
@@ -76,7 +95,13 @@ def _locate(site: Site, names: Names) -> list[str]:
 def _choose(group: list[Site], first: int, end: int, names: Names) -> list[str]:
     """A binary search for the chosen site, among those from `first` up to `end`."""
     if end - first == 1:
-        return [*_locate(group[first], names), f"s_mov_b32 {{word}}, {{word{first}}}", "s_branch chosen"]
+        value = _value(group[first], names, f"valued{first}") if has_value(group[first]) else []
+        return [
+            *value,
+            *_locate(group[first], names),
+            f"s_mov_b32 {{word}}, {{word{first}}}",
+            "s_branch chosen",
+        ]
     middle = (first + end) // 2
     test = [f"s_cmp_ge_i32 {{r[2]}}, {middle - len(group)}", f"s_cbranch_scc1 from{middle}"]
     return [
@@ -87,7 +112,7 @@ def _choose(group: list[Site], first: int, end: int, names: Names) -> list[str]:
     ]
 
 
-def _sample(group: list[Site], names: Names, has_flags: bool) -> list[str]:
+def _sample(group: list[Site], names: Names, has_flags: bool, granule: int) -> list[str]:
     return [
         f"s_sub_u32 {{skip}}, {{skip}}, {len(group)}",
         "s_cbranch_scc0 done",
@@ -95,7 +120,7 @@ def _sample(group: list[Site], names: Names, has_flags: bool) -> list[str]:
         *_DRAW,
         *_choose(group, 0, len(group), names)[:-1],
         "chosen:",
-        *watchpoints.watch(has_flags),
+        *watchpoints.watch(granule, has_flags=has_flags, has_values=any(map(has_value, group))),
         "s_add_i32 {skip}, {skip}, 1",
         "s_cmp_lt_i32 {skip}, 0",
         "s_cbranch_scc1 again",
@@ -103,7 +128,7 @@ def _sample(group: list[Site], names: Names, has_flags: bool) -> list[str]:
     ]
 
 
-def _hook(site: Site, group: list[Site] | None, sites: Sites, book: Notebook) -> Hook | None:
+def _hook(site: Site, group: list[Site] | None, sites: Sites, book: Notebook, mix: Mix) -> Hook | None:
     names, run = Names(), book.runs.get(site.address)
     lines = [*run.lines] if run else []
     constants = book.constants(site) | {
@@ -119,9 +144,9 @@ def _hook(site: Site, group: list[Site] | None, sites: Sites, book: Notebook) ->
             else ["s_add_u32 {generation}, {generation}, 1"]
         )
     if group:
-        lines += _sample(group, names, bool(sites.synchronizing))
+        lines += _sample(group, names, bool(sites.synchronizing), mix.granule)
         for index, member in enumerate(group):
-            constants[f"word{index}"] = watchpoints.word_of(member, book.index[member.address])
+            constants[f"word{index}"] = watchpoints.word_of(member, book.index[member.address], mix.uses)
     if site.address in sites.synchronizing and site.kind is not Class.LOAD:
         lines += watchpoints.NEXT_GENERATION
     probes = (probe(each, Clobber.SCC, **_TEMPORARIES) for each in (lines, after))
@@ -152,26 +177,21 @@ def _entry(is_short: bool) -> Probe | None:
 _EXIT = probe(notebook.CLOSE, Clobber.NONE, **notebook.TEMPORARIES)
 
 
-@dataclass(frozen=True)
-class SamplingInstrumenter:
-    name: str = NAME
-    trace_version: int = 1
-
-    def instrument(self, code: CodeObject, program: Program, graph: Graph) -> Instrumentation | None:
-        sites = sites_in(program, graph)
-        if not sites.watched:
-            return None
+class SamplingInstrumenter(NotingInstrumenter):
+    def place(self, sites: Sites) -> Instrumentation:
         if len(sites.watched) >> 32 - watchpoints.SITE_SHIFT:
             raise CannotInstrument("It has more sites than a watchpoint can name.")
-        book, groups = Notebook(sites), {group[0].address: group for group in groups_of(sites)}
-        made = ((site.address, _hook(site, groups.get(site.address), sites, book)) for site in book.sites)
-        hooks = {address: hook for address, hook in made if hook}
-        entry = _entry(sum(map(len, groups.values())) <= _SHORT_KERNEL)
-        return Instrumentation(hooks, _STATE, entry, _EXIT, sites=len(sites.watched))
+        book, groups = Notebook(sites), dict(groups_of(sites))
+        members = [site for group in groups.values() for site in group]
+        mix = Mix.of(members)
+        made = {site.address: _hook(site, groups.get(site.address), sites, book, mix) for site in book.sites}
+        hooks = {address: hook for address, hook in made.items() if hook}
+        return Instrumentation(hooks, _STATE, _entry(len(members) <= _SHORT_KERNEL), _EXIT)
 
-    def unattended_buffer(self, device: Device, launch: Launch, original: CodeObject) -> Allocation:
-        book = Notebook(discover(original, original.kernel(launch.kernel.name)))
-        return book.allocate(device, launch, 0, watchpoints.TABLE_BYTES, setting_for(DEFAULT_PERIOD))
+    def blank_buffer(self, device: Device, launch: Launch, sites: Sites) -> Allocation:
+        return Notebook(sites).allocate(
+            device, launch, 0, watchpoints.TABLE_BYTES, setting_for(DEFAULT_PERIOD)
+        )
 
 
-INSTRUMENTER = SamplingInstrumenter()
+INSTRUMENTER = SamplingInstrumenter(NAME, trace_version=2)

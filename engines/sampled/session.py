@@ -7,22 +7,19 @@ from msgspec.structs import replace
 from cdna.codeobject import CodeObject
 from cdna.device import Allocation, Device, Launch, Schedule
 from engines.engine import Options
-from engines.findings import Evidence, Finding, Severity
+from engines.findings import Evidence, Finding
 from engines.ordering import Judgement
 from engines.patching import notebook
-from engines.patching.notebook import Catch, Notebook
+from engines.patching.notebook import Notebook
 from engines.patching.noting import NotingSession
 from engines.patching.pairs import explain_pair
 from engines.races import Explainer
 from engines.sampled import PERIOD_VARIABLE, probes, watchpoints
-from engines.sites import Site, Sites
+from engines.sampled.uses import use_of
+from engines.sites import Sites
 
 _BLIND_SPOTS = (
     "sampled cannot see races through a missing wait, release or acquire, nor a fence that is too narrow."
-)
-_NO_VALUES = (
-    "Two waves store to the same bytes through this one instruction. That is a race unless they store the "
-    "same value, which sampled cannot see; record-replay can."
 )
 
 
@@ -42,7 +39,7 @@ class Sampling(NotingSession):
         watched, executed = notebook.engine_counter(data), book.executed(data)
         self._watched += watched
         self._accesses += max(notebook.accesses(data), watched)
-        if not watched and any(watchpoints.use_of(sites.at[address]) for address in executed):
+        if not watched and any(use_of(sites.at[address]) for address in executed):
             self.tally.gap(
                 f"The sample missed every access of {launch.kernel.demangled}; lower {PERIOD_VARIABLE}."
             )
@@ -51,7 +48,8 @@ class Sampling(NotingSession):
             catch for catch in book.catches(data) if catch.word >> watchpoints.SITE_SHIFT < len(book.sites)
         ]
         findings = [
-            _finding(explainer, book.sites[catch.word >> watchpoints.SITE_SHIFT], catch) for catch in catches
+            explain_pair(explainer, book.sites[catch.word >> watchpoints.SITE_SHIFT], catch.other, catch)
+            for catch in catches
         ]
         return Judgement((), executed, executed, watched, 0, ()), findings
 
@@ -62,8 +60,3 @@ class Sampling(NotingSession):
             f"This is a sample: {self._watched:,} of {self._accesses:,} accesses ({share:.1%}) were watched."
         )
         return replace(evidence, notes=(sample, _BLIND_SPOTS, *evidence.notes))
-
-
-def _finding(explainer: Explainer, other: Site, catch: Catch) -> Finding:
-    finding = explain_pair(explainer, other, catch.other, catch)
-    return replace(finding, severity=Severity.WARNING, message=_NO_VALUES) if other is catch.site else finding

@@ -6,27 +6,28 @@ is a race. The kernel's own instruction is left alone, which is why one probe se
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cdna.isa import Access
 from cdna.isa.memory import Queue
 from engines.patching import addresses, notebook
+from engines.patching.instrumenter import NotingInstrumenter
 from engines.patching.notebook import Notebook
 from engines.patching.operands import Names, can_reload, probe, reload
-from engines.sites import Class, Role, Site, Sites, discover, sites_in
+from engines.sites import Class, Role, Site, Sites
 from engines.supercollider import NAME
 from patcher.probes import Clobber, Hook, Instrumentation, sgprs, vgprs
 
 if TYPE_CHECKING:
-    from cdna.codeobject import CodeObject
     from cdna.device import Allocation, Device, Launch
-    from cdna.flow import Graph, Program
 
 _WIDEST = 16  # bytes of a scalar load that are compared
 _SLEEP = 4  # in units of 64 cycles
 _AGAIN = 3 << 30  # a wave sleeps once more with probability _AGAIN / 2^32
-_AGAIN_FOR_LONG = 31 << 27
+_AGAIN_FOR_LONG = 15 << 28
+_AGAIN_FOR_STORE = 127 << 25
+_SHORT_KERNEL = 8  # checked sites
 _VARIED = 12  # in a run of sites one delay in this many is drawn, which is enough to shift all that follow
 
 _DELAY = [f"s_sleep {_SLEEP}"]
@@ -38,18 +39,28 @@ _WAITS = {
 }
 
 
-def _drawn_delay(again: int) -> list[str]:
+def _drawn_delay(again: int | str) -> list[str]:
     return ["delay:", *_DELAY, notebook.ROLL, f"s_cmp_lt_u32 {{dice}}, {again}", "s_cbranch_scc1 delay"]
+
+
+def _long_or_short(again: int) -> list[str]:
+    """Two waves that both wait for long keep in step, so each draws whether it does."""
+    choice = [notebook.ROLL, "s_bitcmp1_b32 {dice}, 30", f"s_cselect_b32 {{k[0]}}, {again}, 0"]
+    return choice + _drawn_delay("{k[0]}")
 
 
 def _delays(sites: Sites, book: Notebook) -> dict[int, list[str]]:
     """Those that are drawn, by site."""
-    varied = (site.address for run in book.runs.values() for site in run.accesses[::_VARIED])
-    delays = dict.fromkeys(varied, _drawn_delay(_AGAIN))
+    checked = [site for site in book.sites if is_checked(site, sites)]
+    if len(checked) <= _SHORT_KERNEL:
+        # So few accesses have few chances to meet, and can afford to wait.
+        delays = dict.fromkeys((site.address for site in checked), _long_or_short(_AGAIN_FOR_LONG))
+    else:
+        varied = (site.address for run in book.runs.values() for site in run.accesses[::_VARIED])
+        delays = dict.fromkeys(varied, _drawn_delay(_AGAIN))
     # Other workgroups are far ahead or behind, so one store to global memory waits much longer for them.
-    stores = (site for site in book.sites if site.kind is Class.STORE and site.may_touch_global)
-    if first := next((site for site in stores if is_checked(site, sites)), None):
-        delays[first.address] = _drawn_delay(_AGAIN_FOR_LONG)
+    if first := next((site for site in checked if site.kind is Class.STORE and site.may_touch_global), None):
+        delays[first.address] = _long_or_short(_AGAIN_FOR_STORE)
     return delays
 
 
@@ -122,26 +133,18 @@ _ENTRY = probe([*notebook.OPEN, *notebook.SEED_DICE], Clobber.SCC, **notebook.TE
 _EXIT = probe(notebook.CLOSE, Clobber.NONE, **notebook.TEMPORARIES)
 
 
-@dataclass(frozen=True)
-class CollidingInstrumenter:
-    name: str = NAME
-    trace_version: int = 1
-
-    def instrument(self, code: CodeObject, program: Program, graph: Graph) -> Instrumentation | None:
-        sites = sites_in(program, graph)
-        if not sites.watched:
-            return None
+class CollidingInstrumenter(NotingInstrumenter):
+    def place(self, sites: Sites) -> Instrumentation:
         book = Notebook(sites)
         delays = _delays(sites, book)
-        made = (
-            (site.address, _hook(site, sites, book, delays.get(site.address, _DELAY))) for site in book.sites
-        )
-        hooks = {address: hook for address, hook in made if hook}
-        return Instrumentation(hooks, notebook.STATE | notebook.DICE, _ENTRY, _EXIT, sites=len(sites.watched))
+        made = {
+            site.address: _hook(site, sites, book, delays.get(site.address, _DELAY)) for site in book.sites
+        }
+        hooks = {address: hook for address, hook in made.items() if hook}
+        return Instrumentation(hooks, notebook.STATE | notebook.DICE, _ENTRY, _EXIT)
 
-    def unattended_buffer(self, device: Device, launch: Launch, original: CodeObject) -> Allocation:
-        book = Notebook(discover(original, original.kernel(launch.kernel.name)))
-        return book.allocate(device, launch, 0)
+    def blank_buffer(self, device: Device, launch: Launch, sites: Sites) -> Allocation:
+        return Notebook(sites).allocate(device, launch, 0)
 
 
-INSTRUMENTER = CollidingInstrumenter()
+INSTRUMENTER = CollidingInstrumenter(NAME, trace_version=2)

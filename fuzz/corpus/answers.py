@@ -43,6 +43,7 @@ class Answer:
     patterns: tuple[Pattern, ...] = ()
     verdict: Verdict = Verdict.PASS
     any_warning: bool = False
+    gap: str = ""  # how every gap must begin
 
     def fits(self, report: Report) -> bool:
         for pattern in self.patterns:
@@ -52,6 +53,8 @@ class Answer:
             excused = self.any_warning and finding.severity is Severity.WARNING
             if not excused and not any(pattern.admits(finding) for pattern in self.patterns):
                 return False
+        if not all(gap.startswith(self.gap) for gap in report.gaps):
+            return False
         if report.verdict is Verdict.FAIL:
             return bool(report.errors) and self.verdict is Verdict.PASS
         warned = report.verdict is Verdict.WARN and bool(report.findings)

@@ -14,6 +14,7 @@ _EXACT, _RECORD_REPLAY, _INLINE_SHADOW, _WAITCHECK = "exact", "record-replay", "
 # The emulator sees these whatever the engine. On a GPU they would stop or corrupt the device.
 _FATAL = (Kind.HANG, Kind.OUT_OF_BOUNDS, Kind.TRAP)
 _NOT_CHECKED = Answer(verdict=Verdict.NOT_CHECKED, any_warning=True)
+_LEFT_TO_FLAGS = replace(_NOT_CHECKED, gap="A flag may order")
 
 
 def owed(variant: Variant, engine: str) -> tuple[Answer, ...]:
@@ -31,7 +32,7 @@ def owed(variant: Variant, engine: str) -> tuple[Answer, ...]:
             _NOT_CHECKED,
             *(answer for answer in answers if any(each.required for each in answer.patterns)),
         )
-    return (*answers, _NOT_CHECKED) if variant.uses_flags and engine != _RECORD_REPLAY else answers
+    return (*answers, _LEFT_TO_FLAGS) if variant.uses_flags and engine == _INLINE_SHADOW else answers
 
 
 def safe_on_hardware(variant: Variant) -> bool:
@@ -64,10 +65,8 @@ def _duty(engine: str, truth: Answer) -> Answer:
 def _must_find(engine: str, pattern: Pattern) -> bool:
     if engine == _WAITCHECK:
         return _is_static(pattern)
-    if pattern.kind is Kind.RACE:
+    if pattern.kind in (Kind.RACE, Kind.MISSING_WAIT):
         return engine in (_RECORD_REPLAY, _INLINE_SHADOW)
-    if pattern.kind is Kind.MISSING_WAIT and not _is_static(pattern):
-        return engine == _RECORD_REPLAY
     return pattern.kind in _FATAL
 
 

@@ -10,8 +10,14 @@ from cdna.device import Schedule
 from cdna.emulator import Emulator
 from engines.engine import Options, find_engine
 from examples import triton
+from fuzz.reference.programs import generate
 from patcher.outcome import Outcome, Request
 from patcher.transaction import patch
+from tests.engines.patching.generated import (
+    assert_inline_shadow_agrees,
+    assert_probes_are_clean,
+    without_polls,
+)
 
 pytestmark = pytest.mark.long
 
@@ -34,7 +40,7 @@ def test_triton_passes_and_so_do_the_probes(engine, name):
     code = CodeObject(patch(original.data, Request(engine, fail_closed=True)).data)
     evidence, output = run(engine, example, code)
     assert all(engine == "inline-shadow" and "A flag may order" in gap for gap in evidence.gaps)
-    assert all(each.severity == "warning" for each in evidence.findings)
+    assert not evidence.findings
     example.check(output)
     if engine != "supercollider":  # whose delays reorder float atomics
         assert output.tobytes() == run("exact", example, original)[1].tobytes()
@@ -44,6 +50,20 @@ def test_triton_passes_and_so_do_the_probes(engine, name):
         # To read back a store that another wave repeats with the same value is supercollider's very method.
         assert engine == "supercollider" and len({access.offset for access in finding.accesses}) == 1
     example.check(output)
+
+
+@pytest.mark.parametrize(("programs", "count"), [(without_polls, 400), (generate, 150)])
+def test_inline_shadow_agrees_with_exact_on_generated_programs(programs, count):
+    found = sum(
+        assert_inline_shadow_agrees(programs, range(first, first + 25)) for first in range(0, count, 25)
+    )
+    print(f"\nit finds a race in {found} of {count} programs")
+    assert found > count // 8
+
+
+@pytest.mark.parametrize("engine", ["sampled", "inline-shadow"])
+def test_the_probes_are_clean_in_generated_programs(engine):
+    assert assert_probes_are_clean(find_engine(engine), range(100)) > 50
 
 
 def test_a_large_matmul_is_recorded_whole():

@@ -1,8 +1,22 @@
+import struct
+from contextlib import closing
+
 import pytest
 
 from cdna.asmkernel import AsmKernel, build_kernels
+from cdna.codeobject import CodeObject
+from cdna.device import Launch, Schedule
+from cdna.emulator import Emulator
+from engines.engine import Options
 from engines.exact import ENGINE as EXACT
 from engines.inline_shadow import ENGINE, layout
+from engines.inline_shadow.probes import INSTRUMENTER
+from patcher.rewrite import rewrite
+from tests.engines.patching.generated import (
+    assert_inline_shadow_agrees,
+    assert_probes_are_clean,
+    without_polls,
+)
 from tests.engines.patching.kernels import patched, programs, run
 
 # s6 is the wave, s7 the bug's switch, v1 the lane times 16, v2 that in the wave's KiB and v3 in the other's.
@@ -129,14 +143,149 @@ BODIES = {
         s_barrier
         global_atomic_add v2, v0, s[8:9]
     """,
+    "misaligned_neighbours": """
+        s_lshl_b32 s10, s6, 2
+        s_mul_i32 s11, s6, s7
+        s_sub_u32 s10, s10, s11
+        v_add3_u32 v4, v1, s10, 2
+        s_mul_i32 s10, s6, 0x01010101
+        v_mov_b32 v8, s10
+        ds_write_b32 v4, v8
+    """,
+    "aligned_read_of_a_split_cell": """
+        s_cmp_eq_u32 s6, 0
+        s_cbranch_scc1 .Laligned
+        s_sub_u32 s10, 4, s7
+        v_add_u32 v4, s10, v1
+        ds_write_b16 v4, v0
+        ds_write_b32 v1, v0 offset:9
+        s_endpgm
+        .Laligned:
+        ds_read_b32 v4, v1
+    """,
+    "equal_only_at_the_end": """
+        s_cmp_lt_u32 s6, s7
+        s_cbranch_scc0 .Lend
+        v_mov_b32 v9, 5
+        ds_write_b32 v1, v9
+        .Lend:
+        ds_write_b32 v1, v8
+    """,
+    "workgroups_equal_only_at_the_end": """
+        s_cmp_lt_u32 s2, s7
+        s_cbranch_scc0 .Lequal
+        v_mov_b32 v9, 5
+        global_store_dword v2, v9, s[8:9]
+        .Lequal:
+        s_barrier
+        global_store_dword v2, v8, s[8:9]
+    """,
+    "equal_with_and_without_scope_bits": """
+        s_cmp_eq_u32 s2, 0
+        s_cbranch_scc1 .Lplain
+        v_mov_b32 v8, s7
+        global_store_dword v2, v8, s[8:9] sc1
+        s_endpgm
+        .Lplain:
+        global_store_dword v2, v8, s[8:9]
+    """,
+    "finished_direct_load_hides_nothing": """
+        s_lshl_b32 m0, s6, 10
+        s_nop 0
+        global_load_lds_dwordx4 v2, s[8:9]
+        s_cmp_eq_u32 s2, 99
+        s_cbranch_scc1 .Lno_wait
+        s_waitcnt vmcnt(0)
+        .Lno_wait:
+        s_barrier
+        ds_write_b32 v2, v0
+        s_waitcnt lgkmcnt(0)
+        unless_bug s_barrier
+        ds_read_b32 v4, v3
+        s_barrier
+        s_barrier
+    """,
+    "source_of_a_direct_load_in_part": """
+        s_cmp_eq_u32 s2, 0
+        s_cbranch_scc1 .Lload
+        s_lshl_b32 s10, s7, 2
+        s_sub_u32 s10, 8, s10
+        v_mov_b32 v4, s10
+        global_store_dword v4, v8, s[8:9]
+        s_endpgm
+        .Lload:
+        s_mov_b32 s10, 8
+        s_mov_b32 s11, 0x20000
+        s_lshl_b32 m0, s6, 10
+        s_nop 0
+        buffer_load_dwordx4 v1, s[8:11], 0 offen lds
+    """,
+    "exchange_that_fails_only_reads": """
+        s_cmp_eq_u32 s2, 0
+        s_cbranch_scc1 .Lread
+        s_xor_b32 s10, s7, 1
+        v_mov_b32 v9, s10
+        global_atomic_cmpswap v2, v[8:9], s[8:9]
+        s_endpgm
+        .Lread:
+        global_load_dword v4, v2, s[8:9]
+    """,
+    "flags_of_workgroup_scope": """
+        s_xor_b32 s10, s7, 1
+        s_mul_i32 s10, s10, s2
+        v_lshl_add_u32 v4, s10, 12, v1
+        s_lshl1_add_u32 s10, s2, s6
+        v_mov_b32 v8, s10
+        global_store_dword v4, v8, s[8:9] sc0
+    """,
+    "a_ticket_orders_nothing_after_it": """
+        v_mov_b32 v9, 1
+        global_atomic_add v4, v8, v9, s[8:9] sc0
+        s_waitcnt vmcnt(0)
+        s_xor_b32 s10, s7, 1
+        s_mul_i32 s10, s10, s2
+        v_lshl_add_u32 v4, s10, 12, v2
+        v_mov_b32 v9, s2
+        global_store_dword v4, v9, s[8:9] offset:64
+    """,
+    "another_wave_invalidates_the_scalar_cache": """
+        s_lshl_b32 s10, s2, 12
+        v_add_u32 v2, s10, v2
+        global_store_dword v2, v0, s[8:9]
+        s_waitcnt vmcnt(0)
+        s_barrier
+        s_cmp_eq_u32 s6, 0
+        s_cbranch_scc1 .Lkeep
+        s_dcache_inv
+        .Lkeep:
+        unless_bug s_barrier
+        s_load_dword s11, s[8:9], s10
+    """,
 }
-MISALIGNED = "ds_write_b32 v2, v0 offset:2"
+OTHERS = {
+    "register_without_a_wait": """
+        global_load_dword v4, v2, s[8:9]
+        s_lshl_b32 s10, s2, 12
+        global_store_dword v2, v8, s[8:9] offset:4
+        v_add_u32 v5, 1, v4
+    """,
+    "many_stores_then_a_scalar_load": """
+        s_mov_b32 s10, 1100
+        .Lmore:
+        global_store_dword v2, v8, s[8:9]
+        s_sub_u32 s10, s10, 1
+        s_cbranch_scc0 .Lmore
+        s_waitcnt vmcnt(0)
+        s_barrier
+        s_load_dword s11, s[8:9], 0 glc
+    """,
+}
 
 
 @pytest.fixture(scope="module")
 def original():
     macro = f".macro unless_bug text\n{UNLESS_BUG}\n.endm\n"
-    bodies = BODIES | {"misaligned": MISALIGNED}
+    bodies = BODIES | OTHERS
     return build_kernels(
         [
             AsmKernel(macro * (index == 0) + START + body, name, ("ptr", "i32"), lds=2048)
@@ -162,8 +311,26 @@ def test_it_agrees_with_exact(original, name):
         assert not ours.evidence.gaps
 
 
-def test_a_misaligned_access_is_a_gap(original):
-    assert "not aligned" in run(ENGINE, patched(ENGINE.name, original), "misaligned").evidence.gaps[0]
+def test_generated_programs():
+    assert assert_inline_shadow_agrees(without_polls, range(30)) >= 5
+
+
+def test_its_slow_paths_have_no_race_of_their_own():
+    assert assert_probes_are_clean(ENGINE, range(30)) >= 15
+
+
+def test_it_warns_of_a_wait_that_its_own_would_hide(original):
+    (finding,) = run(ENGINE, patched(ENGINE.name, original), "register_without_a_wait").evidence.findings
+    assert (finding.kind, finding.space, finding.severity) == ("missing-wait", "register", "warning")
+
+
+def test_operations_past_counting_are_a_gap_and_no_race(original, monkeypatch):
+    name = "many_stores_then_a_scalar_load"
+    assert run(ENGINE, patched(ENGINE.name, original), name, groups=1).is_clean
+    monkeypatch.setattr(layout, "_FEWEST_SITE_BITS", 16)
+    code = CodeObject(rewrite(original, INSTRUMENTER, (name,)).data)
+    evidence = run(ENGINE, code, name, groups=1).evidence
+    assert not evidence.findings and "more accesses than the shadow can count" in evidence.gaps[0]
 
 
 def test_only_what_a_flag_may_order_is_left_undecided():
@@ -181,11 +348,30 @@ def test_equal_stores_are_no_race():
 
 def test_workgroups_take_turns_in_slots_and_never_alias(monkeypatch):
     code = patched(ENGINE.name, programs())
-    monkeypatch.setattr(layout, "_SLOTS_MAX", 16)
+    monkeypatch.setattr(layout, "_SLOTS_MAX", 13)
     assert run(ENGINE, code, "exchange", groups=24).is_clean
     monkeypatch.setattr(layout, "_SLOTS_MAX", 1)
     crowded = run(ENGINE, code, "exchange", groups=24).evidence
     assert not crowded.findings and "outlived its place" in crowded.gaps[0]
+
+
+def test_more_pages_than_frames_are_a_gap(monkeypatch):
+    monkeypatch.setattr(layout, "_BYTES_MAX", 80 << 20)
+    body = """
+        s_load_dwordx2 s[4:5], s[0:1], 0
+        v_lshl_add_u32 v1, s2, 6, v0
+        v_lshlrev_b32 v1, 16, v1
+        s_waitcnt lgkmcnt(0)
+        global_store_dword v1, v0, s[4:5]
+    """
+    code = CodeObject(rewrite(AsmKernel(body, args=("ptr",)).build(), INSTRUMENTER).data)
+    for groups, gaps in ((1, 0), (4, 1)):
+        with closing(Emulator()) as device, closing(ENGINE.open(code, device, Options())) as session:
+            kernarg = struct.pack("<Q", device.allocate(groups << 22).address)
+            session.dispatch(Launch(code.kernels[0], (64 * groups, 1, 1), (64, 1, 1), kernarg), Schedule())
+            evidence = session.evidence()
+        assert not evidence.findings
+        assert ["more memory than the shadow holds" in gap for gap in evidence.gaps] == [True] * gaps
 
 
 def test_a_clock_that_runs_over_is_a_gap_and_no_race(monkeypatch):

@@ -61,6 +61,7 @@ def test_lane_addresses(before, text, expected):
     access, names = access_of(assemble(GFX950, text)), Names()
     lines = addresses.locate_delivery(access) if access.to_lds else addresses.locate(access, names)
     places = {name: (each.number, each.dwords) for name, each in names.hook(None).operands.items()}
+    places |= {name: hex(value) for name, value in names.constants.items()}
     places |= {"at": (256 + 24, 2), "lanes": (24, 2), "k": (26, 2)}
     keep = "v_cndmask_b32_e64 v26, 0, 1, s[24:25]\nglobal_store_dwordx3 v2, v[24:26], s[8:9]"
     body = "\n".join([SET_UP, before, with_values("\n".join(lines), places), keep])

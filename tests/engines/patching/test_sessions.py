@@ -26,7 +26,7 @@ def test_every_access_is_left_alone_and_the_probes_are_clean(engine):
         expected = run(EXACT, original, family, block=96)
         for result in (run(engine, code, family, block=96), run(EXACT, code, family, block=96)):
             assert (family, result.evidence.findings) == (family, ())
-            assert all("swizzles" in gap for gap in result.evidence.gaps)
+            assert (family, result.evidence.gaps) == (family, ())
             assert result.memory == expected.memory
             assert result.evidence.wave_instructions > expected.evidence.wave_instructions
 
@@ -122,3 +122,12 @@ def test_attaching_leaves_an_armed_table_alone():
         attachment.attach(code, device, module, launch) as inner,
     ):
         assert outer is not None and inner is None
+
+
+@pytest.mark.parametrize("name", ["inline-shadow", "sampled"])
+@pytest.mark.parametrize("rung", [Rung.SPARE, Rung.SCRATCH])
+def test_probes_that_judge_work_from_spilled_registers(name, rung):
+    engine, code = find_engine(name), patched(name, programs(), rung)
+    assert run(engine, code, "exchange").memory == run(EXACT, programs(), "exchange").memory
+    assert run(engine, code, "same_value").is_clean
+    assert run(engine, code, "same_value", bug=1).errors == {("race", "global")}

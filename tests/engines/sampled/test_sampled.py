@@ -1,10 +1,13 @@
 import pytest
 
+from cdna.asmkernel import AsmKernel, build_kernels
 from cdna.emulator import Emulator
 from engines.engine import EngineError
 from engines.exact import ENGINE as EXACT
 from engines.patching.notebook import Notebook
 from engines.sampled import ENGINE, PERIOD_VARIABLE, Sampled, watchpoints
+from engines.sampled.uses import Use
+from tests.engines.patching.generated import answers, without_polls
 from tests.engines.patching.kernels import ACCESSES, every_access, patched, programs, run
 
 EVERYTHING = Sampled(period=1)
@@ -33,23 +36,92 @@ def test_watchpoints_that_a_barrier_or_a_flag_has_made_stale_are_no_finding(code
             assert run(EVERYTHING, code, kernel, seed=seed, groups=3).is_clean
 
 
-def test_a_site_that_meets_itself_is_a_warning(code):
-    (finding,) = run(ENGINE, code, "same_value").evidence.findings
-    assert (finding.kind, finding.severity, finding.bytes.buffer) == ("race", "warning", "p")
+def test_stores_race_only_if_their_values_differ(code):
+    assert run(EVERYTHING, code, "same_value").is_clean
+    assert run(ENGINE, code, "same_value", bug=1).errors == {("race", "global")}
 
 
-@pytest.mark.parametrize(("stamps", "is_found"), [((7, 7, 7), True), ((8, 7, 7), False), ((7, 8, 7), False)])
+@pytest.mark.parametrize("byte", [0, 6, 9, 15])
+def test_each_dword_of_a_wide_store_is_compared(byte):
+    def stores(value):
+        """One wave stores the bytes 0 to 15, and the other one of them."""
+        body = f"""
+            s_load_dwordx2 s[4:5], s[0:1], 0
+            v_mov_b32 v1, 0
+            v_readfirstlane_b32 s6, v0
+            s_waitcnt lgkmcnt(0)
+            s_cmp_eq_u32 s6, 0
+            s_cbranch_scc1 .Lwide{value}
+            v_mov_b32 v2, {0x7700 + value}
+            global_store_byte v1, v2, s[4:5] offset:{byte}
+            s_endpgm
+            .Lwide{value}:
+            .irp n, 4, 5, 6, 7
+            v_mov_b32 v\\n, 0x03020100 + (\\n - 4) * 0x04040404
+            .endr
+            global_store_dwordx4 v1, v[4:7], s[4:5]
+        """
+        return AsmKernel(body, f"stores{value}", ("ptr",))
+
+    code = patched(ENGINE.name, build_kernels([stores(byte), stores(byte + 16)]))
+    for seed in range(4):  # so that either wave comes first
+        assert run(EVERYTHING, code, f"stores{byte}", groups=1, seed=seed).is_clean
+        assert run(EVERYTHING, code, f"stores{byte + 16}", groups=1, seed=seed).errors == {("race", "global")}
+
+
+def test_it_names_only_races_in_generated_programs():
+    found = 0
+    for seed, ours, exact in answers(EVERYTHING, without_polls, range(30)):
+        assert ours.races.keys() <= exact.races.keys() and ours.memory == exact.memory, seed
+        found += bool(ours.races)
+    assert found >= 3
+
+
+def test_a_later_access_of_its_wave_does_not_displace_a_write():
+    body = """
+        s_load_dwordx2 s[4:5], s[0:1], 0
+        v_lshlrev_b32 v1, 2, v0
+        s_waitcnt lgkmcnt(0)
+        s_cmp_eq_u32 s2, 0
+        s_cbranch_scc0 .Lcleared
+        global_store_dword v1, v0, s[4:5]
+        .Lcleared:
+        global_atomic_add v1, v0, s[4:5]
+    """
+    code = patched(ENGINE.name, AsmKernel(body, args=("ptr",)).build())
+    for seed in range(4):
+        assert run(EVERYTHING, code, "kernel", seed=seed).errors == {("race", "global")}
+
+
+@pytest.mark.parametrize(("stamps", "is_found"), [((7, 7, 7), True), ((8, 7, 7), False), ((7, 7, 8), False)])
 def test_a_torn_watchpoint_is_no_finding(code, monkeypatch, stamps, is_found):
     device, allocate = Emulator(), Notebook.allocate
 
     def planted(book, device, launch, *rest):
-        """Another workgroup's write of p[0], in every place of the table."""
+        """Another workgroup's write of 5 in p[0], in every place of the table."""
         allocation, address = (
             allocate(book, device, launch, *rest),
             int.from_bytes(launch.kernarg[:8], "little"),
         )
-        word = watchpoints.word_of(book.sites[-1], len(book.sites) - 1)
-        entry = (address & 0xFFFFFFFF, stamps[0], address >> 32, stamps[1], 1 << 4, word, 0, stamps[2])
+        word = watchpoints.word_of(book.sites[-1], len(book.sites) - 1, Use.WRITE)
+        entry = (
+            address & 0xFFFFFFFF,
+            address >> 32,
+            1 << 4,
+            stamps[0],
+            word,
+            0,
+            0,
+            stamps[1],
+            5,
+            0,
+            0,
+            stamps[2],
+            0,
+            0,
+            0,
+            0,
+        )
         start = book.end + watchpoints.GENERATION_BYTES
         row = b"".join(each.to_bytes(4, "little") for each in entry)
         device.write(allocation.address + start, row * ((allocation.size - start) // len(row)))

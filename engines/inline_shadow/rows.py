@@ -1,0 +1,94 @@
+"""Lays out the rows of one space: a plane for each use, and the mirror. `layout` says what they mean."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+from cdna.events import Space
+from engines.inline_shadow.touches import Touch, Use, clash
+
+KEY_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Plane:
+    use: Use
+    granule: int
+    offset: int  # in the row
+
+    @property
+    def keys(self) -> int:
+        return 3 if self.use.is_plain_store else 2
+
+    @property
+    def cell_bytes(self) -> int:
+        return self.keys * KEY_BYTES
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A use that nothing in the kernel conflicts with has no plane."""
+
+    planes: tuple[Plane, ...]
+    unit: int  # the bytes of memory that a row stands for
+    longest: int = 0  # the most barriers that an access may be in flight across
+
+    @property
+    def shift(self) -> int:
+        return self.unit.bit_length() - 1
+
+    @cached_property
+    def mirror(self) -> int:
+        """Its offset, after the last plane."""
+        return sum(self.unit // plane.granule * plane.cell_bytes for plane in self.planes)
+
+    @cached_property
+    def size(self) -> int:
+        return self.mirror + KEY_BYTES * any(plane.use.stores for plane in self.planes)
+
+    def plane(self, use: Use | None) -> Plane | None:
+        return next((plane for plane in self.planes if plane.use == use), None)
+
+    def shadows(self, touch: Touch) -> bool:
+        return bool(self.plane(touch.use) or self.plane(touch.torn))
+
+    def flight(self, touch: Touch) -> int:
+        """What its key adds to the clock. Planes that linger have one value, so the latest access wins."""
+        return self.longest * touch.use.lingers
+
+    def rivals(self, use: Use) -> tuple[list[Plane], list[Plane]]:
+        """The planes that a use conflicts with: those to look at before entering its own, and after.
+
+        Of two waves that enter and then look, at least one sees the other. But a store must compare its
+        value with the mirror before it puts it there.
+        """
+        found = [plane for plane in self.planes if clash(use, plane.use)]
+        compared = [plane for plane in found if use.stores and plane.use.stores]
+        return compared, [plane for plane in found if plane not in compared]
+
+    def stride(self, touch: Touch) -> int:
+        """How many bytes of an aligned access are judged at a time. A value is at most a dword."""
+        return min(touch.width, 4 if touch.use.stores else self.unit)
+
+
+def rows_for(space: Space, touches: Collection[tuple[Touch, int]]) -> Rows:
+    """Each touch comes with the barriers that it may be in flight across."""
+    # Compilers split an LDS access of 8 bytes that is not aligned to them, but not a global one.
+    unit = 8 if space is Space.LDS and {touch.width % 8 for touch, _ in touches} == {0} else 4
+    granules: dict[Use, int] = {}
+    for touch, _ in touches:
+        # What is torn is misaligned, and goes to the fine rows.
+        for use, width in ((touch.use, touch.width), (touch.torn, unit)):
+            if use is not None:
+                granules[use] = min(width, granules.get(use, unit))
+    # A store that replaces part of a cell's value would stand for all of it in the third key.
+    narrowest_store = min((granule for use, granule in granules.items() if use.stores), default=unit)
+    planes: list[Plane] = []
+    for use, granule in sorted(granules.items()):
+        if any(clash(use, other) for other in granules):
+            offset = Rows(tuple(planes), unit).mirror
+            planes.append(Plane(use, narrowest_store if use.is_plain_store else granule, offset))
+    longest = max((flight for touch, flight in touches if touch.use.lingers), default=0)
+    return Rows(tuple(planes), unit, longest)

@@ -1,0 +1,118 @@
+"""What a site does to each space, and which two such uses conflict. This follows `ordering/rule.py`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import Enum, IntEnum, auto
+from typing import NamedTuple
+
+from cdna.events import Space
+from cdna.isa import Access
+from cdna.isa.memory import Scope
+from engines.sites import Class, Role, Site, Sites
+
+_WIDEST_ATOMIC = 16
+
+
+class Reach(IntEnum):
+    """Towards whom an access is atomic."""
+
+    NONE = 0
+    WORKGROUP = 1
+    ALL = 2
+
+
+class Use(NamedTuple):
+    """Accesses of one use are alike to the rules, and share a plane of the shadow."""
+
+    kind: Class
+    reach: Reach = Reach.NONE
+    excuse: Role = Role.DATA  # or POLL or SEED
+    lingers: bool = False  # it is in LDS, and may still be in flight at a barrier
+
+    @property
+    def writes(self) -> bool:
+        return self.kind is not Class.LOAD
+
+    @property
+    def stores(self) -> bool:
+        """Whether it has a value, which excuses it against an equal one."""
+        return self.kind is Class.STORE
+
+    @property
+    def is_plain_store(self) -> bool:
+        return self.stores and self.reach is Reach.NONE
+
+
+class Clash(Enum):
+    AFAR = auto()  # only between workgroups
+    ALWAYS = auto()
+
+
+def clash(first: Use, second: Use) -> Clash | None:
+    """When two uses of one byte need an order."""
+    reach = min(first.reach, second.reach)
+    if reach is Reach.ALL or not (first.writes or second.writes):
+        return None
+    for one, other in ((first, second), (second, first)):
+        if one.excuse is Role.POLL and other.writes:
+            return None
+        if one.excuse is Role.SEED and other.kind is Class.ATOMIC:
+            return None
+    return Clash.AFAR if reach is Reach.WORKGROUP else Clash.ALWAYS
+
+
+class Touch(NamedTuple):
+    """What a site does to one space."""
+
+    space: Space
+    use: Use
+    width: int
+    whole_at: int = 1  # the alignment without which scope bits do not make it atomic
+    is_delivery: bool = False  # the write of a direct-to-LDS load
+    if_equal: bool = False  # the write of a compare-exchange, in the lanes where it succeeds
+
+    @property
+    def torn(self) -> Use | None:
+        """Its use in lanes that lack that alignment."""
+        return self.use._replace(reach=Reach.NONE) if self.whole_at > 1 else None
+
+
+def touches_of(site: Site, lingers: bool) -> Iterator[Touch]:
+    access = site.access
+    if access is None or not site.touches_memory or site.role is Role.KERNARG:
+        return
+    if site.may_touch_global:
+        excuse = Role.SEED if site.role is Role.SEED else Role.DATA
+        yield from _in_space(Space.GLOBAL, Use(site.kind, excuse=excuse), access)
+    if site.may_touch_lds:
+        excuse = site.role if site.role in (Role.POLL, Role.SEED) else Role.DATA
+        yield from _in_space(Space.LDS, Use(site.kind, excuse=excuse, lingers=lingers), access)
+    if access.to_lds:
+        yield Touch(Space.LDS, Use(Class.STORE, lingers=lingers), access.lds_width, is_delivery=True)
+
+
+def _in_space(space: Space, use: Use, access: Access) -> Iterator[Touch]:
+    if use.kind is Class.ATOMIC:
+        use, compares = use._replace(reach=Reach.ALL), access.compared is not None
+        if compares:
+            yield Touch(space, use._replace(kind=Class.LOAD), access.width)
+        yield Touch(space, use, access.width, if_equal=compares)
+    elif access.scope and access.width <= _WIDEST_ATOMIC:
+        reach = Reach.ALL if access.scope & Scope.SC1 or space is Space.LDS else Reach.WORKGROUP
+        yield Touch(space, use._replace(reach=reach), access.width, 4 if access.width == 12 else access.width)
+    else:
+        yield Touch(space, use, access.width)
+
+
+def hears(site: Site, sites: Sites) -> bool:
+    """Whether it may read a flag."""
+    is_flag = site.address in sites.synchronizing and site.kind is not Class.STORE
+    return is_flag and (site.observes or site.compares)
+
+
+def tells(site: Site, sites: Sites) -> bool:
+    """Whether it may write a flag that some wave reads."""
+    if site.access is not None and site.access.to_lds:
+        return bool(sites.polls)
+    return site.address in sites.synchronizing and site.kind is not Class.LOAD

@@ -1,0 +1,30 @@
+"""The one shape of an engine that patches. Its probes and its session are imported only when used."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cdna.codeobject import CodeObject
+    from cdna.device import Device
+    from engines.engine import Options, Session
+    from engines.findings import Evidence
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchingEngine(ABC):
+    """Its instrumenter is registered under the same name."""
+
+    name: str
+    dispatches: bool = True
+
+    @abstractmethod
+    def open(self, code: CodeObject, device: Device, options: Options) -> Session: ...
+
+    def survey(self, code: CodeObject, options: Options) -> Evidence:
+        from engines.patching.session import survey
+        from patcher.probes import find_instrumenter
+
+        return survey(code, find_instrumenter(self.name), options)
