@@ -19,8 +19,8 @@ from engines.patching.operands import Names, only_if
 from engines.sites import Site
 from patcher.probes import sgprs, vgprs
 
+# And `{c}`, of up to eight VGPRs.
 TEMPORARIES = {
-    "c": vgprs(8),
     "row": vgprs(),
     "cell": vgprs(),
     "value": vgprs(),

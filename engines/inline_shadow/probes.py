@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from functools import cache
 from typing import TYPE_CHECKING
 
 from cdna.events import Space
@@ -15,7 +17,7 @@ from engines.patching import addresses, notebook
 from engines.patching.instrumenter import NotingInstrumenter
 from engines.patching.operands import Names, probe
 from engines.sites import Class, Site, Sites
-from patcher.probes import CannotInstrument, Clobber, Hook, Instrumentation, Probe, sgprs
+from patcher.probes import CannotInstrument, Clobber, Hook, Instrumentation, Probe, sgprs, vgprs
 
 if TYPE_CHECKING:
     from cdna.device import Allocation, Device, Launch
@@ -27,8 +29,15 @@ _TICK = "s_add_u32 {clock}, {clock}, 1"
 
 
 def _probe(lines: list[str]) -> Probe | None:
-    sets_exec = any("s_mov_b64 exec," in line for line in lines)
-    return probe(lines, Clobber.SCC | Clobber.EXEC if sets_exec else Clobber.SCC, **_TEMPORARIES)
+    return _probe_of("\n".join(lines)) if lines else None
+
+
+@cache
+def _probe_of(text: str) -> Probe | None:
+    """It asks for no more of `{c}` than it names, since each register may have to be spilled."""
+    highest = max(map(int, re.findall(r"\{c\[(?:\d:)?(\d)\]", text)), default=0)
+    clobbers = Clobber.SCC | Clobber.EXEC if "s_mov_b64 exec," in text else Clobber.SCC
+    return probe([text], clobbers, c=vgprs(highest + 1), **_TEMPORARIES)
 
 
 def _in_slot(place: int) -> list[str]:
@@ -80,14 +89,14 @@ def _bookkeeping(site: Site, shadow: Shadow) -> tuple[list[str], list[str]]:
     return before, after
 
 
-def _hook(site: Site, shadow: Shadow) -> Hook | None:
+def _hook(site: Site, shadow: Shadow, slow: scrutiny.Scrutiny) -> Hook | None:
     names, (before, after) = Names(), _bookkeeping(site, shadow)
     guard: list[str] = []
     if visits := [Visit(shadow, site, touch, names) for touch in shadow.touches.get(site.address, ())]:
         is_scalar = visits[0].is_scalar
         before += ["s_mov_b64 exec, 1"] * is_scalar
         if not all(map(glance.can_glance, visits)):
-            before += scrutiny.scrutiny(visits)
+            before += slow.lines(visits)
         else:
             quick = glance.glance(visits)
             quick = (
@@ -96,9 +105,9 @@ def _hook(site: Site, shadow: Shadow) -> Hook | None:
                 else [*quick, "s_branch skip"]
             )
             if is_scalar:
-                before += [*quick, "slow:", *scrutiny.scrutiny(visits), "skip:"]
+                before += [*quick, "slow:", *slow.lines(visits), "skip:"]
             else:
-                guard, before = [*before, *quick, "slow:"], scrutiny.scrutiny(visits)
+                guard, before = [*before, *quick, "slow:"], slow.lines(visits)
     if not before and not after:
         return None
     constants = {"directory": shadow.directory_at, "frames": shadow.frames_at}
@@ -170,10 +179,10 @@ def _exit(shadow: Shadow) -> Probe | None:
 
 class ShadowingInstrumenter(NotingInstrumenter):
     def place(self, sites: Sites) -> Instrumentation:
-        shadow = Shadow(sites)
+        shadow, slow = Shadow(sites), scrutiny.Scrutiny()
         if shadow.operation_bits < _FEWEST_OPERATION_BITS:
             raise CannotInstrument("It has more sites than a shadow cell can name.")
-        hooks = {site.address: hook for site in sites if (hook := _hook(site, shadow))}
+        hooks = {site.address: hook for site in sites if (hook := _hook(site, shadow, slow))}
         scalars = ["clock", "wave_bits", "slot_rows", "lds_rows", "workgroup_bits", *_zeroed(shadow)]
         scalars += ["known"] * shadow.paths.differ + ["settled"] * bool(shadow.settling)
         state = notebook.STATE | dict.fromkeys(scalars, sgprs())

@@ -26,23 +26,41 @@ _IS_COARSE = f"s_cmp_eq_u32 {{mode}}, {Mode.COARSE}"
 _prefixed = lru_cache(1 << 10)(with_prefixed_labels)
 
 
-def scrutiny(visits: list[Visit]) -> list[str]:
-    """For all the visits of one site."""
-    return [_prefixed("\n".join(_visit(visit)), f"visit{number}") for number, visit in enumerate(visits)]
+class Scrutiny:
+    """For one kernel. Most of the code does not name a site's registers, and is spelled once for many."""
+
+    def __init__(self) -> None:
+        self._loops: dict[object, str] = {}
+
+    def lines(self, visits: list[Visit]) -> list[str]:
+        """For all the visits of one site."""
+        lines = []
+        for number, visit in enumerate(visits):
+            key = number, visit.touch, visit.site.instruction.mnemonic, visit.access.scope
+            if key not in self._loops:
+                self._loops[key] = _prefixed("\n".join(_loop(visit, f"{{steps{number}}}")), f"visit{number}")
+            visit.names.constants[f"steps{number}"] = visit.shadow.steps.offset_of(visit.touch)
+            lines += [_prefixed("\n".join(_opening(visit)), f"visit{number}"), self._loops[key]]
+        return lines
 
 
-def _visit(visit: Visit) -> list[str]:
-    touch, stride = visit.touch, visit.rows.stride(visit.touch)
+def _opening(visit: Visit) -> list[str]:
     return [
-        *(_foresee_exchange(visit) if touch.if_equal else ()),
+        *(_foresee_exchange(visit) if visit.touch.if_equal else ()),
         *(knowledge.note_own(visit.shadow) if visit.is_scalar else ()),
         "s_mov_b32 {mode}, -1",
         "over:",
         "s_add_u32 {mode}, {mode}, 1",
         "s_mov_b32 {byte}, 0",
         "row:",
-        *(_value(visit) if touch.use.stores else ()),
+        *(_value(visit) if visit.touch.use.stores else ()),
         *_locate(visit),
+    ]
+
+
+def _loop(visit: Visit, steps: str) -> list[str]:
+    touch, stride = visit.touch, visit.rows.stride(visit.touch)
+    return [
         *(["s_and_b64 {lanes}, {lanes}, {equal}"] if touch.if_equal else ()),
         *_sort_lanes(visit),
         "s_cmp_eq_u64 {lanes}, 0",
@@ -53,7 +71,7 @@ def _visit(visit: Visit) -> list[str]:
         *_fine_row(visit),
         "placed:",
         f"s_lshl_b32 {{turn}}, {{mode}}, {LIST_SHIFT}",
-        f"s_add_u32 {{turn}}, {{turn}}, {visit.names.constant(visit.shadow.steps.offset_of(touch))}",
+        f"s_add_u32 {{turn}}, {{turn}}, {steps}",
         *_walk(visit),
         "advance:",
         _IS_COARSE,
