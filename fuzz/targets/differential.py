@@ -103,7 +103,8 @@ def _run(code: CodeObject, kernel: Kernel, engine: str, choice: int, seed: int) 
             size = min(argument.size, 8)
             kernarg[argument.offset : argument.offset + size] = value.to_bytes(8, "little")[:size]
         if step := seed - choice:
-            device.allocate(_FAR if step == 1 else 4096 * step)  # moves the code and the arguments
+            # This moves the code and the arguments, by a distance of which any bit may be set.
+            device.allocate(Random(step).randrange(1, _FAR) + _FAR * (step % 2))
         block = (128 if choice & 1 else 64, 1, 1)
         with closing(_engine(engine).open(code, device, Options((kernel.name,)))) as session:
             launch = Launch(kernel, block, block, bytes(kernarg))

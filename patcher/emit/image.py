@@ -63,17 +63,27 @@ def obstacle(code: CodeObject) -> str | None:
         return "The object's segments span over 1 GiB, which leaves no addresses for the patched code."
     count = 1 + sum(symbol.dynamic for symbol in code.symbols)
     (dynamic,) = (segment for segment in code.segments if segment.type == elf.PT_DYNAMIC)
+    # Sections that have no bytes in the file may still claim loaded ones.
+    changed = [("ELF header", each.address, elf.HEADER.size) for each in code.segments if _loads_header(each)]
+    changed.append(("dynamic table", dynamic.address, dynamic.file_size))
     for section in code.sections:
         start = max(section.offset, dynamic.offset)
-        end = min(section.offset + section.file_size, dynamic.offset + dynamic.file_size)
-        if start < end and section.type != elf.SHT_DYNAMIC:
-            return f"The dynamic table must change, but lies in section {section.name!r}, of another type."
+        in_file = start < min(section.offset + section.file_size, dynamic.offset + dynamic.file_size)
+        claimed = ["dynamic table"] * in_file
+        for what, address, size in changed if section.allocated else ():
+            claimed += [what] * (max(section.address, address) < min(section.end, address + size))
+        if claimed and section.type != elf.SHT_DYNAMIC:
+            return f"The {claimed[0]} must change, but lies in section {section.name!r}, of another type."
         hashed = section.type in (elf.SHT_HASH, elf.SHT_GNU_HASH)
         if hashed and not symbols.is_extensible(section.type, code.section_data(section), count):
             return f"The object's {section.name} section does not agree with its symbols."
     if code.symbol(abi.TABLE_SYMBOL):
         return f"The object has a symbol named {abi.TABLE_SYMBOL} already."
     return None
+
+
+def _loads_header(segment: Segment) -> bool:
+    return segment.loaded and segment.offset < elf.HEADER.size and segment.file_size > 0
 
 
 def write_image(code: CodeObject, additions: Additions, about: manifest.Manifest) -> bytes:
