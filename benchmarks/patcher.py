@@ -5,12 +5,15 @@
 
 from __future__ import annotations
 
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -30,7 +33,8 @@ from patcher.outcome import Request
 SETS = (("aiter", "gfx950"), ("aiter", "gfx942"), ("cupy", "gfx950"))
 
 _MIB = 1 << 20
-_SAMPLE_SECONDS = 0.05
+_SAMPLE_SECONDS = 0.25
+_ROUNDS = 3
 _SCALES = (0.1, 1, 10)
 
 
@@ -41,30 +45,32 @@ class _Cost:
     memory: int  # the peak over all processes together, each shared page counted once
 
 
-def _measure(command: Sequence[str | Path]) -> _Cost:
+def _timed(command: Sequence[str | Path]) -> tuple[float, float]:
+    """Wall and CPU seconds, with nothing watching: the patcher leaves no core idle for that."""
+    start, before = time.perf_counter(), os.times()
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    after = os.times()
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return time.perf_counter() - start, cpu
+
+
+def _watched(command: Sequence[str | Path]) -> _Cost:
     start, peak, cpu = time.perf_counter(), 0, dict[int, float]()
     process = psutil.Popen(command, stdout=subprocess.DEVNULL)
-    for turn in range(sys.maxsize):
-        if process.poll() is not None:
-            break
-        try:
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
             tree = [process, *process.children(recursive=True)]
             cpu |= {each.pid: sum(each.cpu_times()[:2]) for each in tree}
-            # Reading proportional sizes walks the page tables, which would slow what is measured.
-            if turn % 20 == 0:
-                peak = max(peak, sum(each.memory_full_info().pss for each in tree))
-        except psutil.NoSuchProcess:
-            continue
+            peak = max(peak, sum(each.memory_full_info().pss for each in tree))
         time.sleep(_SAMPLE_SECONDS)
     if process.returncode:
         raise RuntimeError(f"{command[0]} exited with status {process.returncode}.")
     return _Cost(time.perf_counter() - start, sum(cpu.values()), peak)
 
 
-def _apply(path: Path) -> _Cost:
-    with tempfile.TemporaryDirectory() as folder:
-        command = Path(sys.executable).with_name("patcher")
-        return _measure([command, "apply", path, "--fail-closed", "-o", Path(folder, "patched.hsaco")])
+def _apply(path: Path, folder: str) -> list[str | Path]:
+    command = Path(sys.executable).with_name("patcher")
+    return [command, "apply", path, "--fail-closed", "-o", Path(folder, "patched.hsaco")]
 
 
 def _heading(name: str) -> str:
@@ -76,14 +82,21 @@ def _row(name: str, cost: _Cost) -> str:
 
 
 def _speed() -> None:
-    path = vendor.largest().path
+    """The two take turns, and each gets its median times. Memory comes from one more run."""
+    path, objdump = vendor.largest().path, find_objdump()
     print(_heading("CuPy's largest object"))
-    ours = _apply(path)
-    print(_row("apply, with validation", ours))
-    if objdump := find_objdump():
-        peer = _measure([objdump, "-d", path])
-        print(_row("llvm-objdump -d", peer))
-        print(f"{'ratio':26}{ours.wall / peer.wall:9.1f}{ours.cpu / peer.cpu:9.1f}")
+    with tempfile.TemporaryDirectory() as folder:
+        commands = {"apply, with validation": _apply(path, folder)}
+        commands |= {"llvm-objdump -d": [objdump, "-d", path]} if objdump else {}
+        rounds = [[_timed(command) for command in commands.values()] for _ in range(_ROUNDS)]
+        costs = []
+        for (name, command), times in zip(commands.items(), zip(*rounds, strict=True), strict=True):
+            wall, cpu = map(statistics.median, zip(*times, strict=True))
+            costs.append(_Cost(wall, cpu, _watched(command).memory))
+            print(_row(name, costs[-1]))
+    if objdump:
+        ours, peer = costs
+        print(f"{'ratio':26}{ours.wall / peer.wall:9.2f}{ours.cpu / peer.cpu:9.2f}")
     else:
         print("No llvm-objdump on PATH knows gfx950, so there is no ratio.")
 
@@ -117,7 +130,7 @@ def _scaling() -> None:
             chosen = kernels[:: round(1 / scale)] if scale < 1 else kernels * round(scale)
             path = Path(folder, "scaled.hsaco")
             path.write_bytes(build_kernels([replace(k, name=f"k{n}") for n, k in enumerate(chosen)]).data)
-            costs.append(_apply(path))
+            costs.append(_watched(_apply(path, folder)))
             sizes.append(path.stat().st_size)
             print(_row(f"{scale:g} times, {sizes[-1] / _MIB:.1f} MiB", costs[-1]), flush=True)
     for (small, large), (before, after) in zip(pairwise(costs), pairwise(sizes), strict=True):

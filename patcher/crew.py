@@ -16,8 +16,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain, groupby
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import accumulate, groupby
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from cdna.codeobject import CodeObject, Kernel
 from cdna.flow import Program
@@ -52,7 +53,7 @@ def patch(
     processes = processes or _processes(sum(_sizes(code, kernels)))
     with collector_paused():
         if min(processes, len(kernels)) > 1 and rewrite.refusal_of(code) is None:
-            return _together(code, instrumenter, _shares(code, kernels, processes), options, progress)
+            return _together(code, instrumenter, kernels, processes, options, progress)
         program = Program(code)
         patching, validating = partial(progress, "patching"), partial(progress, "validating")
         answer = rewrite.rewrite(code, instrumenter, globs, options, patching, program=program)
@@ -73,7 +74,7 @@ def _processes(size: int) -> int:
 
 @dataclass(frozen=True)
 class _Share:
-    """A run of kernels, since neighbours tend to be alike. Two processes work through it from its ends."""
+    """Kernels by rising size. Two processes work through them from both ends, until they meet."""
 
     kernels: Sequence[Kernel]
     left: Synchronized[int]  # how many neither has begun
@@ -89,10 +90,13 @@ class _Share:
 
 
 def _shares(code: CodeObject, kernels: Sequence[Kernel], processes: int) -> list[_Share]:
-    """One for each process, in the kernels' order."""
+    """One for each process. Instances of one template share code, and tend to have like sizes."""
     import multiprocessing
 
-    starts = list(accumulate(_sizes(code, kernels), initial=0))
+    sizes, kernels = zip(
+        *sorted(zip(_sizes(code, kernels), kernels, strict=True), key=itemgetter(0)), strict=True
+    )
+    starts = list(accumulate(sizes, initial=0))
     runs = groupby(
         zip(starts, kernels, strict=False), key=lambda pair: pair[0] * processes // starts[-1] // 2
     )
@@ -105,17 +109,24 @@ def _shares(code: CodeObject, kernels: Sequence[Kernel], processes: int) -> list
 
 
 def _together(
-    code: CodeObject, instrumenter: Instrumenter, shares: list[_Share], options: Options, progress: Progress
+    code: CodeObject,
+    instrumenter: Instrumenter,
+    kernels: Sequence[Kernel],
+    processes: int,
+    options: Options,
+    progress: Progress,
 ) -> tuple[Rewritten | Refusal, list[Problem]]:
-    total = sum(len(share.kernels) for share in shares if not share.backwards)
+    order: dict[str | None, int] = {kernel.name: index for index, kernel in enumerate(kernels)}
     with ExitStack() as stack:
         # A file in memory hands the linked object to all processes many times faster than their pipes.
         linked = stack.enter_context(os.fdopen(os.memfd_create("linked"), "w+b"))
         work = partial(_work, code, instrumenter, options, linked.fileno())
+        shares = _shares(code, kernels, processes)
         channels = [stack.enter_context(_forked(partial(work, share))) for share in shares]
-        made = _gather(channels, partial(progress, "patching"), total)
-        copies = [copy for share in shares for copy in made.pop(0)[:: -1 if share.backwards else 1]]
+        copies = _gather(channels, partial(progress, "patching"), len(kernels))
+        copies.sort(key=lambda copy: order[copy.result.name])
         answer = rewrite.link(code, instrumenter, copies, options)
+        del copies
         if isinstance(answer, Refusal) or answer.data is None:
             return answer, []
         linked.write(answer.data)
@@ -124,7 +135,8 @@ def _together(
             channel.send(len(answer.data))
         if problems := validate.validate(code.data, answer.data, part=()):
             return answer, problems
-        return answer, list(chain.from_iterable(_gather(channels, partial(progress, "validating"), total)))
+        problems = _gather(channels, partial(progress, "validating"), len(kernels))
+        return answer, sorted(problems, key=lambda problem: order.get(problem.kernel, -1))
 
 
 class _Report(NamedTuple):
@@ -166,8 +178,7 @@ def _work(
     reporter.tell(len(names), is_last=True)
     # While the copies are linked there is time to make room for the validator.
     del copier
-    with mmap.mmap(linked, channel.recv(), access=mmap.ACCESS_READ) as mapped:
-        patched = mapped.read()
+    patched = cast(bytes, mmap.mmap(linked, channel.recv(), access=mmap.ACCESS_READ))
     problems = []
     if names:
         problems = validate.validate(
@@ -176,11 +187,11 @@ def _work(
     reporter.tell(len(names), problems, is_last=True)
 
 
-def _gather(channels: list[Connection], progress: Callable[[int, int], None], total: int) -> list[list[Any]]:
-    """All that each process sends for one step."""
+def _gather(channels: list[Connection], progress: Callable[[int, int], None], total: int) -> list[Any]:
+    """All that the processes send for one step."""
     from multiprocessing.connection import wait
 
-    results: dict[Connection, list[Any]] = {channel: [] for channel in channels}
+    results: list[Any] = []
     done, busy = dict.fromkeys(channels, 0), list(channels)
     while busy:
         ready = wait(busy)
@@ -192,11 +203,11 @@ def _gather(channels: list[Connection], progress: Callable[[int, int], None], to
             if isinstance(message, BaseException):
                 raise message
             done[channel] = message.done
-            results[channel] += message.results
+            results += message.results
             if message.is_last:
                 busy.remove(channel)
         progress(sum(done.values()), total)
-    return list(results.values())
+    return results
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from mmap import mmap
 
 from cdna.codeobject import elf, layout, limits, names
 from cdna.codeobject.descriptor import DESCRIPTOR_SIZE, PRELOAD_PROLOGUE, Descriptor
@@ -79,7 +80,8 @@ class CodeObject:
 
     def __init__(self, data: bytes) -> None:
         limits.enforce("size of the code object in bytes", len(data), limits.OBJECT_BYTES)
-        self.data = data = bytes(data)
+        # A read-only mapping serves as bytes do, and lets processes share one copy of a large object.
+        self.data = data = data if isinstance(data, mmap) else bytes(data)
         self.header = layout.read_header(data)
         layout.check_header(self.header)
         self.target: str = target_name(self.header.e_flags)

@@ -68,7 +68,7 @@ def validate(
     chosen = None if part is None else set(part)
     claims = [claim for claim in manifest.kernels if chosen is None or claim.name in chosen]
     if claims:
-        validation = Validation(program, code, manifest, range(claims[0].entry, claims[-1].end))
+        validation = Validation(program, code, manifest)
         for done, claim in enumerate(claims, 1):
             problems += islice(validation.check(claim), _PROBLEMS_PER_KERNEL)
             if progress is not None:

@@ -19,7 +19,6 @@ from patcher.validate.waitstates import Spacing
 _ID_MASKS = (0x3FF, 0xFFFFF)  # the proof of a prologue needs these
 _LONGEST_RUN = 8
 _CACHED = 1 << 13
-_SLICE = 1 << 20  # words at a time, so that the temporary arrays stay small
 
 
 class Effect(NamedTuple):
@@ -67,15 +66,19 @@ def _effects_for(essence: Hashable) -> dict[Mode, Effect]:
 
 
 class Inserts:
-    """The inserts of one patched object, by address."""
+    """The inserts of one patched object, by their addresses in the kernel's copy that is being read."""
 
-    def __init__(self, target: isa.Target, base: int, text: bytes) -> None:
-        self.target, self.base, self.text = target, base, text
-        self._blurred = _blur(np.frombuffer(text, "<u4", len(text) // 4))
+    def __init__(self, target: isa.Target) -> None:
+        self.target = target
         self._known: dict[bytes, Insert] = {}
         self._exact: dict[bytes, Insert] = {}
         self._spans: dict[tuple[Insert, Instruction, Insert, Mode, Mode], Spanning] = {}
-        self.nothing = self.exact(base, base)
+        self.nothing = self._with_addresses(b"")
+        self.read(0, b"")
+
+    def read(self, base: int, text: bytes) -> None:
+        self.base, self.text = base, text
+        self._blurred = _blur(np.frombuffer(text, "<u4", len(text) // 4))
 
     def at(self, start: int, stop: int) -> Insert:
         """With its literals unknown, unless the proof needs them."""
@@ -141,18 +144,21 @@ def _span(before: Insert, instruction: Instruction, after: Insert, mode: Mode, n
 
 def _blur(words: NDArray[np.uint32]) -> bytes:
     """Replaces the literals of ALU instructions. A wrong guess only costs time: see BLURRED."""
-    blurred = words.copy()
-    for start in range(0, len(words), _SLICE):
-        owners = start + np.flatnonzero(_has_literal(words[start : min(start + _SLICE, len(words) - 1)]))
-        # A word starts an instruction if an even number of words that could start a long one lead up to it.
-        starts_one = np.ones(len(owners), bool)
-        which, earlier = np.arange(len(owners)), owners
-        for _ in range(_LONGEST_RUN):
-            is_long = (earlier > 0) & (_has_literal(words[earlier - 1]) | (words[earlier - 1] >> 30 == 3))
-            which, earlier = which[is_long], earlier[is_long] - 1
-            starts_one[which] ^= True
-        literals = owners[starts_one] + 1
-        blurred[literals[~np.isin(words[literals], _ID_MASKS)]] = BLURRED
+    blurred, has_literal = words.copy(), _has_literal(words[:-1])
+    owners = np.flatnonzero(has_literal)
+    # A word starts an instruction if an even number of words that could start a long one lead up to it.
+    starts_one = np.ones(len(owners), bool)
+    which, earlier = np.arange(len(owners)), owners
+    for _ in range(_LONGEST_RUN):
+        if not len(which):
+            break
+        is_long = (earlier > 0) & (has_literal[earlier - 1] | (words[earlier - 1] >> 30 == 3))
+        which, earlier = which[is_long], earlier[is_long] - 1
+        starts_one[which] ^= True
+    literals = owners[starts_one] + 1
+    for mask in _ID_MASKS:
+        literals = literals[words[literals] != mask]
+    blurred[literals] = BLURRED
     return blurred.tobytes()
 
 

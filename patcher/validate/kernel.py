@@ -32,13 +32,11 @@ _MOVES = ("s_mov_b32", "s_movk_i32")
 class Validation:
     """What the kernels of one pair of objects share."""
 
-    def __init__(self, program: Program, patched: CodeObject, manifest: Manifest, span: range) -> None:
-        """`span` holds the addresses of all the copies to be checked."""
+    def __init__(self, program: Program, patched: CodeObject, manifest: Manifest) -> None:
         self.program, self.patched, self.manifest = program, patched, manifest
         self.target = isa.TARGETS[program.code.target]
         self.old = Words.of(program.code)
-        self.new = Words.within(patched, span)
-        self.inserts = Inserts(self.target, self.new.base, self.new.raw)
+        self.inserts = Inserts(self.target)
         self.prologues = prologue.Prologues()
 
     def check(self, claim: KernelMap) -> Iterator[Problem]:
@@ -46,13 +44,15 @@ class Validation:
             graph = self.program.graph(self.program.code.kernel(claim.name))
             if not graph.blocks:
                 raise BadMap(Check.INSTRUCTIONS, "The original kernel has no code to copy.")
-            layout = Layout(graph, claim, self.old, self.new)
+            new = Words.within(self.patched, range(claim.entry, claim.end))
+            layout = Layout(graph, claim, self.old, new)
         except FlowError as error:
             message = f"The original cannot be followed, so no copy of it can be proved. {error}"
             yield Problem(Check.INSTRUCTIONS, message, claim.name, site=error.address)
         except BadMap as error:
             yield Problem(error.check, str(error), claim.name, site=error.site)
         else:
+            self.inserts.read(new.base, new.raw)
             yield from _Copy(self, graph, claim, layout).check()
 
 
