@@ -7,7 +7,8 @@ chunk's trailer how far it has come, and at last seals it with the ticket of its
 
 import struct
 
-VERSION = 1
+# Records follow from the roles of sites, so inferring those otherwise also needs a new version.
+VERSION = 2
 
 # The control block. What waves write and what the host writes are in different cache lines.
 TICKETS = 0  # u32: how many chunks have been asked for
