@@ -23,7 +23,7 @@ class Limits:
     @classmethod
     def scaled(cls, size: int, seconds: float | None = None) -> Limits:
         """Room for work that is linear in an input of `size` bytes. `seconds` overrides the time."""
-        return cls(60 + 30 * size / MIB if seconds is None else seconds, 2 * GIB + 128 * size)
+        return cls(60 + 30 * size / MIB if seconds is None else seconds, 2 * GIB + 512 * size)
 
 
 class Ending(StrEnum):

@@ -1,34 +1,35 @@
-"""Patches production objects, and has LLVM read the result."""
+"""Patches production objects as `patcher apply --fail-closed` does, and has LLVM read the result."""
 
 from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from cdna.codeobject import CodeObject
 from cdna.isa import TARGETS, decode_all
-from patcher import crew
+from patcher import transaction
 from patcher.emit.image import TEXT_SECTION
-from patcher.probes import find_instrumenter
-from patcher.rewrite import Options, Refusal
+from patcher.outcome import Outcome, Request
 from tools.llvm_disassembler import Disassembler
 
 
 def patch_all(objects, force=None, stride=1, engine="record-replay", llvm_reads=True):
     """Counts the kernels by the dearest rung that they needed. It takes every `stride`th of an object."""
-    instrumenter, counts, read = find_instrumenter(engine), Counter(), set()
-    failures = []
+    counts, read, failures = Counter(), set(), []
     llvm = {name: Disassembler(name) for name in TARGETS}
     for each in objects:
-        code = each.code()
-        names = [kernel.name for kernel in code.kernels[::stride]] if stride > 1 else ()
-        answer, problems = crew.patch(code, instrumenter, names, Options(True, force), lambda *_: None)
-        if problems or isinstance(answer, Refusal):
+        names = tuple(kernel.name for kernel in each.code().kernels[::stride]) if stride > 1 else ()
+        with TemporaryDirectory() as folder:
+            out = Path(folder, "patched.hsaco")
+            result = transaction.apply(each.path, out, Request(engine, names, fail_closed=True, force=force))
+            code = CodeObject(out.read_bytes()) if llvm_reads and result.outcome is Outcome.MODIFIED else None
+        if not result.outcome.committed:
             failures.append(each.name)
-            print(each.name, problems[0] if problems else answer.reason, flush=True)
+            print(each.name, result.reason, flush=True)
             continue
-        assert all(kernel.patched == kernel.sites for kernel in answer.kernels)
-        counts.update(kernel.rungs[-1] if kernel.rungs else "no site" for kernel in answer.kernels)
-        if answer.data is None or not llvm_reads:
+        assert all(kernel.patched == kernel.sites for kernel in result.kernels)
+        counts.update(kernel.rungs[-1] if kernel.rungs else "no site" for kernel in result.kernels)
+        if code is None:
             continue
-        code = CodeObject(answer.data)
         fresh = set(decode_all(TARGETS[code.target], code.section_data(code.section(TEXT_SECTION)))) - read
         for instruction in fresh:
             assert llvm[code.target](instruction.raw) == (instruction.size, instruction.text), each.name
