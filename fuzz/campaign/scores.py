@@ -27,7 +27,7 @@ _COLUMNS = (
 class Score(StrEnum):
     DETECTED = "detected"
     MISSED = "missed"
-    UNSUPPORTED = "unsupported"  # it gave no verdict
+    UNSUPPORTED = "unsupported"  # it said that it could not check all
     FALSE_ALARM = "false alarms"
     FLAGGED = "flagged"  # an error where the judge is undecided, or finds the control at fault too
     QUIET = "quiet"
@@ -53,7 +53,7 @@ def score_mutant(truth: Truth, report: Report, unmutated: Report, control: Contr
         return Score.DETECTED
     if fresh and truth is not Truth.RACE:
         return Score.FALSE_ALARM if truth is Truth.EQUIVALENT else Score.FLAGGED
-    if report.verdict.inconclusive:
+    if report.verdict.inconclusive or (report.errors and report.gaps):
         return Score.UNSUPPORTED
     return Score.MISSED if truth is Truth.RACE else Score.QUIET
 

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from msgspec import structs
 
 from cdna.asmkernel import AsmKernel
 from engines.findings import Access, Finding, Kind, Severity
@@ -150,6 +151,8 @@ def test_only_an_error_that_the_control_lacks_is_scored():
     assert (
         score_mutant(Truth.RACE, Report(verdict=Verdict.NOT_CHECKED), clean, control()) is Score.UNSUPPORTED
     )
+    declined = structs.replace(failing(4, kind=Kind.OUT_OF_BOUNDS), gaps=("A flag may order them.",))
+    assert score_mutant(Truth.RACE, declined, clean, control()) is Score.UNSUPPORTED
     assert score_mutant(Truth.EQUIVALENT, race, clean, control()) is Score.FALSE_ALARM
     assert score_mutant(Truth.UNDECIDED, race, clean, control()) is Score.FLAGGED
 
