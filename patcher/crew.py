@@ -13,10 +13,9 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -30,7 +29,6 @@ from patcher.validate import Problem
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
-    from multiprocessing.sharedctypes import Synchronized
 
 Progress = Callable[[str, int, int], None]  # a step's name, how much of it is done, and its total
 
@@ -77,33 +75,28 @@ class _Share:
     """Kernels by rising size. Two processes work through them from both ends, until they meet."""
 
     kernels: Sequence[Kernel]
-    left: Synchronized[int]  # how many neither has begun
+    left: int  # an eventfd that counts those which neither has begun
     backwards: bool
 
     def __iter__(self) -> Iterator[Kernel]:
-        for kernel in reversed(self.kernels) if self.backwards else self.kernels:
-            with self.left.get_lock():
-                if not self.left.value:
-                    return
-                self.left.value -= 1
-            yield kernel
+        with suppress(BlockingIOError):
+            for kernel in reversed(self.kernels) if self.backwards else self.kernels:
+                os.eventfd_read(self.left)
+                yield kernel
 
 
-def _shares(code: CodeObject, kernels: Sequence[Kernel], processes: int) -> list[_Share]:
+def _shares(code: CodeObject, kernels: Sequence[Kernel], processes: int, stack: ExitStack) -> list[_Share]:
     """One for each process. Instances of one template share code, and tend to have like sizes."""
-    import multiprocessing
-
-    sizes, kernels = zip(
-        *sorted(zip(_sizes(code, kernels), kernels, strict=True), key=itemgetter(0)), strict=True
-    )
-    starts = list(accumulate(sizes, initial=0))
-    runs = groupby(
-        zip(starts, kernels, strict=False), key=lambda pair: pair[0] * processes // starts[-1] // 2
-    )
+    sized = sorted(zip(_sizes(code, kernels), kernels, strict=True), key=itemgetter(0))
+    total, done = sum(size for size, _ in sized), 0
+    runs: dict[int, list[Kernel]] = {}  # by pair of processes
+    for size, kernel in sized:
+        runs.setdefault(done * processes // total // 2, []).append(kernel)
+        done += size
     shares = []
-    for pair, members in runs:
-        run = [kernel for _, kernel in members]
-        left = multiprocessing.get_context("fork").Value("q", len(run))
+    for pair, run in runs.items():
+        left = os.eventfd(len(run), os.EFD_SEMAPHORE | os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        stack.callback(os.close, left)
         shares += [_Share(run, left, backwards) for backwards in (False, True)[: processes - 2 * pair]]
     return shares
 
@@ -121,7 +114,7 @@ def _together(
         # A file in memory hands the linked object to all processes many times faster than their pipes.
         linked = stack.enter_context(os.fdopen(os.memfd_create("linked"), "w+b"))
         work = partial(_work, code, instrumenter, options, linked.fileno())
-        shares = _shares(code, kernels, processes)
+        shares = _shares(code, kernels, processes, stack)
         channels = [stack.enter_context(_forked(partial(work, share))) for share in shares]
         copies = _gather(channels, partial(progress, "patching"), len(kernels))
         copies.sort(key=lambda copy: order[copy.result.name])
