@@ -46,7 +46,7 @@ def build():
     return build_kernels([AsmKernel(f"{_START}\n{body}", name, ("ptr",)) for name, body in SOURCE.items()])
 
 
-@pytest.fixture(params=["inline-shadow", "sampled", "supercollider"])
+@pytest.fixture(params=["record-replay", "inline-shadow", "sampled", "supercollider"])
 def name(request):
     return request.param
 
