@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -123,6 +124,7 @@ class Copier:
         self._program, self._instrumenter = program, instrumenter
         self._planner = Planner(target, program, options.force)
         self._emitter = Emitter(target, image.table_address(program.code))
+        self._descriptors = Counter(kernel.descriptor_address for kernel in program.code.kernels)
 
     def copy(self, kernel: Kernel) -> Copy:
         program, sites = self._program, 0
@@ -132,6 +134,8 @@ class Copier:
             if wanted is None or not (wanted.hooks or wanted.entry or wanted.exit):
                 return Copy(KernelResult(kernel.name, 0, 0))
             sites = len(wanted.hooks) if wanted.sites is None else wanted.sites
+            if self._descriptors[kernel.descriptor_address] > 1:
+                raise CannotPatch("Another kernel has the same descriptor, which can lead to one copy only.")
             plan = self._planner.plan(graph, wanted)
             emitted = self._emitter.emit(plan, wanted.data)
         except (FlowError, CannotInstrument, CannotPatch) as error:

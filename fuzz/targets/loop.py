@@ -12,6 +12,7 @@ from pathlib import Path
 from random import Random
 
 import msgspec
+import psutil
 
 from fuzz.targets.target import GUIDES, judge, load_target
 from quarantine.entry import entry_id
@@ -20,6 +21,8 @@ from quarantine.files import write_atomically
 CURRENT = "current"  # the input being checked, in case that ends the process
 COUNTS = "counts"
 FINDING = ".finding"
+# Interned instructions pile up, so a process makes way for another when it holds this many bytes.
+MEMORY = 4 << 30
 
 # The share of mutations left to libFuzzer, which knows what the code compared its input with.
 _BLIND = 0.03
@@ -68,10 +71,15 @@ class _Loop:
             self._counts.seconds = time.monotonic() - self._started
             _rewrite(self._files[COUNTS], msgspec.json.encode(self._counts))
 
+    def _is_done(self) -> bool:
+        seconds, inputs = self._counts.seconds, self._counts.stages.total()
+        is_full = inputs % _RECENT == _RECENT - 1 and psutil.Process().memory_info().rss > MEMORY
+        return seconds >= self._seconds or inputs >= self._runs or is_full
+
     def mutate(self, data: bytes, most: int, seed: int) -> bytes:
         import atheris
 
-        if self._counts.seconds >= self._seconds or self._counts.stages.total() >= self._runs:
+        if self._is_done():
             os._exit(0)  # libFuzzer has saved all that it learnt, and takes any exception for a crash
         self._started = self._started or time.monotonic()
         chance = Random(seed)

@@ -35,8 +35,6 @@ _LIBFUZZER = {
     "reload": 0,
     "detect_leaks": 0,  # it would run inputs twice
 }
-# Interned instructions pile up, so a process is replaced now and then.
-_SLICE_SECONDS = 1800
 # For instrumenting, for compiling native code with cold caches, and for running the corpus.
 _START_SECONDS = 3600
 # Longer than a check may take alone, since instrumented code is slower.
@@ -98,7 +96,7 @@ def _name(data: bytes) -> str:
 
 
 def _slice(settings: Settings, work: Path, summary: Summary, progress: Progress) -> None:
-    seconds = min(settings.seconds - summary.seconds, _SLICE_SECONDS)
+    seconds = settings.seconds - summary.seconds
     runs = math.inf if settings.runs is None else settings.runs - summary.executions
     flags = _LIBFUZZER | {"seed": settings.seed % (1 << 32) or 1 << 31}  # it takes 0 for "any"
     command = [sys.executable, "-m", loop.__name__, settings.target, str(work), str(seconds), str(runs)]
@@ -114,7 +112,7 @@ def _slice(settings: Settings, work: Path, summary: Summary, progress: Progress)
         current = work / loop.CURRENT
         return current.exists() and time.time() - current.stat().st_mtime > _STALL_SECONDS
 
-    limits = Limits(seconds + _START_SECONDS, 4 * GIB, None)
+    limits = Limits(seconds + _START_SECONDS, loop.MEMORY + 2 * GIB, None)
     run = run_command(command, limits, env=os.environ | environment, cwd=work, stop=show)
     if not (work / loop.CURRENT).exists():
         last = run.log.strip().rpartition("\n")[2]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 
 import msgspec
 
@@ -35,50 +36,61 @@ class Filled(msgspec.Struct, frozen=True, gc=False):
         return Filled(self.piece, _parts(template, value.to_bytes(template.size, "little")))
 
 
+_Templates = Callable[[Shape, Needs], list[Template]]
+_WithRegisters = Callable[[Window, Needs], list[tuple[Template, int]]]
+
+
 class Pieces:
+    """Its caches do not refer back to it, so they are freed with it even while the collector is paused."""
+
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._templates: dict[tuple[Shape, Needs], tuple[Template, ...]] = {}
-        # `of` gives one piece, or the two that go around the hooked instruction.
-        self.of = lru_cache(maxsize=_CACHED)(self._fill)
-        self._with_registers = lru_cache(maxsize=_CACHED)(self._fill_registers)
-        self.plain = lru_cache(maxsize=_CACHED)(self._plain)
-        self.waiting = lru_cache(maxsize=_CACHED)(self._waiting)
+        cached = lru_cache(maxsize=_CACHED)
+        with_registers = cached(partial(_with_registers, cached(partial(_templates, target))))
+        # It gives one piece, or the two that go around the hooked instruction.
+        self.of: Callable[[Insertion], tuple[Filled, ...]] = cached(partial(_fill, with_registers))
 
-    def _fill(self, insertion: Insertion) -> tuple[Filled, ...]:
-        hook, needs, window, operands = insertion
-        mask = window.mask | operands | needs.named_outright
-        numbers = [(slot.name, hook.operands[slot.name].number) for slot in needs.operands]
-        filled = []
-        for template, value in self._with_registers(window, needs):
-            value += template.added(numbers)
-            raw = value.to_bytes(template.size, "little")
-            piece = Piece(template, raw, mask)
-            if hook.constants:
-                value += template.added((name, each & _WORD_MASK) for name, each in hook.constants.items())
-                raw = value.to_bytes(template.size, "little")
-            filled.append(Filled(piece, _parts(template, raw)))
-        return tuple(filled)
-
-    def _fill_registers(self, window: Window, needs: Needs) -> list[tuple[Template, int]]:
-        shape = window.shape
-        templates = self._templates.get((shape, needs))
-        if templates is None:
-            slots = (*shape.slots, *needs.operands)
-            templates = self._templates[shape, needs] = tuple(
-                template_of(self._target, text, slots, needs.constants, needs.named_outright)
-                for text in window_texts(shape, needs)
-            )
-        numbers = [(slot.name, first) for slot, first in zip(shape.slots, window.registers, strict=True)]
-        return [(each, each.zero + each.added(numbers)) for each in templates]
-
-    def _plain(self, text: str) -> bytes:
+    def plain(self, text: str) -> bytes:
         """Assembly that names its registers outright."""
         template = template_of(self._target, text)
         return template.zero.to_bytes(template.size, "little")
 
-    def _waiting(self, wait_states: int) -> bytes:
-        return b"".join(each.raw for each in no_operations(self._target, wait_states))
+    def waiting(self, wait_states: int) -> bytes:
+        return _waiting(self._target, wait_states)
+
+
+def _fill(with_registers: _WithRegisters, insertion: Insertion) -> tuple[Filled, ...]:
+    hook, needs, window, operands = insertion
+    mask = window.mask | operands | needs.named_outright
+    numbers = [(slot.name, hook.operands[slot.name].number) for slot in needs.operands]
+    filled = []
+    for template, value in with_registers(window, needs):
+        value += template.added(numbers)
+        raw = value.to_bytes(template.size, "little")
+        piece = Piece(template, raw, mask)
+        if hook.constants:
+            value += template.added((name, each & _WORD_MASK) for name, each in hook.constants.items())
+            raw = value.to_bytes(template.size, "little")
+        filled.append(Filled(piece, _parts(template, raw)))
+    return tuple(filled)
+
+
+def _with_registers(templates: _Templates, window: Window, needs: Needs) -> list[tuple[Template, int]]:
+    numbers = [(slot.name, first) for slot, first in zip(window.shape.slots, window.registers, strict=True)]
+    return [(each, each.zero + each.added(numbers)) for each in templates(window.shape, needs)]
+
+
+def _templates(target: Target, shape: Shape, needs: Needs) -> list[Template]:
+    slots = (*shape.slots, *needs.operands)
+    return [
+        template_of(target, text, slots, needs.constants, needs.named_outright)
+        for text in window_texts(shape, needs)
+    ]
+
+
+@cache
+def _waiting(target: Target, wait_states: int) -> bytes:
+    return b"".join(each.raw for each in no_operations(target, wait_states))
 
 
 def _parts(template: Template, raw: bytes) -> list[bytes]:
