@@ -47,9 +47,9 @@ def test_every_rung_keeps_the_output(device):
 
 def test_the_comparison_sees_what_the_validator_cannot(device, monkeypatch):
     """The planner and the validator share liveness, so only running the kernel shows a fault in that."""
-    before = Liveness.before
+    walk = Liveness._walk
     forgotten = registers.sgpr_mask(20, 8)
-    monkeypatch.setattr(Liveness, "before", lambda *given: [each & ~forgotten for each in before(*given)])
+    monkeypatch.setattr(Liveness, "_walk", lambda *given: [each & ~forgotten for each in walk(*given)])
     generated = generate(0)
     with pytest.raises(AssertionError, match="output differs"):
         compare(device, generated, generated.kernel.build(), [None])

@@ -14,7 +14,7 @@ import pytest
 pytestmark = pytest.mark.long
 
 ROOT = Path(__file__).parents[2]
-TESTS = ["tests/patcher", "tests/fuzz/test_kernels.py", "tests/fuzz/faults", "tests/quarantine"]
+TESTS = ["tests/patcher", "tests/fuzz/test_kernels.py", "tests/fuzz/faults"]
 SETTINGS = """
 [run]
 branch = true

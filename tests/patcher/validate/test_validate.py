@@ -211,6 +211,15 @@ WAIT = "s_waitcnt vmcnt(0) lgkmcnt(0)"
         ("s_cbranch_vccz 1; s_mov_b32 s20, 0x12345", Check.PROBE),
         ("scratch_store_dword v0, v0, off", Check.PROBE),
         (b"\xff" * 4, Check.PROBE),
+        ("s_and_saveexec_b64 s[20:21], vcc; s_mov_b64 exec, s[20:21]; s_cmp_eq_u32 0, 0", Check.CLOBBER),
+        ("s_cselect_b32 s22, 1, 0; s_or_saveexec_b64 s[20:21], -1; s_cmp_lg_u32 s22, 0", Check.CLOBBER),
+        (
+            "s_cselect_b32 s22, 1, 0; s_or_saveexec_b64 s[20:21], -1; s_mov_b64 exec, s[20:21];"
+            "s_cmp_lg_u32 s22, 0",
+            None,
+        ),
+        ("v_mov_b32 v20, v1; v_mov_b32_e64 v1, v20", None),
+        ("v_mov_b32 v20, v1; s_nop 1; v_mov_b32_dpp v1, v20 row_shr:1", Check.CLOBBER),
         ("v_mov_b32 v200, 0", Check.REGISTERS),
         ("v_accvgpr_write_b32 a100, 0", Check.REGISTERS),
         ("s_mov_b32 s90, 0", Check.REGISTERS),
@@ -293,6 +302,7 @@ def test_a_pointer_with_the_wrong_value(original, roomy):
         ({"granulated_workitem_vgpr_count": 16}, Check.OCCUPANCY),
         ({"private_segment_fixed_size": 64}, Check.METADATA),
         ({"enable_sgpr_workgroup_id_x": 0}, Check.PROLOGUE),
+        ({"kernarg_size": 64}, Check.DESCRIPTOR),
     ],
 )
 def test_descriptors(original, roomy, fields, check):
@@ -326,6 +336,20 @@ def test_what_was_not_to_be_touched(original, roomy):
         roomy.rindex(b".kernarg_segment_align") + len(".kernarg_segment_align"),
     ):
         assert checks(original, bumped(roomy, offset, 4)) == {Check.UNTOUCHED}
+
+
+def test_the_header_and_the_old_segments_must_stay(original, roomy):
+    code = CodeObject(roomy)
+    writable = next(index for index, each in enumerate(code.segments) if each.loaded and each.writable)
+    flags = code.header.e_phoff + writable * elf.SEGMENT.size + 4
+    xnack = 0x30  # e_flags
+    for offset, step in ((flags, -elf.PF_W), (xnack, 0x100)):
+        assert checks(original, bumped(roomy, offset, step)) == {Check.UNTOUCHED}
+
+
+def test_a_manifest_with_kernels_that_it_cannot_have(original, roomy):
+    assert checks(original, with_claim(roomy, name="modes")) == {Check.MANIFEST}
+    assert checks(original, with_claim(roomy, homes=(manifest.Home("state", 2, 767),))) == {Check.MANIFEST}
 
 
 def test_structure(original, roomy):
