@@ -342,8 +342,8 @@ def test_the_header_and_the_old_segments_must_stay(original, roomy):
     code = CodeObject(roomy)
     writable = next(index for index, each in enumerate(code.segments) if each.loaded and each.writable)
     flags = code.header.e_phoff + writable * elf.SEGMENT.size + 4
-    xnack = 0x30  # e_flags
-    for offset, step in ((flags, -elf.PF_W), (xnack, 0x100)):
+    xnack = 0x31  # in e_flags
+    for offset, step in ((flags, -elf.PF_W), (xnack, 1)):
         assert checks(original, bumped(roomy, offset, step)) == {Check.UNTOUCHED}
 
 
