@@ -210,7 +210,7 @@ class _Copy:
         insert = self._replacements[index] = self._inserts.exact(place, layout.afters[index])
         stretch, pair = insert.stretch, last["src0"]
         link = last["sdst"].mask if block.exit is Exit.CALL else 0
-        mode = self._modes.before(block)[-1]
+        mode, leaving = self._modes.before(block)[-1], self._liveness.before(block)[-1]
         loading = self._outstanding.registers(block, len(block.body.sizes))
         for target in block.targets:
             states = starts(mode)
@@ -233,7 +233,8 @@ class _Copy:
                 message = f"The code for `{last}` takes {describe(too_soon)}, which a load has yet to fill."
                 yield self._problem(Check.IN_FLIGHT, message, index)
                 return
-            live = self._liveness.before(self._graph.locate(target)[0])[0] | MODE_MASK
+            # What only other ways to the target have written holds nothing on this one.
+            live = self._liveness.before(self._graph.locate(target)[0])[0] & leaving | MODE_MASK
             if wrong := changed & live & ~link:
                 yield self._problem(
                     Check.CLOBBER, f"The code for `{last}` clobbers {describe(wrong)}.", index
