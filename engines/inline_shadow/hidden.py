@@ -21,6 +21,6 @@ def hidden_waits(code: CodeObject, sites: Sites, executed: Collection[int]) -> I
     """For the loads that ran. They are warnings, since the path to the use may never have been taken."""
     place = partial(describe, code, sites.graph.kernel)
     for fix in missing_waits(sites.program, sites.graph):
-        for finding in wording.early_uses(fix, place):
-            if finding.accesses[0].offset in executed:
+        for use, finding in zip(fix.uses, wording.early_uses(fix, place), strict=True):
+            if use.load.address in executed:
                 yield replace(finding, severity=Severity.WARNING, message=f"{finding.message} {_HIDDEN}")

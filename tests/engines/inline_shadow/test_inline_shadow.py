@@ -11,6 +11,7 @@ from engines.engine import Options
 from engines.exact import ENGINE as EXACT
 from engines.inline_shadow import ENGINE, layout
 from engines.inline_shadow.probes import INSTRUMENTER
+from patcher.probes import DELETE, Hook, Instrumentation
 from patcher.rewrite import rewrite
 from tests.engines.patching.generated import (
     assert_inline_shadow_agrees,
@@ -322,6 +323,22 @@ def test_its_slow_paths_have_no_race_of_their_own():
 def test_it_warns_of_a_wait_that_its_own_would_hide(original):
     (finding,) = run(ENGINE, patched(ENGINE.name, original), "register_without_a_wait").evidence.findings
     assert (finding.kind, finding.space, finding.severity) == ("missing-wait", "register", "warning")
+
+
+class Moving:
+    """Makes a mutant that only lacks the store before the use, so that all its code moves."""
+
+    name, trace_version = "moving", 1
+
+    def instrument(self, code, program, graph):
+        return Instrumentation({list(graph)[-3][0]: Hook(instead=DELETE)})
+
+
+def test_it_warns_of_that_in_a_mutant_too(original):
+    name = "register_without_a_wait"
+    mutant = CodeObject(rewrite(original, Moving(), (name,)).data)
+    findings = run(ENGINE, CodeObject(rewrite(mutant, INSTRUMENTER, (name,)).data), name).evidence.findings
+    assert ("missing-wait", "warning") in [(each.kind, each.severity) for each in findings]
 
 
 def test_operations_past_counting_are_a_gap_and_no_race(original, monkeypatch):
