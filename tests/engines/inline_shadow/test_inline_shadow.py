@@ -326,12 +326,12 @@ def test_it_warns_of_a_wait_that_its_own_would_hide(original):
 
 
 class Moving:
-    """Makes a mutant that only lacks the store before the use, so that all its code moves."""
+    """Makes a mutant that only lacks a shift whose result is not used, so that all its code moves."""
 
     name, trace_version = "moving", 1
 
     def instrument(self, code, program, graph):
-        return Instrumentation({list(graph)[-3][0]: Hook(instead=DELETE)})
+        return Instrumentation({list(graph)[-4][0]: Hook(instead=DELETE)})
 
 
 def test_it_warns_of_that_in_a_mutant_too(original):

@@ -39,7 +39,7 @@ def changes_a_constant_behind_a_blind_validator(plant):
     constant = (0x12345).to_bytes(4, "little")
 
     def buggy(code, additions, manifest):
-        text = bytes(additions.text).replace(constant, (0x12346).to_bytes(4, "little"))
+        text = [part.replace(constant, (0x12346).to_bytes(4, "little")) for part in additions.text]
         return write(code, replace(additions, text=text), manifest)
 
     plant(rewrite.image, "write_image", buggy)
