@@ -63,11 +63,11 @@ class Program:
     def callable(self) -> frozenset[int]:
         """The device functions that a pointer of unknown origin may lead to."""
         named = {function.address for function in self.code.functions}
-        stored = {pointee for pointee in self.pointers.values() if self._starts_a_function(pointee)}
+        stored = {pointee for pointee in self.pointers.values() if self.may_start_a_function(pointee)}
         kernels = {kernel.entry for kernel in self.code.kernels}
         return frozenset(address for address in (named | stored) - kernels if address in self.text)
 
-    def _starts_a_function(self, address: int) -> bool:
+    def may_start_a_function(self, address: int) -> bool:
         """A pointer to the inside of a function whose size is known is a label of some jump table."""
         function = self.code.function_at(address)
         return function is None or not function.sized or function.address == address

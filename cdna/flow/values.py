@@ -106,13 +106,22 @@ def _solve(program: Program, blocks: Sequence[Block], entries: Iterable[int]) ->
             known = states.get(successor)
             if known is not None:
                 patience = _VISITS_BEFORE_WIDENING + len(blocks[successor].predecessors)
-                arriving = _join(
-                    known, arriving, widen=successor <= block.index and visits[successor] > patience
-                )
+                widen = successor <= block.index and visits[successor] > patience
+                arriving = _inside_functions(program, known, arriving) | _join(known, arriving, widen=widen)
             if arriving != known:
                 states[successor] = arriving
                 heappush(pending, successor)
     return states
+
+
+def _inside_functions(program: Program, *states: _State) -> _State:
+    """An unknown pointer is taken to start a function, so one that may not must never become unknown."""
+    return {
+        key: _DERIVED
+        for state in states
+        for key, value in state.items()
+        if value.kind is Kind.ADDRESS and not all(map(program.may_start_a_function, value.members))
+    }
 
 
 def _join(known: _State, arriving: _State, *, widen: bool) -> _State:
