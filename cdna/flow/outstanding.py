@@ -103,7 +103,6 @@ class Pending(NamedTuple):
 _NOTHING = Pending()
 # Of a body: the positions of its events, and those.
 _Events = tuple[tuple[int, ...], tuple[_Event, ...]]
-_NO_EVENTS: _Events = (), ()
 
 
 class _Summary(NamedTuple):
@@ -159,15 +158,16 @@ class Outstanding:
         events = self._events.get(body)
         if events is None:
             found = [(at, event) for at in body.stops if (event := _event(body.instructions[at]))]
-            events = self._events[body] = tuple(zip(*found, strict=True)) or _NO_EVENTS  # type: ignore[assignment]
-        if events is _NO_EVENTS:
+            events = self._events[body] = tuple([at for at, _ in found]), tuple([each for _, each in found])
+        positions, _ = events
+        if not positions:
             return pending
         key = body, pending, self._modes.at_start(block)
         summary = self._summaries.get(key)
         if summary is None:
             states = self._walk(block, pending)
             registers = (pending.registers, *[state.registers for state in states])
-            summary = self._summaries[key] = _Summary(states[-1], self._events[body][0], registers)
+            summary = self._summaries[key] = _Summary(states[-1], positions, registers)
         self._latest[block.index] = summary
         return summary.end
 

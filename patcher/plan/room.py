@@ -50,13 +50,13 @@ class Room:
             first = (starts & -starts).bit_length() - 1
         else:
             return None
-        if (taken := self.taken | span(first, count)) != self.taken:
-            self.taken, self._pools_by_now = taken, {}
+        self.keep(span(first, count))
         return first
 
     def keep(self, mask: int) -> None:
         """Takes these very registers."""
-        self.taken, self._pools_by_now = self.taken | mask, {}
+        if mask & ~self.taken:
+            self.taken, self._pools_by_now = self.taken | mask, {}
 
     def victim(self, file: int, count: int, alignment: int, blocked: int) -> int | None:
         """Registers to spill: the kernel's own if they will do, which makes a forced rung a real test."""
