@@ -8,8 +8,9 @@ from heapq import heapify, heappop, heappush
 from typing import TYPE_CHECKING
 
 from cdna.flow.graph import Block, Body, Exit, FlowError, Graph, Obstacle
+from cdna.flow.origins import Origins
 from cdna.flow.references import find_references
-from cdna.flow.values import Kind, Value, transfer_values
+from cdna.flow.values import Kind, Value, Values
 from cdna.isa import Flow
 
 if TYPE_CHECKING:
@@ -198,18 +199,17 @@ class Descent:
         """Gives indirect transfers their targets. Returns where to go on, and what stays unknown."""
         transfers = [block for block in blocks if block.last in self._indirect]
         entries = [self._blocks[entry].index for entry in self._entries if entry not in self._obstacles]
-        values = transfer_values(self._program, blocks, entries, transfers)
+        values = Values(self._program, blocks, entries)
         top_level = {block.address for block in self._within(self._entries)}
         links = {block.body.instructions[-1]["sdst"].mask for block in blocks if block.exit is Exit.CALL}
         references = find_references(self._program, blocks)
         taken = {each.target for each in references if each.target is not None and self._is_bare(each.target)}
         callees = self._program.callable | taken
-        pending, unresolved = [], []
+        pending, unresolved, assumed = [], [], []
         for block in transfers:
+            value = self._pointer(block, values)
             try:
-                leaves, targets = _classify(
-                    block, values[block.index], block.address in top_level, links, callees
-                )
+                leaves, targets = _classify(block, value, block.address in top_level, links, callees)
             except FlowError as error:
                 unresolved.append(error)
                 continue
@@ -219,11 +219,24 @@ class Descent:
             if block.targets and leaves is Exit.RETURN:
                 unresolved.append(_unknown(block))
                 continue
+            if value is None or value.kind is not Kind.ADDRESS:
+                assumed.append(block)
             resolved = leaves, tuple(sorted({*targets, *block.targets}))
             if resolved != (block.exit, block.targets):
                 block.exit, block.targets = self._indirect[block.last] = resolved
                 pending += [block.address, *block.targets]
+        if not pending:
+            origins = Origins(self._program, blocks, entries, values)
+            unresolved += [_unknown(block) for block in assumed if not origins.bear_out(block)]
         return pending, unresolved
+
+    def _pointer(self, block: Block, values: Values) -> Value | None:
+        value = values.destination(block)
+        if value is None or value.kind is not Kind.ADDRESS or block.exit is not _CALL:
+            return value
+        # A function hands each caller what any caller kept in a register, such as the address of data.
+        is_mixed = len({member in self._program.text for member in value.members}) > 1
+        return None if is_mixed else value
 
     def _is_bare(self, address: int) -> bool:
         """Whether an address may start a function that has lost its symbol to stripping."""
@@ -241,7 +254,7 @@ def _classify(
     leaves = Exit.CALL if block.exit is Exit.CALL else Exit.JUMP
     if value is not None and value.kind is Kind.ADDRESS:
         return leaves, value.members
-    if value is not None and value.kind in (Kind.TABLE, Kind.DERIVED):
+    if value is not None and value.kind is Kind.TABLE:
         raise _unknown(block)
     if leaves is Exit.JUMP:
         if top_level:

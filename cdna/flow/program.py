@@ -61,16 +61,10 @@ class Program:
 
     @cached_property
     def callable(self) -> frozenset[int]:
-        """The device functions that a pointer of unknown origin may lead to."""
+        """Where a pointer from memory may lead: to a device function, or to code whose address is stored."""
         named = {function.address for function in self.code.functions}
-        stored = {pointee for pointee in self.pointers.values() if self.may_start_a_function(pointee)}
-        kernels = {kernel.entry for kernel in self.code.kernels}
-        return frozenset(address for address in (named | stored) - kernels if address in self.text)
-
-    def may_start_a_function(self, address: int) -> bool:
-        """A pointer to the inside of a function whose size is known is a label of some jump table."""
-        function = self.code.function_at(address)
-        return function is None or not function.sized or function.address == address
+        named -= {kernel.entry for kernel in self.code.kernels}
+        return frozenset(address for address in (*named, *self.pointers.values()) if address in self.text)
 
 
 def _pointee(relocation: Relocation) -> int | None:

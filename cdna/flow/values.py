@@ -9,11 +9,13 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from heapq import heappop, heappush
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from cdna.flow.graph import Block
-from cdna.isa import File, Instruction, Operand, Unit, access_of, registers
+from cdna.isa import File, Instruction, Operand, access_of, registers
 from cdna.isa.memory import Mode, Operation
 
 if TYPE_CHECKING:
@@ -28,7 +30,6 @@ class Kind(Enum):
     NUMBER = auto()  # one of `members`
     ADDRESS = auto()  # the low half of one of the addresses `members`
     TABLE = auto()  # the same, plus an unknown amount
-    DERIVED = auto()  # made from an address in some other way, so it need not start a function
     UPPER = auto()  # the high half of an address
     LINK = auto()  # either half of a return address
 
@@ -39,8 +40,7 @@ class Value:
     members: frozenset[int] = frozenset()
 
 
-_UPPER, _LINK, _DERIVED = Value(Kind.UPPER), Value(Kind.LINK), Value(Kind.DERIVED)
-_INEXACT = (Kind.TABLE, Kind.DERIVED)
+_UPPER, _LINK = Value(Kind.UPPER), Value(Kind.LINK)
 _State = dict[tuple[int, int], Value]  # by register and lane, which is 0 for scalars; absent means unknown
 
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
@@ -63,86 +63,77 @@ _IN_PLACE = {"s_addk_i32": "s_add_i32", "s_mulk_i32": "s_mul_i32"}
 _BOUNDS = {"lt": (1, 0), "le": (1, 1), "ge": (0, 0), "gt": (0, 1)}
 
 
-def transfer_values(
-    program: Program, blocks: Sequence[Block], entries: Iterable[int], transfers: Iterable[Block]
-) -> dict[int, Value | None]:
-    """By block index, the low half of the address that each of `transfers` goes to."""
-    values = {block.index: _destination(program, block, {}) for block in transfers}
-    unknown = [index for index, value in values.items() if value is None or value.kind is not Kind.ADDRESS]
-    if unknown:
-        states = _solve(program, blocks, entries)
-        for index in unknown:
-            values[index] = _destination(program, blocks[index], dict(states[index]))
-    return values
+class Values:
+    """What is known of the registers of one graph. The graph is solved only if an answer needs it."""
 
+    def __init__(self, program: Program, blocks: Sequence[Block], entries: Iterable[int]) -> None:
+        self._program, self._blocks, self._entries = program, blocks, entries
 
-def _destination(program: Program, block: Block, state: _State) -> Value | None:
-    for address, instruction in block:
-        if address != block.last:
-            _execute(program, state, address, instruction)
-    pair = block.body.instructions[-1].operand("src0")
-    if pair is None:
-        return None
-    low, high = _read(state, pair), _read(state, pair, 1)
-    if _is_inexact(low):
-        return low
-    return low if low == high == _LINK or (high == _UPPER and low != _LINK) else None
+    def destination(self, block: Block) -> Value | None:
+        """The low half of the address that a block's last instruction goes to."""
+        value = self._destination(block, {})
+        if value is not None and value.kind is Kind.ADDRESS:
+            return value
+        return self._destination(block, dict(self._states[block.index]))
 
+    def after(self, block: Block, position: int, register: int) -> Value | None:
+        """What a scalar register holds after an instruction."""
+        return self._run(block, dict(self._states[block.index]), position + 1).get((register, 0))
 
-def _solve(program: Program, blocks: Sequence[Block], entries: Iterable[int]) -> dict[int, _State]:
-    states: dict[int, _State] = {entry: {} for entry in entries}
-    visits = [0] * len(blocks)
-    pending = sorted(states)
-    while pending:
-        block = blocks[heappop(pending)]
-        if pending and pending[0] == block.index:
-            continue
-        visits[block.index] += 1
-        state = dict(states[block.index])
-        for address, instruction in block:
-            _execute(program, state, address, instruction)
-        for successor in block.successors:
-            arriving = _guarded(block, blocks[successor], state)
-            known = states.get(successor)
-            if known is not None:
-                patience = _VISITS_BEFORE_WIDENING + len(blocks[successor].predecessors)
-                widen = successor <= block.index and visits[successor] > patience
-                arriving = _inside_functions(program, known, arriving) | _join(known, arriving, widen=widen)
-            if arriving != known:
-                states[successor] = arriving
-                heappush(pending, successor)
-    return states
+    def _destination(self, block: Block, state: _State) -> Value | None:
+        self._run(block, state, len(block.body.sizes) - 1)
+        pair = block.body.instructions[-1].operand("src0")
+        if pair is None:
+            return None
+        low, high = _read(state, pair), _read(state, pair, 1)
+        if low is not None and low.kind is Kind.TABLE:
+            return low
+        return low if low == high == _LINK or (high == _UPPER and low != _LINK) else None
 
+    def _run(self, block: Block, state: _State, count: int | None = None) -> _State:
+        for address, instruction in islice(block, count):
+            _execute(self._program, state, address, instruction)
+        return state
 
-def _inside_functions(program: Program, *states: _State) -> _State:
-    """An unknown pointer is taken to start a function, so one that may not must never become unknown."""
-    return {
-        key: _DERIVED
-        for state in states
-        for key, value in state.items()
-        if value.kind is Kind.ADDRESS and not all(map(program.may_start_a_function, value.members))
-    }
+    @cached_property
+    def _states(self) -> dict[int, _State]:
+        """By block index, the state at its start."""
+        blocks = self._blocks
+        states: dict[int, _State] = {entry: {} for entry in self._entries}
+        visits = [0] * len(blocks)
+        pending = sorted(states)
+        while pending:
+            block = blocks[heappop(pending)]
+            if pending and pending[0] == block.index:
+                continue
+            visits[block.index] += 1
+            state = self._run(block, dict(states[block.index]))
+            for successor in block.successors:
+                arriving = _guarded(block, blocks[successor], state)
+                known = states.get(successor)
+                if known is not None:
+                    patience = _VISITS_BEFORE_WIDENING + len(blocks[successor].predecessors)
+                    widen = successor <= block.index and visits[successor] > patience
+                    arriving = _join(known, arriving, widen=widen)
+                if arriving != known:
+                    states[successor] = arriving
+                    heappush(pending, successor)
+        return states
 
 
 def _join(known: _State, arriving: _State, *, widen: bool) -> _State:
-    joined = {key: _DERIVED for key, value in arriving.items() if value.kind in _INEXACT}
+    joined = {}
     for key, value in known.items():
         either = _either(value, arriving.get(key))
         if either is not None and (either == value or not widen):
             joined[key] = either
-        elif either is not None and either.kind in (Kind.ADDRESS, *_INEXACT):
-            joined[key] = _DERIVED
     return joined
 
 
 def _either(first: Value | None, second: Value | None) -> Value | None:
     if first is None or second is None or first.kind is not second.kind:
-        return _DERIVED if _is_inexact(first) or _is_inexact(second) else None
+        return None
     return first if first == second else _value(first.kind, first.members | second.members)
-
-
-def _is_inexact(value: Value | None) -> bool:
-    return value is not None and value.kind in _INEXACT
 
 
 def _guarded(block: Block, successor: Block, state: _State) -> _State:
@@ -210,20 +201,11 @@ def _execute(program: Program, state: _State, address: int, instruction: Instruc
             return
     destination = instruction.operand("sdst") if writes & registers.ALL_SCALARS else None
     results = _results(program, state, address, instruction) if destination else []
-    if destination and not any(results) and _computes_with_address(state, instruction):
-        results = [_DERIVED]
     for key in [key for key in state if writes >> key[0] & 1]:
         del state[key]
     for dword, result in enumerate(results):
         if destination is not None and result is not None:
             state[destination.number + dword, 0] = result
-
-
-def _computes_with_address(state: _State, instruction: Instruction) -> bool:
-    if instruction.unit is not Unit.SALU or instruction.mnemonic.startswith("s_cselect"):
-        return False
-    sources = (state.get((number, 0)) for number in registers.numbers(instruction.reads))
-    return any(value is not None and value.kind in (Kind.ADDRESS, *_INEXACT) for value in sources)
 
 
 def _results(program: Program, state: _State, address: int, instruction: Instruction) -> list[Value | None]:

@@ -145,8 +145,9 @@ def test_nothing_is_decoded_behind_a_call_that_never_returns(program):
     assert [block.exit for block in graph_of(program, "no_return").blocks] == [Exit.CALL, Exit.END]
 
 
-def test_an_unknown_pointer_may_call_any_function(program):
-    assert graph_of(program, "pointer").functions == set(at(program, "leaf", "again", "hop", "mover", "stop"))
+def test_an_unknown_pointer_may_call_any_function_or_stored_label(program):
+    callees = at(program, "leaf", "again", "hop", "mover", "stop", "p0", "p1")
+    assert graph_of(program, "pointer").functions == set(callees)
 
 
 @pytest.mark.parametrize(
