@@ -82,6 +82,8 @@ def _registers(old: Kernel, new: Kernel, claim: KernelMap, touched: int, usage: 
     allocated |= registers.vgpr_mask(0, after.vgprs) | registers.agpr_mask(0, after.agprs)
     # A hand-written descriptor may understate its SGPRs; what the kernel itself uses is no new risk.
     allocated |= registers.sgpr_mask(0, registers.sgprs_used(touched))
+    # A kernel may reach its AGPRs as the VGPRs past accum_offset.
+    allocated |= touched & registers.ALL_VGPRS & registers.vgpr_mask(0, after.vector_registers)
     beyond = (usage.writes | usage.reads & ~touched) & ~allocated
     if beyond:
         yield Check.REGISTERS, f"Inserted code uses {registers.describe(beyond)}, beyond the descriptor's."

@@ -380,6 +380,13 @@ def test_only_a_mutant_may_have_a_fault_and_it_must_declare_it(original):
     assert checks(original, disguised) == {Check.MANIFEST}
 
 
+def test_a_replacement_may_name_an_agpr_as_the_kernel_does():
+    body = "ds_read_b32 v19, v0\ns_waitcnt lgkmcnt(0)"
+    code = AsmKernel(body, vgprs=16, agprs=8, lds=256).build()
+    hook = Hook(instead=Probe("ds_read_b32 v19, v0 offset:4"))
+    assert checks(code, rewrite(code, Hooking(hook, ("ds_read_b32",))).data) == set()
+
+
 def test_a_deletion_must_leave_the_wait_states(original):
     """The barrier is all that lies between a write of v1 and a read of its lane."""
     mutant = rewrite(original, Hooking(Hook(instead=DELETE), ("s_barrier",))).data
