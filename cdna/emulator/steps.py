@@ -205,7 +205,7 @@ def _stored_registers(instruction: Instruction, access: Access) -> list[int]:
 def _fill_access(step: Any, instruction: Instruction, access: Access, file: RegisterFile) -> None:
     step.queue, step.named_queue, step.scope = access.queue, access.queue, access.scope
     step.event = _EVENTS.get(access.operation, Kind.ACCESS)
-    step.offset, step.width, step.pieces = instruction.modifier("offset"), access.width, len(access.pieces)
+    step.offset, step.width, step.pieces = access.offset, access.width, len(access.pieces)
     step.piece_offsets[: len(access.pieces)] = [piece.offset for piece in access.pieces]
     if len(access.pieces) == 2 and step.piece_offsets[1] - step.piece_offsets[0] == access.width:
         step.pieces, step.width = (2, access.width) if access.atomic else (1, 2 * access.width)

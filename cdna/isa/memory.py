@@ -12,6 +12,7 @@ from cdna.isa.instruction import Encoding, Instruction, Operand
 VMCNT_MAX = 63
 LGKMCNT_MAX = 15
 EXPCNT_MAX = 7
+FLAT_OFFSETS = 1 << 12  # the field has 13 bits, of which a flat_* instruction ignores the top one
 
 
 class Queue(IntEnum):
@@ -244,7 +245,7 @@ def _lds_access(instruction: Instruction) -> Access:
     if instruction.modifier("gds") or mnemonic.startswith("ds_gws"):
         return replace(counted, operation=Operation.UNMODELLED)
     if mnemonic in ("ds_nop", "ds_swizzle_b32", "ds_permute_b32", "ds_bpermute_b32"):
-        return counted
+        return replace(counted, offset=instruction.modifier("offset"))
     if mnemonic in ("ds_append", "ds_consume"):
         return replace(
             counted,
@@ -321,7 +322,7 @@ def _transfer(
         mode=mode,
         width=width,
         pieces=(Piece(0, data, result),),
-        offset=modifier("offset"),
+        offset=modifier("offset") % FLAT_OFFSETS if mode is Mode.FLAT else modifier("offset"),
         vaddr=instruction.operand("vaddr"),
         saddr=instruction.operand("saddr"),
         srsrc=instruction.operand("srsrc"),

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from cdna.isa.forms import Form
 from cdna.isa.instruction import Encoding
+from cdna.isa.memory import FLAT_OFFSETS
 from cdna.isa.symbolic import FORMAT_DEFAULT, format_text, format_value, integer, swizzle_text, swizzle_value
 
 _SELECTS = ("BYTE_0", "BYTE_1", "BYTE_2", "BYTE_3", "WORD_0", "WORD_1", "DWORD")
@@ -46,9 +47,9 @@ def offset_is_signed(form: Form) -> bool:
 
 
 def offset_is_usable(form: Form, offset: int) -> bool:
-    """FLAT ignores the top bit of its offset, and a scalar buffer access cannot go backwards."""
+    """A scalar buffer access cannot go backwards."""
     if form.shape.layout.encoding is Encoding.FLAT:
-        return offset < 4096
+        return offset < FLAT_OFFSETS
     return offset >= 0 or "_buffer" not in form.mnemonic
 
 

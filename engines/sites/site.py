@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import cache
 from typing import NamedTuple
 
-from cdna.isa import Access, Instruction, access_of, wait_of
+from cdna.isa import Access, File, Instruction, access_of, registers, wait_of
 from cdna.isa.memory import Mode, Operation, Scope
 
 
@@ -117,5 +117,16 @@ def classify(instruction: Instruction) -> tuple[Class, Space, Role, Access | Non
     if access.formatted:
         # The bytes that it touches depend on a format, which may be in the descriptor.
         return Class.UNCLASSIFIED, space, Role.DATA, access
+    if _has_odd_operand(instruction) or (access.mode is Mode.SCALAR_BUFFER and access.offset < 0):
+        return Class.UNCLASSIFIED, space, Role.DATA, access
     is_flag = kind is Class.ATOMIC or access.scope != Scope.NONE
     return kind, space, Role.FLAG if is_flag else Role.DATA, access
+
+
+def _has_odd_operand(instruction: Instruction) -> bool:
+    """A read-only source such as SCC, or a tuple that reaches past the numbered SGPRs."""
+    return any(
+        operand.file is File.SPECIAL
+        or (operand.file is File.SGPR and operand.dwords > 2 and operand.mask & ~registers.ALL_SGPRS)
+        for operand in instruction.operands
+    )

@@ -9,7 +9,7 @@ from itertools import accumulate, chain
 
 import numpy as np
 
-from cdna.flow import Block, Exit
+from cdna.flow import Block
 from cdna.isa import Instruction, Target, assemble
 from patcher.emit import transfers
 from patcher.emit.layout import Layout, Numbers, Transfers, lay_out
@@ -18,14 +18,13 @@ from patcher.emit.prologue import restore_entry
 from patcher.emit.spacing import Spacing
 from patcher.emit.transfers import Fixup, Translation
 from patcher.manifest import Change, KernelMap
-from patcher.plan.kernel import Insertion, KernelPlan
+from patcher.plan.kernel import INDIRECT, Insertion, KernelPlan
 from patcher.plan.needs import Position
 
 _LITERAL = struct.Struct("<I")
 _WORD_MASK = 0xFFFFFFFF
 # Reading a member from its enum is slow.
 _GUARD, _BEFORE, _INSTEAD, _AFTER = Position.GUARD, Position.BEFORE, Position.INSTEAD, Position.AFTER
-_INDIRECT = (Exit.JUMP, Exit.CALL)
 
 # A group's code, the bytes before its instruction, and the size of that or of what stands in for it.
 _Edit = tuple[bytes, int, int]
@@ -78,7 +77,7 @@ class _Copy:
         for block, following in zip(blocks, self._firsts[1:], strict=True):
             if block.body.instructions[-1].displacement is not None:
                 self._branches += (following - 1, 0, block.targets[0])
-            elif block.exit in _INDIRECT:
+            elif block.exit in INDIRECT:
                 self._translate_transfer(block, following - 1)
         self._translate_addresses()
         for index, insertions in plan.insertions.items():

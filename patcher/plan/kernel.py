@@ -22,7 +22,7 @@ from patcher.probes import Clobber, Hook, Instrumentation, Probe, ProbeError, sg
 
 _VECTOR_UNITS = (Unit.VALU, Unit.VMEM, Unit.LDS)
 _AFTER, _ON_BOTH_SIDES = Position.AFTER, (Position.AROUND, Position.INSTEAD)
-_INDIRECT = (Exit.JUMP, Exit.CALL)
+INDIRECT = (Exit.JUMP, Exit.CALL)
 _CACHED_REQUESTS = 1 << 17
 _SUBTRACT_PC = Probe(
     "s_getpc_b64 {pc}\ns_sub_u32 {pointer[0]}, {pointer[0]}, {pc[0]}", {"pc": sgprs(2)}, Clobber.SCC
@@ -107,7 +107,7 @@ class Planner:
         chains = {
             block.index: self._chain(graph, block, declared, placer)
             for block in graph.blocks
-            if block.exit in _INDIRECT and len(block.targets) != 1
+            if block.exit in INDIRECT and len(block.targets) != 1
         }
 
         grown = room.descriptor(descriptor)

@@ -57,6 +57,11 @@ def test_every_memory_instruction_is_described_to_fit_its_registers(target):
     assert unmodelled <= {"s_dcache_discard", "s_dcache_discard_x2"}
 
 
+def test_a_flat_access_ignores_the_top_bit_of_its_offset():
+    word = int.from_bytes(assemble(GFX950, "flat_load_dword v0, v[2:3] offset:8").raw, "little")
+    assert access_of(decode(GFX950, (word | 1 << 12).to_bytes(8, "little"))).offset == 8
+
+
 def test_the_fields_of_a_wait():
     assert wait_of(assemble(GFX950, "s_waitcnt vmcnt(35)")) == Wait(vmcnt=35, lgkmcnt=15, expcnt=7)
     assert wait_of(assemble(GFX950, "s_barrier")) is None

@@ -222,6 +222,20 @@ def test_classes_and_roles():
     assert (len(sites.watched), len(sites.unclassified)) == (9, 1)
 
 
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("buffer_load_dword v1, v0, ttmp[4:7], 0 offen", Class.UNCLASSIFIED),
+        ("buffer_load_dword v1, v0, s[4:7], src_scc offen", Class.UNCLASSIFIED),
+        (".long 0xc0220406, 0x1ffffc // s_buffer_load_dword s16, s[12:15], -4", Class.UNCLASSIFIED),
+        ("buffer_load_dword v1, v0, s[4:7], m0 offen", Class.LOAD),
+        ("global_load_dword v1, v0, vcc", Class.LOAD),
+    ],
+)
+def test_an_access_whose_address_no_probe_can_follow_is_unclassified(line, kind):
+    assert [site.kind for site in sites_of(line)] == [kind]
+
+
 def test_a_pointer_that_is_the_kernargs_on_one_path_only_is_not_theirs():
     sites = sites_of("""
         s_cmp_eq_u32 s2, 0
