@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -16,10 +15,11 @@ from cdna.isa import TARGETS, assemble
 from patcher import abi
 from patcher.emit import image
 from patcher.emit.code import Emitted, Emitter
-from patcher.manifest import Change, KernelMap, Manifest, ManifestError, Rung, read_manifest
+from patcher.manifest import Change, Manifest, ManifestError, Rung, read_manifest
 from patcher.plan.kernel import Planner
 from patcher.plan.room import CannotPatch
 from patcher.probes import CannotInstrument, Instrumenter
+from patcher.relocations import Relocations
 
 # The instruction cache fetches up to 16 lines of 64 bytes past the last instruction.
 _PREFETCHED = 16 * 64
@@ -124,6 +124,7 @@ class Copier:
         self._program, self._instrumenter = program, instrumenter
         self._planner = Planner(target, program, options.force)
         self._emitter = Emitter(target, image.table_address(program.code))
+        self._relocations = Relocations(program.code)
         self._descriptors = Counter(kernel.descriptor_address for kernel in program.code.kernels)
 
     def copy(self, kernel: Kernel) -> Copy:
@@ -136,6 +137,7 @@ class Copier:
             sites = len(wanted.hooks) if wanted.sites is None else wanted.sites
             if self._descriptors[kernel.descriptor_address] > 1:
                 raise CannotPatch("Another kernel has the same descriptor, which can lead to one copy only.")
+            self._relocations.check(graph)
             plan = self._planner.plan(graph, wanted)
             emitted = self._emitter.emit(plan, wanted.data)
         except (FlowError, CannotInstrument, CannotPatch) as error:
@@ -191,16 +193,5 @@ def link(
         kernels=tuple(maps),
         undo=(),
     )
-    additions = image.Additions(text, images, has_table, list(_relocations(code, maps)))
+    additions = image.Additions(text, images, has_table, list(Relocations(code).for_copies(maps)))
     return Rewritten(image.write_image(code, additions, manifest), results)
-
-
-def _relocations(code: CodeObject, maps: Sequence[KernelMap]) -> Iterator[tuple[int, int]]:
-    """What the loader writes into an instruction it must write into each copy too."""
-    in_code = [each for each in code.relocations if any(each.address in span for span in code.code_ranges)]
-    for kernel in maps if in_code else ():
-        for relocation in in_code:
-            index = bisect_right(kernel.originals, relocation.address) - 1
-            place = kernel.places[index] + relocation.address - kernel.originals[index]
-            if index >= 0 and place < kernel.afters[index]:
-                yield relocation.offset, place

@@ -86,3 +86,20 @@ def test_a_dynamic_table_in_a_section_of_data_is_refused():
     answer = refusal(overwritten(built, row + 4, struct.pack("<I", elf.SHT_PROGBITS)))
     assert answer.cause is Cause.LAYOUT
     assert ".dynamic" in answer.reason
+
+
+@pytest.mark.parametrize(
+    ("symbol", "offset", "kind", "reason"),
+    [
+        ("kernel.kd", 16, elf.R_AMDGPU_ABS64, "writes into its descriptor"),
+        ("kernel", 0, elf.R_AMDGPU_ABS32_LO, "where no literal lies"),
+        ("kernel", 4, elf.R_AMDGPU_ABS64, "where no literal lies"),
+        ("kernel", 6, elf.R_AMDGPU_ABS32_LO, "where no literal lies"),
+        ("kernel", 16, elf.R_AMDGPU_ABS32_LO, "where no literal lies"),
+    ],
+)
+def test_the_loader_may_change_nothing_of_a_kernel_but_literals(symbol, offset, kind, reason):
+    after = ".data\n.globl datum\ndatum: .quad datum"
+    built = replace(PLAIN, body=f"s_mov_b32 s8, 1000\n{PLAIN.body}", after=after).build()
+    entry = struct.pack("<QI", built.symbol(symbol).address + offset, kind)
+    assert reason in refusal(overwritten(built, built.relocations[0].offset, entry)).reason
