@@ -27,6 +27,7 @@ class Emulator:
     `shared` keeps device memory in a file that other processes can map: see `backing`. `compute_units`
     defaults to those of the largest GPU of the target. `stack_bytes` is each lane's dynamic stack.
     `instruction_budget` stops a dispatch in which no wave has ended for so many instructions.
+    `garbage_bits` is how many low bits of the garbage in new registers and scratch may be set.
     """
 
     name = "emulator"
@@ -38,10 +39,12 @@ class Emulator:
         compute_units: int | None = None,
         stack_bytes: int = 4096,
         instruction_budget: int = 2**31,
+        garbage_bits: int = 32,
     ) -> None:
         self.compute_units = compute_units
         self.stack_bytes = stack_bytes
         self.instruction_budget = instruction_budget
+        self.garbage_bits = garbage_bits
         self._memory = Memory(shared)
         self._modules: dict[Allocation, LoadedModule] = {}
         self._own: dict[tuple[str, int], Allocation] = {}  # for arguments and packets, by name and size
@@ -214,6 +217,7 @@ class Emulator:
         self._dispatches += 1
         dispatch = abi.first_state(launch, scratch, arguments, values | places)
         dispatch.image, dispatch.image_size = module.image.address, module.code.image_size
+        dispatch.garbage_mask = (1 << self.garbage_bits) - 1
         return dispatch
 
 

@@ -22,7 +22,9 @@ _MOST_SCRATCH = 1 << 14
 _INSTRUCTIONS = 20_000
 # Probes may take this many instructions for each one of the original.
 _SLOWDOWN = 2_000
-_CONFIRMATIONS = 12
+# The bits of garbage in each run that confirms a difference. What a prologue leaves behind in an unset
+# register is often 0 or a small number, which 32 random bits never are.
+_CONFIRMATIONS = (32, 32, 32, 32, 32, 32, 0, 1, 2, 3, 4, 5, 6, 8)
 # An engine's own memory can move what is allocated after it so far that a pointer's high half changes.
 _FAR = 1 << 32
 # These give the time, or the wave's own allocation, and patching changes both.
@@ -81,7 +83,10 @@ def _repeatable(original: CodeObject, kernel: Kernel, choice: int, before: _Run)
     """Whether the original's result is its own, and not that of garbage, of the schedule or of addresses."""
     if any(instruction.mnemonic in _UNREPEATABLE for _, instruction in Program(original).graph(kernel)):
         return False
-    runs = (_run(original, kernel, "exact", choice, choice + step) for step in range(1, _CONFIRMATIONS + 1))
+    runs = (
+        _run(original, kernel, "exact", choice, choice + step, bits)
+        for step, bits in enumerate(_CONFIRMATIONS, 1)
+    )
     return all(run.clean and run.memory == before.memory for run in runs)
 
 
@@ -90,9 +95,11 @@ def _contents(index: int) -> bytes:
     return Random(index).randbytes(_BUFFER_BYTES)
 
 
-def _run(code: CodeObject, kernel: Kernel, engine: str, choice: int, seed: int) -> _Run:
+def _run(
+    code: CodeObject, kernel: Kernel, engine: str, choice: int, seed: int, garbage_bits: int = 32
+) -> _Run:
     budget = _INSTRUCTIONS if engine == "exact" else _INSTRUCTIONS * _SLOWDOWN
-    with closing(Emulator(instruction_budget=budget)) as device:
+    with closing(Emulator(instruction_budget=budget, garbage_bits=garbage_bits)) as device:
         kernarg, buffers = bytearray(kernel.kernarg_size), []
         for argument in kernel.explicit_args:
             value = 4

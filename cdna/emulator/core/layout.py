@@ -291,6 +291,7 @@ class Dispatch(Struct):
     user_sgprs: Annotated[Array[u32], 32]
     user_sgpr_count: u32
     id_mask: u32
+    garbage_mask: u32
     mode: u32
     rows: u32
     lds_size: u32

@@ -139,12 +139,13 @@ def _scramble(slot: Slot, dispatch: Dispatch, seed: u64) -> None:
     first = u32(mix(native.iota(u64, LANES) + seed))
     stride = u32(mix(native.iota(u64, LANES) + ~seed)) | 1
     scalars = native.pointer(Row, slot.wave.scalars)
-    scalars[0], scalars[1] = first ^ stride, first - stride
+    mask = dispatch.garbage_mask
+    scalars[0], scalars[1] = (first ^ stride) & mask, first - stride & mask
     slot.wave.scalars[SCC] &= 1
     garbage = first
     for row in range(dispatch.rows):
         garbage += stride
-        slot.wave.rows[row] = garbage
+        slot.wave.rows[row] = garbage & mask
     for row in range(dispatch.scratch_size // 4):
         garbage += stride
-        native.pointer(Row, slot.scratch)[row] = garbage
+        native.pointer(Row, slot.scratch)[row] = garbage & mask

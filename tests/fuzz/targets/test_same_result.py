@@ -1,4 +1,4 @@
-"""A difference is the patcher's only if the original's result does not depend on where things lie."""
+"""A difference is the patcher's only if the original's result does not depend on addresses or garbage."""
 
 import pytest
 
@@ -26,3 +26,9 @@ def test_another_result_is_a_finding():
 
 def test_a_result_that_depends_on_the_high_half_of_an_address_is_not_compared():
     assert not computes_the_same(storing("s1"), storing(2), "kernel", "exact", 0)
+
+
+@pytest.mark.parametrize("test", ["s_cmp_eq_u32 s20, 0", "s_cmp_lt_u32 s20, 16", "s_cmp_eq_u32 s20, 1"])
+def test_a_result_that_only_small_garbage_changes_is_not_compared(test):
+    body = f"{test}\ns_cselect_b32 s8, 2, 1\n{STORE.format(value='s8')}"
+    assert not computes_the_same(AsmKernel(body, args=("ptr",)).build(), storing(2), "kernel", "exact", 1)
