@@ -11,6 +11,7 @@ from cdna.codeobject import CodeObject, Kernel
 from cdna.device import DeviceError, Launch, Schedule
 from cdna.emulator import Emulator
 from cdna.flow import Program
+from cdna.isa import Instruction, registers
 from engines.engine import Options, find_engine
 from engines.findings import Evidence, Kind, Severity
 from fuzz.targets.target import Broken
@@ -29,6 +30,7 @@ _CONFIRMATIONS = (32, 32, 32, 32, 32, 32, 0, 1, 2, 3, 4, 5, 6, 8)
 _FAR = 1 << 32
 # These give the time, or the wave's own allocation, and patching changes both.
 _UNREPEATABLE = ("s_memtime", "s_memrealtime", "s_getreg_b32")
+_SCRATCH_ADDRESS = registers.span(registers.FLAT_SCRATCH, 2)
 
 _engine = cache(find_engine)
 
@@ -81,13 +83,19 @@ def computes_the_same(original: CodeObject, patched: CodeObject, name: str, engi
 
 def _repeatable(original: CodeObject, kernel: Kernel, choice: int, before: _Run) -> bool:
     """Whether the original's result is its own, and not that of garbage, of the schedule or of addresses."""
-    if any(instruction.mnemonic in _UNREPEATABLE for _, instruction in Program(original).graph(kernel)):
+    if any(_sees_patching(instruction) for _, instruction in Program(original).graph(kernel)):
         return False
     runs = (
         _run(original, kernel, "exact", choice, choice + step, bits)
         for step, bits in enumerate(_CONFIRMATIONS, 1)
     )
     return all(run.clean and run.memory == before.memory for run in runs)
+
+
+def _sees_patching(instruction: Instruction) -> bool:
+    return instruction.mnemonic in _UNREPEATABLE or any(
+        operand.mask & instruction.reads & _SCRATCH_ADDRESS for operand in instruction.operands
+    )
 
 
 @cache

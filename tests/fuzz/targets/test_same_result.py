@@ -32,3 +32,8 @@ def test_a_result_that_depends_on_the_high_half_of_an_address_is_not_compared():
 def test_a_result_that_only_small_garbage_changes_is_not_compared(test):
     body = f"{test}\ns_cselect_b32 s8, 2, 1\n{STORE.format(value='s8')}"
     assert not computes_the_same(AsmKernel(body, args=("ptr",)).build(), storing(2), "kernel", "exact", 1)
+
+
+def test_a_result_that_depends_on_where_scratch_lies_is_not_compared():
+    body = f"s_cmp_eq_u32 flat_scratch_hi, 0\ns_cselect_b32 s8, 3, 1\n{STORE.format(value='s8')}"
+    assert not computes_the_same(AsmKernel(body, args=("ptr",)).build(), storing(2), "kernel", "exact", 0)
