@@ -63,8 +63,9 @@ class Program:
     def callable(self) -> frozenset[int]:
         """Where a pointer from memory may lead: to a device function, or to code whose address is stored."""
         named = {function.address for function in self.code.functions}
-        named -= {kernel.entry for kernel in self.code.kernels}
-        return frozenset(address for address in (*named, *self.pointers.values()) if address in self.text)
+        stored = set(self.pointers.values())
+        kernels = {kernel.entry for kernel in self.code.kernels}
+        return frozenset(address for address in (named | stored) - kernels if address in self.text)
 
 
 def _pointee(relocation: Relocation) -> int | None:

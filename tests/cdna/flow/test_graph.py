@@ -65,7 +65,7 @@ KERNELS = {
     "pointer_table": AsmKernel(
         address_of("pointers")
         + "s_load_dwordx2 s[4:5], s[4:5], s2\ns_waitcnt lgkmcnt(0)\ns_setpc_b64 s[4:5]\np0: s_endpgm\np1:",
-        after='.section .data.rel.ro,"aw"\n.p2align 3\npointers: .quad p0, p1',
+        after='.section .data.rel.ro,"aw"\n.p2align 3\npointers: .quad p0, p1, 0, diamond',
     ),
     "nested": AsmKernel("1: s_nop 0\n2: s_cbranch_scc1 2b\ns_cbranch_vccz 1b"),
     "irreducible": AsmKernel("s_cbranch_scc1 2f\n1: s_nop 0\n2: s_cbranch_vccz 1b"),
