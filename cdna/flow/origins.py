@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cdna.flow.graph import Block, Exit
 from cdna.flow.values import Kind, Values
-from cdna.isa import File, Instruction, Operand, Unit, access_of, registers
+from cdna.isa import File, Flow, Instruction, Operand, Unit, registers
 
 if TYPE_CHECKING:
     from cdna.flow.program import Program
 
 _COPIES = ("s_mov_b32", "s_mov_b64", "s_cselect_b32", "s_cselect_b64", "s_cmov_b32", "s_cmov_b64")
 _ADDITIONS = ("s_add", "s_sub")
-_CALLS = ("s_call_b64", "s_swappc_b64")
 
 _Place = tuple[int, int | None]  # a scalar register, or a vector register and its lane
 
@@ -110,7 +109,7 @@ class Origins:
         if lane is not None:
             yield _source(trail, writer["src0"]) if _lane_written(writer) == lane else _opaque(trail)
             return
-        if mnemonic in _CALLS:
+        if writer.flow in (Flow.CALL, Flow.INDIRECT_CALL):
             yield _Origin.UNFITTING
             return
         if mnemonic in _COPIES:
@@ -131,7 +130,7 @@ class Origins:
                     yield _Origin.FITTING
                 elif address in self._program.text:
                     yield _Origin.STRAY
-        elif writer.unit is Unit.SALU and access_of(writer) is None:
+        elif writer.unit is Unit.SALU:
             change = _Change.OFFSET if mnemonic.startswith(_ADDITIONS) else _Change.MASKED
             for number in registers.numbers(writer.reads & registers.ALL_SCALARS):
                 yield trail._replace(place=(number, None), change=max(change, trail.change))
