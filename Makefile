@@ -6,7 +6,7 @@ READY := .venv/.ready
 
 # Byte code is written here because a machine may forbid Python to cache it, and then every start is slow.
 setup: $(READY)
-	@$(BIN)/python -m compileall -q quarantine cdna patcher engines wavesan fuzz
+	@$(BIN)/python -m compileall -q wavesan_support quarantine cdna patcher engines wavesan fuzz
 
 $(READY): requirements.lock pyproject.toml setup.py wavesan/server/client/client.c wavesan/server/client/entry_points.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -11,7 +11,7 @@ from benchmarks.overhead import check, patching_engines, workloads
 from cdna.codeobject import CodeObject
 from cdna.isa import TARGETS, assemble
 from engines.engine import find_engine
-from engines.findings import Evidence, Kind, Severity
+from engines.findings import EngineResult, FindingKind, Severity
 from engines.sites import Class, discover
 
 SCHEDULES = 10
@@ -26,8 +26,10 @@ def _without_each_barrier(code: CodeObject) -> Iterator[CodeObject]:
             yield CodeObject(code.data[:offset] + nothing + code.data[offset + len(nothing) :])
 
 
-def _has_race(evidence: Evidence) -> bool:
-    return any(each.kind is Kind.RACE and each.severity is Severity.ERROR for each in evidence.findings)
+def _has_race(evidence: EngineResult) -> bool:
+    return any(
+        each.kind is FindingKind.RACE and each.severity is Severity.ERROR for each in evidence.findings
+    )
 
 
 def main() -> None:

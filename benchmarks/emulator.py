@@ -107,7 +107,7 @@ def time_triton_matmul(threads: int) -> None:
     from cdna.codeobject import CodeObject
     from cdna.device import Schedule
     from cdna.emulator import Emulator
-    from engines.engine import Options
+    from engines.engine import EngineOptions
     from engines.exact import ENGINE
     from examples import triton
 
@@ -119,7 +119,7 @@ def time_triton_matmul(threads: int) -> None:
         buffers = example.upload(device)
         started = time.perf_counter()
         code = CodeObject(example.path.read_bytes())
-        session = ENGINE.open(code, device, Options())
+        session = ENGINE.open(code, device, EngineOptions())
         session.dispatch(example.launch(code, buffers), Schedule(threads=threads))
         assert not session.evidence().findings
         ours.append(time.perf_counter() - started)

@@ -17,12 +17,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.source_mutants import FAULTS, REWRITES, Mutant, mutants
+from benchmarks.source_mutants import FAULTS, REWRITES, SourceMutant, mutants
 from cdna.toolchain import ToolchainError, compile_file
 from fuzz.inputs.cases import cases
 from fuzz.inputs.plan import load_plan
 from fuzz.inputs.search import Search, open_bench, search
-from quarantine.commandline import print_table
+from wavesan_support.commandline import print_table
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "fuzz"
 _CASES = 200  # the command's default
@@ -47,7 +47,7 @@ def _verdict(result: Search) -> str:
     return "not_checked" if result.not_checked else "warn" if result.warnings else "pass"
 
 
-def judge(mutant: Mutant, seed: int) -> str | None:
+def judge(mutant: SourceMutant, seed: int) -> str | None:
     """None if it does not compile, or compiles to the code of its original."""
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder) / "mutant.hip"
@@ -60,7 +60,7 @@ def judge(mutant: Mutant, seed: int) -> str | None:
         return _verdict(_fuzz(mutant.path, source, _CASES, seed, _SECONDS))
 
 
-def _tally(pool: Iterable[Mutant], count: int, seed: int, expected: str) -> Counter[str]:
+def _tally(pool: Iterable[SourceMutant], count: int, seed: int, expected: str) -> Counter[str]:
     verdicts: Counter[str] = Counter()
     judged = ((mutant, verdict) for mutant in pool if (verdict := judge(mutant, seed)))
     for mutant, verdict in itertools.islice(judged, count):

@@ -19,8 +19,8 @@ from benchmarks import vendor
 from cdna.codeobject import CodeObject, bundles
 from cdna.codeobject.compression import ZSTD, Compression
 from cdna.codeobject.regions import Region
-from quarantine import bounded
-from quarantine.commandline import print_table
+from wavesan_support import bounded
+from wavesan_support.commandline import print_table
 
 _PEAK = """
 import sys

@@ -6,10 +6,10 @@ from contextlib import closing
 from pathlib import Path
 
 from cdna.asmkernel import AsmKernel
-from quarantine.commandline import print_table
 from wavesan.matrix import Cell, LocalPool, run_cells
-from wavesan.recipe import LaunchSpec, Recipe
+from wavesan.recipe.model import LaunchSpec, Recipe
 from wavesan.report.model import Report, Verdict
+from wavesan_support.commandline import print_table
 
 _CELLS = 10_000
 _SPAN = 1_000

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from cdna.codeobject import CodeObject
 from cdna.device import Schedule
 from cdna.emulator import Emulator
-from engines.engine import Engine, Options, find_engine
-from engines.findings import Evidence
+from engines.engine import Engine, EngineOptions, find_engine
+from engines.findings import EngineResult
 from examples import triton
 from patcher.probes import instrumenter_names
 
@@ -39,8 +39,8 @@ def patching_engines() -> list[Engine]:
     return found
 
 
-def check(engine: Engine, example: Example, code: CodeObject, seed: int = 0) -> Evidence:
-    with closing(Emulator()) as device, closing(engine.open(code, device, Options())) as session:
+def check(engine: Engine, example: Example, code: CodeObject, seed: int = 0) -> EngineResult:
+    with closing(Emulator()) as device, closing(engine.open(code, device, EngineOptions())) as session:
         session.dispatch(example.launch(code, example.upload(device)), Schedule(seed=seed))
         return session.evidence()
 

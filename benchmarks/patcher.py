@@ -27,8 +27,8 @@ from cdna.codeobject import CodeObject
 from cdna.flow import Program
 from cdna.isa import registers
 from patcher import transaction
-from patcher.manifest import Rung
-from patcher.outcome import Request
+from patcher.manifest import RegisterSource
+from patcher.outcome import PatchRequest
 
 SETS = (("aiter", "gfx950"), ("aiter", "gfx942"), ("cupy", "gfx950"))
 
@@ -140,12 +140,12 @@ def _scaling() -> None:
 
 def _rungs() -> None:
     print("Kernels by the dearest rung that record-replay's probes needed")
-    columns = ("kernels", "sites", *Rung, "no site", "failed")
+    columns = ("kernels", "sites", *RegisterSource, "no site", "failed")
     print(f"{'':14}" + "".join(f"{name:>10}" for name in columns))
     for name, target in SETS:
         counts: Counter[str] = Counter()
         for each in vendor.objects(name, target):
-            result = transaction.attempt(each.data(), Request(fail_closed=True))
+            result = transaction.attempt(each.data(), PatchRequest(fail_closed=True))
             counts["failed"] += not result.outcome.committed
             for kernel in result.kernels:
                 counts.update({"kernels": 1, "sites": kernel.patched, (kernel.rungs or ["no site"])[-1]: 1})

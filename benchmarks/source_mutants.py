@@ -79,21 +79,21 @@ REWRITES: tuple[Operator, ...] = (
 
 
 @dataclass(frozen=True)
-class Mutant:
+class SourceMutant:
     path: Path
     source: str
     line: str
 
 
-def _mutants(path: Path, operator: Operator) -> Iterator[Mutant]:
+def _mutants(path: Path, operator: Operator) -> Iterator[SourceMutant]:
     lines = path.read_text().splitlines()
     for index, line in enumerate(lines):
         for changed in operator(lines, index) if line.startswith(" ") else ():
             source = "\n".join([*lines[:index], changed, *lines[index + 1 :], ""])
-            yield Mutant(path, source, f"{path.name}:{index + 1}: {changed.strip()}")
+            yield SourceMutant(path, source, f"{path.name}:{index + 1}: {changed.strip()}")
 
 
-def mutants(paths: Sequence[Path], operators: Sequence[Operator], seed: int) -> list[Mutant]:
+def mutants(paths: Sequence[Path], operators: Sequence[Operator], seed: int) -> list[SourceMutant]:
     """All of them, shuffled. The operators take turns, so that those with many places crowd out none."""
     chance = Random(seed)
     pools = [[each for path in paths for each in _mutants(path, operator)] for operator in operators]

@@ -18,9 +18,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from cdna.cache import cache_folder
 from cdna.codeobject import DEFAULT_TARGET, TARGETS, CodeObject
 from cdna.codeobject.containers import load
+from wavesan_support.cache import cache_folder
 
 
 class VendorUnavailable(Exception):

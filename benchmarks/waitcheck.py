@@ -8,8 +8,8 @@ import time
 from collections import Counter, defaultdict
 
 from benchmarks import vendor
-from engines.engine import Options
-from engines.findings import Kind
+from engines.engine import EngineOptions
+from engines.findings import FindingKind
 from engines.waitcheck import ENGINE
 
 _RUNS = 3
@@ -55,11 +55,14 @@ def _findings(name: str, target: str) -> None:
     groups, objects = defaultdict(set), defaultdict(set)
     every, gaps = vendor.objects(name, target), 0
     for each in every:
-        evidence = ENGINE.survey(each.code(), Options())
+        evidence = ENGINE.survey(each.code(), EngineOptions())
         gaps += len(evidence.gaps)
         for finding in evidence.findings:
             cause = finding.group.split()[1]
-            row = finding.severity.value, f"missing {cause}" if finding.kind is Kind.MISSING_WAIT else cause
+            row = (
+                finding.severity.value,
+                f"missing {cause}" if finding.kind is FindingKind.MISSING_WAIT else cause,
+            )
             pairs[row] += 1
             latency[row] += "latency" in finding.tags
             groups[row].add((each.name, finding.group))

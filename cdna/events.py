@@ -19,7 +19,7 @@ from cdna.native import Struct, i32, u8, u16, u32, u64
 VERSION = 1
 
 
-class Kind(IntEnum):
+class EventKind(IntEnum):
     START = 0  # a wave's first event; `operand` is the number of waves in its workgroup
     END = 1  # its last
     BARRIER = 2  # it arrived at s_barrier
@@ -46,7 +46,7 @@ class Effect(IntEnum):
     FAILED_EXCHANGE = 4  # the lanes of a compare-exchange that wrote nothing
 
 
-class Form(IntEnum):
+class AddressForm(IntEnum):
     """How a part gives the address of each lane. Entries of lanes that are off are ignored."""
 
     STRIDED = 0  # base + lane * stride; no payload

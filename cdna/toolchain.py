@@ -14,9 +14,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from cdna.cache import cache_folder
 from cdna.codeobject import DEFAULT_TARGET, CodeObject
-from quarantine.files import write_atomically
+from wavesan_support.cache import cache_folder
+from wavesan_support.files import write_atomically
 
 HIP_SUFFIXES = (".hip", ".cu", ".cpp", ".cc")
 ASSEMBLY_SUFFIXES = (".s", ".S", ".asm")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from cdna.codeobject import CodeObject
     from cdna.device import Completion, Device, Launch, Module, Schedule
-    from engines.findings import Evidence
+    from engines.findings import EngineResult
 
 GROUP = "wavesan.engines"
 
@@ -21,7 +21,7 @@ class EngineError(Exception):
 
 
 @dataclass(frozen=True)
-class Options:
+class EngineOptions:
     kernels: tuple[str, ...] = ()  # mangled names of the kernels that may be launched; empty for all
     trace: Path | None = None  # where to keep the trace, for engines that make one
     progress: Callable[[int, int], None] | None = None  # workgroups done, and their total
@@ -38,7 +38,7 @@ class Session(Protocol):
     def dispatch(self, launch: Launch, schedule: Schedule) -> Completion:
         """Runs and checks a launch. What cannot be checked becomes a gap, not an exception."""
 
-    def evidence(self) -> Evidence:
+    def evidence(self) -> EngineResult:
         """All that the dispatches so far have shown."""
 
     def close(self) -> None: ...
@@ -52,10 +52,10 @@ class Engine(Protocol):
     def dispatches(self) -> bool:
         """False for an engine that only reads the code, and so needs no device and no launch."""
 
-    def open(self, code: CodeObject, device: Device, options: Options) -> Session:
+    def open(self, code: CodeObject, device: Device, options: EngineOptions) -> Session:
         """Loads `code`, which is an original or carries this engine's probes already."""
 
-    def survey(self, code: CodeObject, options: Options) -> Evidence:
+    def survey(self, code: CodeObject, options: EngineOptions) -> EngineResult:
         """What can be said with no launch: static findings, or how many sites could be watched."""
 
 

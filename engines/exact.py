@@ -8,25 +8,25 @@ from dataclasses import replace
 from cdna.codeobject import CodeObject
 from cdna.device import Completion, Device, Launch, Schedule
 from cdna.emulator import Emulator
-from engines.engine import EngineError, Options
+from engines.engine import EngineError, EngineOptions
 from engines.faults import findings_of
-from engines.findings import Evidence
-from engines.ordering import Model
-from engines.places import manifest_of
-from engines.tally import Tally
+from engines.findings import EngineResult
+from engines.locations import manifest_of
+from engines.ordering import OrderingModel
+from engines.result_builder import ResultBuilder
 
 
 class _Session:
-    def __init__(self, code: CodeObject, device: Emulator, options: Options) -> None:
+    def __init__(self, code: CodeObject, device: Emulator, options: EngineOptions) -> None:
         self._code, self._device, self._options = code, device, options
-        self._tally = Tally(code, device)
+        self._tally = ResultBuilder(code, device)
         self.module = device.load(code)
 
     def dispatch(self, launch: Launch, schedule: Schedule) -> Completion:
         ground = self._tally.ground(launch)
         if ground.global_flags:  # the model follows a flag only within one thread
             schedule = replace(schedule, threads=1)
-        model = Model(ground)
+        model = OrderingModel(ground)
         with self._probes_attached(launch):
             execution = self._device.dispatch(
                 self.module,
@@ -48,7 +48,7 @@ class _Session:
 
         return attach(self._code, self._device, self.module, launch)
 
-    def evidence(self) -> Evidence:
+    def evidence(self) -> EngineResult:
         return self._tally.evidence()
 
     def close(self) -> None:
@@ -59,13 +59,13 @@ class _Exact:
     name = "exact"
     dispatches = True
 
-    def open(self, code: CodeObject, device: Device, options: Options) -> _Session:
+    def open(self, code: CodeObject, device: Device, options: EngineOptions) -> _Session:
         if not isinstance(device, Emulator):
             raise EngineError("The exact engine needs the emulator; on a GPU use --engine record-replay.")
         return _Session(code, device, options)
 
-    def survey(self, code: CodeObject, options: Options) -> Evidence:
-        return Tally(code, None).survey(options.kernels)
+    def survey(self, code: CodeObject, options: EngineOptions) -> EngineResult:
+        return ResultBuilder(code, None).survey(options.kernels)
 
 
 ENGINE = _Exact()

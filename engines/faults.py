@@ -9,8 +9,8 @@ from cdna import emulator
 from cdna.codeobject import CodeObject
 from cdna.device import Device, Launch
 from cdna.isa import access_of
-from engines.findings import Access, Bytes, Finding, Kind, Missing, Severity
-from engines.places import describe, instruction_at, mention
+from engines.findings import Access, Bytes, Finding, FindingKind, Missing, Severity
+from engines.locations import describe, instruction_at, mention
 from engines.races import bytes_at, wait_for
 
 _STUCK_WAVES_SHOWN = 64
@@ -46,24 +46,24 @@ class _Explainer:
                 )
                 memory = Bytes(buffer=None, start=fault.address, size=fault.size)
                 return self._make(
-                    fault, Kind.OUT_OF_BOUNDS, "lds", message, memory=memory, severity=Severity.WARNING
+                    fault, FindingKind.OUT_OF_BOUNDS, "lds", message, memory=memory, severity=Severity.WARNING
                 )
             case emulator.RegisterOutOfRange():
                 message = f"The kernel's descriptor does not allocate {fault.register}."
-                return self._make(fault, Kind.OUT_OF_BOUNDS, "register", message)
+                return self._make(fault, FindingKind.OUT_OF_BOUNDS, "register", message)
             case emulator.RanOffCode():
                 message = "Control goes on from here to an address that holds no code."
-                return self._make(fault, Kind.OUT_OF_BOUNDS, "code", message)
+                return self._make(fault, FindingKind.OUT_OF_BOUNDS, "code", message)
             case emulator.UninitializedUse():
                 accesses = self._access(fault, fault.load, "read"), self._access(fault, fault.site, "use")
                 message = (
                     f"No wave has written the LDS that is read, and its value reaches {_USES[fault.use]}."
                 )
-                return self._make(fault, Kind.UNINITIALIZED_READ, "lds", message, accesses)
+                return self._make(fault, FindingKind.UNINITIALIZED_READ, "lds", message, accesses)
             case emulator.Trap():
                 message = f"The wave trapped with code {fault.code}, as for a failed assert or an abort."
                 message += f" It said: {fault.message.strip()}" if fault.message else ""
-                return self._make(fault, Kind.TRAP, None, message)
+                return self._make(fault, FindingKind.TRAP, None, message)
         return None
 
     def _access(self, actor: emulator.Fault | emulator.StuckWave, site: int, action: str) -> Access:
@@ -72,7 +72,7 @@ class _Explainer:
     def _make(
         self,
         fault: emulator.Fault,
-        kind: Kind,
+        kind: FindingKind,
         space: str | None,
         message: str,
         accesses: tuple[Access, ...] = (),
@@ -98,7 +98,7 @@ class _Explainer:
         wait = wait_for(access.queue) if access else "s_waitcnt"
         verb = "overwritten" if fault.overwrites else "used"
         return Finding(
-            kind=Kind.MISSING_WAIT,
+            kind=FindingKind.MISSING_WAIT,
             severity=Severity.ERROR,
             space="register",
             missing=Missing.WAIT,
@@ -128,7 +128,7 @@ class _Explainer:
             side = "before the start" if fault.address < near.address else "past the end"
             message = f"The {action} lies {side} of {near.name or 'a buffer'}, which has {near.size:,} bytes."
         accesses = (self._access(fault, fault.site, action),)
-        return self._make(fault, Kind.OUT_OF_BOUNDS, fault.space, message, accesses, memory)
+        return self._make(fault, FindingKind.OUT_OF_BOUNDS, fault.space, message, accesses, memory)
 
     def _hang(self, fault: emulator.Hang) -> Finding:
         # One wave for each place comes first, so that a long list never hides a place.
@@ -142,4 +142,4 @@ class _Explainer:
         accesses = tuple(
             self._access(wave, wave.site, "waits" if wave.at_barrier else "spins") for wave in shown
         )
-        return self._make(fault, Kind.HANG, None, f"{message}.", accesses)
+        return self._make(fault, FindingKind.HANG, None, f"{message}.", accesses)

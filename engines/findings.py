@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 
-class Kind(StrEnum):
+class FindingKind(StrEnum):
     RACE = "race"
     MISSING_WAIT = "missing-wait"
     UNINITIALIZED_READ = "uninitialized-read"
@@ -70,7 +70,7 @@ class Bytes(Struct, frozen=True, kw_only=True):
 class Finding(Struct, frozen=True, kw_only=True):
     """One pair of sites, or one site, with the number of times that it was seen."""
 
-    kind: Kind
+    kind: FindingKind
     severity: Severity
     space: str | None = None  # "lds", "global", "scratch" or "register"
     missing: Missing | None = None
@@ -92,7 +92,7 @@ class Coverage(Struct, frozen=True, kw_only=True):
     dropped: int = 0
 
 
-class Evidence(Struct, frozen=True, kw_only=True):
+class EngineResult(Struct, frozen=True, kw_only=True):
     """All that an engine learnt from one code object."""
 
     findings: tuple[Finding, ...] = ()

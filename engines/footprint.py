@@ -2,10 +2,10 @@
 
 from cdna.device import Allocation, Completion, Device
 from cdna.emulator import Execution, Touched
-from engines.ordering import Model
+from engines.ordering import OrderingModel
 
 
-def with_footprint(completion: Completion, model: Model, device: Device) -> Execution:
+def with_footprint(completion: Completion, model: OrderingModel, device: Device) -> Execution:
     """Addresses outside the allocations that the device knows are left out."""
     uses: dict[Allocation, tuple[list[range], ...]] = {}
     for use, spans in enumerate(model.footprint()):

@@ -10,10 +10,10 @@ from functools import cached_property
 from cdna.codeobject import CodeObject
 from cdna.device import Device, Launch
 from cdna.events import Queue, Space
-from engines.findings import Access, Bytes, Finding, Kind, Missing, Severity
+from engines.findings import Access, Bytes, Finding, FindingKind, Missing, Severity
+from engines.locations import describe, mention
 from engines.ordering import Actor, Conflict
-from engines.ordering.state import Fault, Trait
-from engines.places import describe, mention
+from engines.ordering.state import AccessTrait, MissingEdge
 from engines.sites import Class, Sites
 
 
@@ -26,9 +26,9 @@ def bytes_at(device: Device | None, address: int, size: int) -> Bytes:
 
 
 def _action(actor: Actor) -> str:
-    if actor.traits & Trait.UPDATES:
+    if actor.traits & AccessTrait.UPDATES:
         return "atomic"
-    return "write" if actor.traits & Trait.WRITES else "read"
+    return "write" if actor.traits & AccessTrait.WRITES else "read"
 
 
 def wait_for(queue: Queue, space: Space = Space.GLOBAL) -> str:
@@ -56,9 +56,9 @@ class Explainer:
             else bytes_at(self.device, conflict.address, conflict.size)
         )
         space, kernel = conflict.space.name.lower(), self.launch.kernel
-        if conflict.fault == Fault.LANES:
+        if conflict.fault == MissingEdge.LANES:
             return Finding(
-                kind=Kind.LANE_CONFLICT,
+                kind=FindingKind.LANE_CONFLICT,
                 severity=Severity.WARNING,
                 space=space,
                 group=f"{kernel.name}: lanes of {first.offset:#x}",
@@ -67,12 +67,12 @@ class Explainer:
                 message="Lanes of one store put different values at one address; only one of them is kept.",
                 bytes=memory,
             )
-        missing = Missing.WAIT if conflict.fault == Fault.OWN_WAIT else Missing[conflict.fault.name]
+        missing = Missing.WAIT if conflict.fault == MissingEdge.OWN_WAIT else Missing[conflict.fault.name]
         address, group = self._place(conflict, memory)
         place = None if address is None else describe(self.code, kernel, address)
         distance = self._distance(conflict.earlier.site, address) if missing == Missing.WAIT else None
         return Finding(
-            kind=Kind.MISSING_WAIT if conflict.fault == Fault.OWN_WAIT else Kind.RACE,
+            kind=FindingKind.MISSING_WAIT if conflict.fault == MissingEdge.OWN_WAIT else FindingKind.RACE,
             severity=Severity.ERROR,
             space=space,
             missing=missing,
@@ -96,7 +96,7 @@ class Explainer:
 
     def _place(self, conflict: Conflict, memory: Bytes) -> tuple[int | None, str]:
         """The site before which the edge belongs, and a name shared by all conflicts that it would mend."""
-        if conflict.fault == Fault.BARRIER and conflict.earlier.workgroup == conflict.later.workgroup:
+        if conflict.fault == MissingEdge.BARRIER and conflict.earlier.workgroup == conflict.later.workgroup:
             # Which wave came first is the schedule's doing, so go by the code. Where a barrier lies between
             # the two already, they can only meet around a loop.
             low, high = sorted((conflict.earlier.site, conflict.later.site))
@@ -104,7 +104,7 @@ class Explainer:
             place = high if stretches[0] == stretches[1] else low
             where = f"in {conflict.space.name.lower()}, stretches {stretches[0]} and {stretches[1]}"
             return (None if low == high else place), where
-        if conflict.fault == Fault.ACQUIRE:
+        if conflict.fault == MissingEdge.ACQUIRE:
             return conflict.place, "after the flag's read"
         if conflict.place is None:
             return None, f"on {memory.buffer or 'global memory'}"
@@ -144,29 +144,32 @@ def _diagnosis(conflict: Conflict, first: Access, second: Access) -> tuple[str, 
     earlier, later = conflict.earlier, conflict.later
     one_group, wait = earlier.workgroup == later.workgroup, wait_for(earlier.queue, conflict.space)
     match conflict.fault:
-        case Fault.BARRIER if earlier.site == later.site and one_group:
+        case MissingEdge.BARRIER if earlier.site == later.site and one_group:
             return "Two waves reach the same bytes through this one instruction, with no barrier between", ""
-        case Fault.BARRIER if one_group:
+        case MissingEdge.BARRIER if one_group:
             return "Nothing makes either wave wait for the other", "a barrier"
-        case Fault.BARRIER:
+        case MissingEdge.BARRIER:
             return f"The wave that writes the flag does not wait for the other's {first.action}", "a barrier"
-        case Fault.OWN_WAIT:
+        case MissingEdge.OWN_WAIT:
             return f"The wave reads what its own {first.action} has yet to deliver", wait
-        case Fault.WAIT if not one_group and earlier.traits & (Trait.WRITES | Trait.COHERENT) == Trait.WRITES:
+        case MissingEdge.WAIT if (
+            not one_group
+            and earlier.traits & (AccessTrait.WRITES | AccessTrait.COHERENT) == AccessTrait.WRITES
+        ):
             return "Nothing waits for the release's buffer_wbl2", "s_waitcnt vmcnt(0)"
-        case Fault.WAIT:
+        case MissingEdge.WAIT:
             return f"The {first.action} is still in flight when its wave moves on", wait
-        case Fault.RELEASE:
+        case MissingEdge.RELEASE:
             fence = "s_dcache_wb" if earlier.queue == Queue.SCALAR else "buffer_wbl2 sc1"
             return "The write is never released", f"{fence}, with its wait,"
-        case Fault.ACQUIRE:
+        case MissingEdge.ACQUIRE:
             vector = "buffer_inv sc0" if one_group else "buffer_inv sc1"
             scalar = "s_dcache_inv" if one_group else "buffer_inv sc1 and s_dcache_inv"
             fence = scalar if later.queue == Queue.SCALAR else vector
             return f"The {second.action} may meet a stale cache line", f"an acquire ({fence})"
-        case Fault.SCOPE:
+        case MissingEdge.SCOPE:
             return "A fence or access has workgroup scope (sc0) where two workgroups need sc1", ""
-        case Fault.ATOMICITY:
+        case MissingEdge.ATOMICITY:
             return "A plain access meets another workgroup's atomic: make it atomic, or order the two", ""
         case _:
             return "Nothing orders the two workgroups: they need their own bytes, or a flag between them", ""

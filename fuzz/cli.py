@@ -5,8 +5,8 @@ from fuzz.corpus.command import run_corpus
 from fuzz.faults.cli import inject
 from fuzz.inputs.command import run_kernel
 from fuzz.targets.command import HELP, run_target
-from quarantine.commandline import new_app, run
 from quarantine.store import StoreError
+from wavesan_support.commandline import new_app, run
 
 app = new_app("Test wavesan itself, and kernels, with generated inputs and injected faults.")
 run_app = new_app("Run a fuzzer. Exits with 1 if it finds something.")

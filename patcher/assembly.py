@@ -36,7 +36,7 @@ _CACHED_LINES = 1 << 15
 _Values = tuple[tuple[int, int] | str | None, ...]
 
 
-class Slot(NamedTuple):
+class RegisterSlot(NamedTuple):
     """A name that stands for registers."""
 
     name: str
@@ -44,7 +44,7 @@ class Slot(NamedTuple):
     size: int
 
 
-class Line(NamedTuple):
+class AssemblyLine(NamedTuple):
     """An instruction, or with none a label."""
 
     text: str
@@ -128,16 +128,22 @@ def with_values(text: str, values: Mapping[str, tuple[int, int] | str]) -> str:
 
 @lru_cache(maxsize=1 << 12)
 def template_of(
-    target: Target, text: str, slots: tuple[Slot, ...] = (), constants: tuple[str, ...] = (), avoid: int = 0
+    target: Target,
+    text: str,
+    slots: tuple[RegisterSlot, ...] = (),
+    constants: tuple[str, ...] = (),
+    avoid: int = 0,
 ) -> Template:
     """`avoid` has the registers that the text names outright."""
-    return Sample(target, slots, constants, avoid).template(text)
+    return SampleRegisters(target, slots, constants, avoid).template(text)
 
 
-class Sample:
+class SampleRegisters:
     """Stand-in registers for slots, all different, with which their code can be assembled and read."""
 
-    def __init__(self, target: Target, slots: Sequence[Slot], constants: Iterable[str], avoid: int = 0):
+    def __init__(
+        self, target: Target, slots: Sequence[RegisterSlot], constants: Iterable[str], avoid: int = 0
+    ):
         self.target = target
         self.values: dict[str, tuple[int, int] | str] = dict.fromkeys(constants, hex(_SAMPLE_LITERAL))
         self.masks: dict[str, int] = {}
@@ -151,7 +157,7 @@ class Sample:
             self.masks[name] = registers.span(first, size)
             avoid |= self.masks[name]
 
-    def read(self, text: str) -> list[Line]:
+    def read(self, text: str) -> list[AssemblyLine]:
         lines = [_line(self.target, each, self._values_in(each)) for each in statements(text)]
         labels = Counter([BEYOND, *(line.label for line in lines if line.instruction is None)])
         for each in lines:
@@ -196,12 +202,12 @@ class Sample:
 
 
 @lru_cache(maxsize=_CACHED_LINES)
-def _line(target: Target, statement: str, values: _Values) -> Line:
+def _line(target: Target, statement: str, values: _Values) -> AssemblyLine:
     if label := _LABEL.fullmatch(statement):
-        return Line(statement, None, label[1])
+        return AssemblyLine(statement, None, label[1])
     if branch := _BRANCH.fullmatch(statement):
-        return Line(statement, _assemble(target, f"{branch[1]} 0", ()), branch[2])
-    return Line(statement, _assemble(target, statement, values), "")
+        return AssemblyLine(statement, _assemble(target, f"{branch[1]} 0", ()), branch[2])
+    return AssemblyLine(statement, _assemble(target, statement, values), "")
 
 
 @lru_cache(maxsize=_CACHED_LINES)
@@ -248,7 +254,7 @@ def _number(instruction: Instruction) -> int:
     return int.from_bytes(instruction.raw, "little")
 
 
-def _padded(target: Target, lines: Sequence[Line]) -> list[Line]:
+def _padded(target: Target, lines: Sequence[AssemblyLine]) -> list[AssemblyLine]:
     """With the s_nops that every path through the code needs, and those owed at its end."""
     arriving: dict[str, hazards.Window] = {}
     while True:
@@ -268,14 +274,14 @@ def _padded(target: Target, lines: Sequence[Line]) -> list[Line]:
                 if line.label == BEYOND:
                     run[:0] = no_operations(target, max(0, _owed(window) - 1))
                 run, window = _pad(tuple(run), window)
-                padded += [Line("", each, "") for each in run[:-1]]
+                padded += [AssemblyLine("", each, "") for each in run[:-1]]
                 if line.label:
                     arriving[line.label] = hazards.merge(window, arriving.get(line.label, hazards.CLEAR))
                 if instruction.flow is Flow.JUMP:
                     window = hazards.CLEAR
             padded.append(line)
         if arriving == known:
-            return padded + [Line("", each, "") for each in no_operations(target, _owed(window))]
+            return padded + [AssemblyLine("", each, "") for each in no_operations(target, _owed(window))]
 
 
 def _owed(window: hazards.Window) -> int:
@@ -294,7 +300,7 @@ def _replayable(clause: Sequence[Instruction]) -> bool:
     return not any(first.writes & second.reads for first in clause for second in clause)
 
 
-def _distances(lines: Sequence[Line]) -> list[int]:
+def _distances(lines: Sequence[AssemblyLine]) -> list[int]:
     """The fewest wait states from the start to each line."""
     unreached = 1 << 30
     arriving: dict[str, int] = {}

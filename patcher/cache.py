@@ -14,9 +14,9 @@ from pathlib import Path
 
 import msgspec
 
-from cdna.cache import cache_folder
-from patcher.outcome import KernelOutcome, Outcome, Request, Result
-from quarantine.files import write_atomically
+from patcher.outcome import KernelOutcome, Outcome, PatchRequest, Result
+from wavesan_support.cache import cache_folder
+from wavesan_support.files import write_atomically
 
 _CAP = 1 << 30
 _ROOT = Path(__file__).parent.parent
@@ -26,7 +26,7 @@ _IMPORTED = time.time_ns()
 _Record = tuple[Outcome, str, tuple[KernelOutcome, ...], bytes]
 
 
-def key(data: bytes, request: Request) -> str | None:
+def key(data: bytes, request: PatchRequest) -> str | None:
     """None if the source files cannot vouch for the code that is running. The engine must be a value."""
     module = sys.modules[type(request.engine).__module__.partition(".")[0]]
     places = getattr(module, "__path__", None) or [getattr(module, "__file__", None)]

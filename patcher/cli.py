@@ -11,9 +11,9 @@ from typing import Annotated, Any
 import typer
 
 from patcher import transaction
-from patcher.outcome import DEFAULT_ENGINE, Outcome, Request, RequestError, Result
-from quarantine import bounded
-from quarantine.commandline import (
+from patcher.outcome import DEFAULT_ENGINE, Outcome, PatchRequest, RequestError, Result
+from wavesan_support import bounded
+from wavesan_support.commandline import (
     ExitCode,
     JsonFlag,
     counted,
@@ -24,7 +24,7 @@ from quarantine.commandline import (
     progress_bar,
     run,
 )
-from quarantine.serve import named
+from wavesan_support.serve import named
 
 app = new_app("Patch probes into AMD GPU binaries. The output is validated before it is written.")
 
@@ -49,7 +49,7 @@ def inspect(
     as_json: JsonFlag = False,
 ) -> ExitCode:
     """List the objects and kernels in a file."""
-    choice = Request(kernels=tuple(kernel or ()), target=target, object=object_hash)
+    choice = PatchRequest(kernels=tuple(kernel or ()), target=target, object=object_hash)
     document = _bounded("patcher.inspect:inspect", file, choice)
     if as_json:
         print_json(document)
@@ -80,7 +80,7 @@ def apply(
     """Write a patched and validated copy, or else leave a quarantine entry."""
     if timeout is not None and not 0 < timeout < math.inf:
         raise RequestError(f"--timeout must be a positive number of seconds, not {timeout:g}.")
-    request = Request(engine, tuple(kernel or ()), fail_closed, force_rung, timeout, target, object_hash)
+    request = PatchRequest(engine, tuple(kernel or ()), fail_closed, force_rung, timeout, target, object_hash)
     with progress_bar() as progress:
         result = transaction.apply(file, out, request, progress)
     if as_json:

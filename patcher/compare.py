@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from cdna.codeobject import CodeObjectError, Malformed, Unreadable
-from cdna.codeobject.containers import Container, Kind, Member, load
+from cdna.codeobject.containers import Container, ContainerKind, Member, load
 from patcher import validate
 from patcher.destination import member_file_name
 from patcher.outcome import Outcome, RequestError
-from quarantine.limits import Limits
-from quarantine.serve import Reporter
+from wavesan_support.limits import Limits
+from wavesan_support.serve import Reporter
 
 
 class _Mismatch(Exception):
@@ -67,7 +67,7 @@ def _file_pairs(original: Container, patched: Container) -> Iterator[tuple[Membe
         raise _Mismatch("The patched file does not list the same objects as the original.")
     for old, new in zip(original.members, patched.members, strict=True):
         if old.supported and (
-            original.kind is Kind.OBJECT or old.sha256 != new.sha256 or old in original.pick()
+            original.kind is ContainerKind.OBJECT or old.sha256 != new.sha256 or old in original.pick()
         ):
             yield old, new.data()
         elif old.sha256 != new.sha256:
@@ -83,6 +83,6 @@ def _folder_pairs(original: Container, folder: Path) -> Iterator[tuple[Member, b
         raise _Mismatch(f"The folder {folder} holds no .hsaco file.")
     for path in paths:
         found = load(path)
-        if path.name not in members or found.kind is not Kind.OBJECT:
+        if path.name not in members or found.kind is not ContainerKind.OBJECT:
             raise _Mismatch(f"The file {path.name} stands for no object of the original.")
         yield members[path.name], found.members[0].data()

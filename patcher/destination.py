@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from patcher.outcome import RequestError
-from quarantine.files import sync
+from wavesan_support.files import sync
 
 _OUR_FILE = re.compile(r"[0-9a-f]{16}\.gfx\w+\.wavesan\.hsaco")
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2

@@ -8,12 +8,12 @@ from typing import Any
 from cdna.codeobject import CodeObjectError, Kernel, Malformed, NoSuchObject, Unreadable
 from cdna.codeobject.containers import Member, load
 from patcher.manifest import ManifestError, read_manifest
-from patcher.outcome import Outcome, Request, RequestError
-from quarantine.limits import Limits
-from quarantine.serve import Reporter
+from patcher.outcome import Outcome, PatchRequest, RequestError
+from wavesan_support.limits import Limits
+from wavesan_support.serve import Reporter
 
 
-def inspect(path: Path, choice: Request, *, reporter: Reporter) -> dict[str, Any] | RequestError:
+def inspect(path: Path, choice: PatchRequest, *, reporter: Reporter) -> dict[str, Any] | RequestError:
     """The document that `patcher inspect --json` prints. It has an "outcome" only if something is wrong."""
     document: dict[str, Any] = {"file": str(path), "kind": None, "objects": [], "kernels": []}
     try:
@@ -53,7 +53,7 @@ def _listed(member: Member) -> dict[str, Any]:
     }
 
 
-def _read(member: Member, choice: Request, document: dict[str, Any]) -> None:
+def _read(member: Member, choice: PatchRequest, document: dict[str, Any]) -> None:
     listed = document["objects"][member.index]
     try:
         code = member.code()

@@ -31,7 +31,7 @@ class ManifestError(Exception):
     """A manifest is damaged or of another version; the message is one sentence for the user."""
 
 
-class Rung(StrEnum):
+class RegisterSource(StrEnum):
     """Where the probes' registers came from, cheapest first."""
 
     DEAD = "dead"  # registers that held nothing
@@ -88,7 +88,7 @@ class KernelMap(msgspec.Struct, frozen=True, dict=True):
     homes: tuple[Home, ...] = ()
     spill_area: tuple[int, int] = (0, 0)  # (offset, size) in each lane's scratch
     tool_registers: bytes = b""  # see `tool_mask`
-    rungs: tuple[Rung, ...] = ()
+    rungs: tuple[RegisterSource, ...] = ()
     data: bytes = b""  # the instrumenter's own
 
     @staticmethod

@@ -31,7 +31,7 @@ class RequestError(Exception):
 
 
 @dataclass(frozen=True)
-class Request:
+class PatchRequest:
     engine: str | Instrumenter = DEFAULT_ENGINE  # a name, or any instrumenter or edit that can be pickled
     kernels: tuple[str, ...] = ()  # globs; none for all kernels
     fail_closed: bool = False

@@ -9,7 +9,7 @@ from cdna.codeobject import DESCRIPTOR_SIZE, CodeObject, Relocation, elf
 from cdna.flow import Graph
 from cdna.isa import File
 from patcher.manifest import KernelMap
-from patcher.plan.room import CannotPatch
+from patcher.plan.register_pool import CannotPatch
 
 _WORD = 4
 

@@ -15,9 +15,9 @@ from cdna.isa import TARGETS, assemble
 from patcher import abi
 from patcher.emit import image
 from patcher.emit.code import Emitted, Emitter
-from patcher.manifest import Change, Manifest, ManifestError, Rung, read_manifest
+from patcher.manifest import Change, Manifest, ManifestError, RegisterSource, read_manifest
 from patcher.plan.kernel import Planner
-from patcher.plan.room import CannotPatch
+from patcher.plan.register_pool import CannotPatch
 from patcher.probes import CannotInstrument, Instrumenter
 from patcher.relocations import Relocations
 
@@ -28,9 +28,11 @@ _LAST_ADDRESS = 1 << 31
 
 
 @dataclass(frozen=True)
-class Options:
+class RewriteOptions:
     fail_closed: bool = False  # refuse the object if any chosen kernel cannot be patched
-    force: Rung | None = None  # for tests: take registers from this rung even where cheaper ones are free
+    force: RegisterSource | None = (
+        None  # for tests: take registers from this rung even where cheaper ones are free
+    )
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class KernelResult:
     name: str
     sites: int
     patched: int  # sites: all of them, or none
-    rungs: tuple[Rung, ...] = ()  # those that were used, cheapest first
+    rungs: tuple[RegisterSource, ...] = ()  # those that were used, cheapest first
     reason: str = ""  # one sentence, if the kernel could not be patched
 
 
@@ -78,7 +80,7 @@ def rewrite(
     code: CodeObject,
     instrumenter: Instrumenter,
     kernels: Sequence[str] = (),
-    options: Options | None = None,
+    options: RewriteOptions | None = None,
     progress: Callable[[int, int], None] | None = None,
     *,
     program: Program | None = None,
@@ -89,7 +91,7 @@ def rewrite(
     kernels are done, and their total. If no kernel matches, the result has no data and no kernels.
     `program` is this object's, for a caller that wants to keep the analyses.
     """
-    options = options or Options()
+    options = options or RewriteOptions()
     if refusal := refusal_of(code):
         return refusal
     chosen = code.select(kernels)
@@ -119,7 +121,7 @@ def refusal_of(code: CodeObject) -> Refusal | None:
 class Copier:
     """Plans and emits kernels of one object."""
 
-    def __init__(self, program: Program, instrumenter: Instrumenter, options: Options) -> None:
+    def __init__(self, program: Program, instrumenter: Instrumenter, options: RewriteOptions) -> None:
         target = TARGETS[program.code.target]
         self._program, self._instrumenter = program, instrumenter
         self._planner = Planner(target, program, options.force)
@@ -147,7 +149,7 @@ class Copier:
 
 
 def link(
-    code: CodeObject, instrumenter: Instrumenter, copies: Sequence[Copy], options: Options
+    code: CodeObject, instrumenter: Instrumenter, copies: Sequence[Copy], options: RewriteOptions
 ) -> Rewritten | Refusal:
     """Makes one object of the original and the copies, which it uses up."""
     results = tuple(copy.result for copy in copies)

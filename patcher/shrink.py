@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from cdna import toolchain
 from cdna.codeobject import CodeObject, CodeObjectError, Kernel
-from cdna.codeobject.containers import Kind, load_bytes
+from cdna.codeobject.containers import ContainerKind, load_bytes
 from patcher import listing
-from quarantine.entry import Case
+from quarantine.entry import FailureCase
 from quarantine.reduction import Reduction, fewest, shrink_bytes
 
 _S_NOP = bytes.fromhex("000080bf")
@@ -29,7 +29,7 @@ def shrink(reduction: Reduction) -> None:
     _rebuild(reduction, code, _blank_instructions(reduction, code))
 
 
-def chosen_kernels(code: CodeObject, case: Case) -> tuple[Kernel, ...]:
+def chosen_kernels(code: CodeObject, case: FailureCase) -> tuple[Kernel, ...]:
     return code.select(case.options.get("kernels", ()))
 
 
@@ -39,14 +39,16 @@ def _unpack(reduction: Reduction) -> None:
     with suppress(CodeObjectError):
         container = load_bytes(case.data)
         members = container.pick(case.options.get("target"), case.options.get("object"))
-        for member in members if container.kind is not Kind.OBJECT else ():
-            if reduction.attempt(Case(member.data(), options)):
+        for member in members if container.kind is not ContainerKind.OBJECT else ():
+            if reduction.attempt(FailureCase(member.data(), options)):
                 return
 
 
 def _fewest_kernels(reduction: Reduction, code: CodeObject) -> None:
     def suffice(names: list[str]) -> bool:
-        return bool(names) and reduction.attempt(Case(code.data, reduction.best.options | {"kernels": names}))
+        return bool(names) and reduction.attempt(
+            FailureCase(code.data, reduction.best.options | {"kernels": names})
+        )
 
     names = [kernel.name for kernel in chosen_kernels(code, reduction.best)]
     blamed = reduction.failure.kernel
@@ -83,7 +85,7 @@ def _rebuild(reduction: Reduction, code: CodeObject, without: Collection[int] = 
         reduction.attempt_data(data)
 
 
-def rebuilt(code: CodeObject, case: Case, without: Collection[int] = ()) -> bytes | None:
+def rebuilt(code: CodeObject, case: FailureCase, without: Collection[int] = ()) -> bytes | None:
     """An object with only the case's kernels; None if the assembler will not have them."""
     try:
         text = listing.source(code, chosen_kernels(code, case), without)

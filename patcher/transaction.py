@@ -19,11 +19,11 @@ from pathlib import Path
 from typing import Any
 
 from patcher import destination
-from patcher.outcome import Outcome, Request, RequestError, Result
-from quarantine import bounded
-from quarantine.bounded import Limits, Progress, Run
-from quarantine.files import staging
-from quarantine.serve import named
+from patcher.outcome import Outcome, PatchRequest, RequestError, Result
+from wavesan_support import bounded
+from wavesan_support.bounded import BoundedRun, Limits, Progress
+from wavesan_support.files import staging
+from wavesan_support.serve import named
 
 HANDLER = "patcher"
 _CHUNK = 1 << 20
@@ -31,7 +31,7 @@ _CHUNK = 1 << 20
 
 def patch(
     data: bytes,
-    request: Request,
+    request: PatchRequest,
     progress: Progress | None = None,
     *,
     quarantine: bool = True,
@@ -45,14 +45,14 @@ def patch(
     if key and (known := results.fetch(key)):
         return known
     result = _in_worker(
-        partial(named, "patcher.step:patch_data", data, request), len(data), request, progress
+        partial(named, "patcher.worker:patch_data", data, request), len(data), request, progress
     )
     if key and result.outcome.committed:
         results.keep(key, result)
     return _quarantined(result, data, request) if quarantine else result
 
 
-def apply(source: Path, out: Path, request: Request, progress: Progress | None = None) -> Result:
+def apply(source: Path, out: Path, request: PatchRequest, progress: Progress | None = None) -> Result:
     """Patches a file. `out` is as it was unless the outcome commits, and the input is never written."""
     size = _readable_size(source)
     real = destination.resolve(source, out)
@@ -63,7 +63,7 @@ def apply(source: Path, out: Path, request: Request, progress: Progress | None =
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise RequestError(f"Cannot write {out}: {error.strerror}.") from None
             return _quarantined(_unwritable(error), source, request)
-        job = partial(named, "patcher.step:patch_file", source, draft, request)
+        job = partial(named, "patcher.worker:patch_file", source, draft, request)
         result = _in_worker(job, size, request, progress)
         if result.outcome.committed:
             try:
@@ -73,17 +73,17 @@ def apply(source: Path, out: Path, request: Request, progress: Progress | None =
     return _quarantined(result, source, request)
 
 
-def attempt(data: bytes, request: Request) -> Result:
+def attempt(data: bytes, request: PatchRequest) -> Result:
     """What `apply` would answer for a file with these bytes. It keeps nothing and quarantines nothing."""
     import tempfile
 
     with tempfile.TemporaryDirectory(prefix="wavesan-") as folder:
-        job = partial(named, "patcher.step:patch_file", data, Path(folder) / "draft", request)
+        job = partial(named, "patcher.worker:patch_file", data, Path(folder) / "draft", request)
         return _in_worker(job, len(data), request, None)
 
 
 def _in_worker(
-    job: partial[Result | RequestError], size: int, request: Request, progress: Progress | None
+    job: partial[Result | RequestError], size: int, request: PatchRequest, progress: Progress | None
 ) -> Result:
     run = bounded.call(job, Limits.scaled(size, request.seconds), reporter=True, progress=progress)
     if isinstance(run.value, RequestError):
@@ -93,7 +93,7 @@ def _in_worker(
     return replace(run.value, log="\n".join(filter(None, (run.value.log, run.log))))
 
 
-def _aborted(run: Run[Any]) -> Result:
+def _aborted(run: BoundedRun[Any]) -> Result:
     from quarantine.entry import Failure
 
     failure = Failure(Outcome.ABORTED, f"The patcher {run.reason}.", run.cause)
@@ -101,7 +101,7 @@ def _aborted(run: Run[Any]) -> Result:
 
 
 def _unwritable(error: OSError) -> Result:
-    from patcher.step import unwritable
+    from patcher.worker import unwritable
 
     return unwritable(error)
 
@@ -113,7 +113,7 @@ def _readable_size(source: Path) -> int:
         raise RequestError(f"Cannot read {source}: {error.strerror}.") from None
 
 
-def _resolved(request: Request) -> Request:
+def _resolved(request: PatchRequest) -> PatchRequest:
     from patcher.probes import UnknownInstrumenter, find_instrumenter
 
     try:
@@ -123,15 +123,15 @@ def _resolved(request: Request) -> Request:
     return replace(request, engine=engine, kernels=tuple(request.kernels))
 
 
-def _quarantined(result: Result, source: Path | bytes, request: Request) -> Result:
+def _quarantined(result: Result, source: Path | bytes, request: PatchRequest) -> Result:
     if result.failure is None:
         return result
-    from quarantine.store import Store, StoreError
+    from quarantine.store import QuarantineStore, StoreError
 
     origin = str(source.absolute()) if isinstance(source, Path) else ""
     data = _chunks(source) if isinstance(source, Path) else source
     try:
-        entry = Store().record(
+        entry = QuarantineStore().record(
             HANDLER,
             result.failure,
             data,
@@ -154,7 +154,7 @@ def _chunks(source: Path) -> Iterator[bytes]:
         yield from iter(partial(file.read, _CHUNK), b"")
 
 
-def to_options(request: Request) -> dict[str, Any]:
+def to_options(request: PatchRequest) -> dict[str, Any]:
     """A request as JSON. An instrumenter that was given by value is kept by value."""
     options = {each.name: getattr(request, each.name) for each in fields(request)}
     if not isinstance(request.engine, str):
@@ -163,8 +163,10 @@ def to_options(request: Request) -> dict[str, Any]:
     return options | {"kernels": list(request.kernels)}
 
 
-def from_options(options: dict[str, Any]) -> Request:
-    request = Request(**{each.name: options[each.name] for each in fields(Request) if each.name in options})
+def from_options(options: dict[str, Any]) -> PatchRequest:
+    request = PatchRequest(
+        **{each.name: options[each.name] for each in fields(PatchRequest) if each.name in options}
+    )
     if "instrumenter" in options:
         request = replace(request, engine=pickle.loads(base64.b64decode(options["instrumenter"])))
     return replace(request, kernels=tuple(request.kernels))

@@ -11,17 +11,17 @@ from cdna.codeobject import DEFAULT_TARGET, CodeObject, CodeObjectError, Kernel
 from cdna.codeobject.containers import load_bytes
 from patcher import listing, shrink, transaction
 from patcher.outcome import DEFAULT_ENGINE, Outcome, RequestError
-from quarantine.commandline import counted, printable
-from quarantine.entry import Case, Failure
+from quarantine.entry import Failure, FailureCase
 from quarantine.reduction import Reduction
 from quarantine.store import StoreError
+from wavesan_support.commandline import counted, printable
 
 _LARGEST_CASE = 256 * 1024
 _TOO_LARGE = "The input is too large for a regression case; `quarantine minimize` it first."
 
 
 class PatcherHandler:
-    def replay(self, case: Case) -> Failure | None:
+    def replay(self, case: FailureCase) -> Failure | None:
         try:
             request = transaction.from_options(case.options)
         except (ImportError, AttributeError, pickle.UnpicklingError) as error:
@@ -34,7 +34,7 @@ class PatcherHandler:
     def minimize(self, reduction: Reduction) -> None:
         shrink.shrink(reduction)
 
-    def measure(self, case: Case) -> str:
+    def measure(self, case: FailureCase) -> str:
         kernels = [
             (code, kernel) for code in _objects(case.data) for kernel in shrink.chosen_kernels(code, case)
         ]
@@ -54,11 +54,13 @@ class PatcherHandler:
                 )
         return []
 
-    def regression(self, case: Case, failure: Failure) -> str:
+    def regression(self, case: FailureCase, failure: Failure) -> str:
         return regression_case(case, failure, self.replay)
 
 
-def regression_case(case: Case, failure: Failure, replay: Callable[[Case], Failure | None]) -> str:
+def regression_case(
+    case: FailureCase, failure: Failure, replay: Callable[[FailureCase], Failure | None]
+) -> str:
     """A case file: assembly if that gives the same answer, and otherwise the bytes themselves."""
     now = replay(case)
     refused = now is not None and now.outcome in (Outcome.UNSUPPORTED, Outcome.MALFORMED)

@@ -9,7 +9,9 @@ import msgspec
 import typer
 
 from quarantine import triage
-from quarantine.commandline import (
+from quarantine.entry import EntryState, QuarantineEntry
+from quarantine.store import QuarantineStore, StoreError
+from wavesan_support.commandline import (
     ExitCode,
     JsonFlag,
     UsageError,
@@ -19,8 +21,6 @@ from quarantine.commandline import (
     printable,
     run,
 )
-from quarantine.entry import Entry, State
-from quarantine.store import Store, StoreError
 
 app = new_app("Triage what could not be patched, and what fuzzing has found.")
 
@@ -33,7 +33,7 @@ _MINIMIZE_SECONDS = 120.0
 @app.command("list")
 def list_entries(as_json: JsonFlag = False) -> None:
     """List the entries: open ones first, then the worst, then the newest."""
-    store = Store()
+    store = QuarantineStore()
     entries, unreadable = store.entries(), store.unreadable()
     if as_json:
         usage = {"folder": str(store.root), "bytes": store.size(), "cap": store.cap}
@@ -62,13 +62,13 @@ def review(seconds: Seconds = _MINIMIZE_SECONDS) -> None:
     """Go through the open entries, with a key for each step."""
     from quarantine.review import review
 
-    review(Store(), seconds)
+    review(QuarantineStore(), seconds)
 
 
 @app.command()
 def show(name: Id, as_json: JsonFlag = False) -> None:
     """Show an entry, the code around its site, and its log."""
-    store = Store()
+    store = QuarantineStore()
     entry = store.find(name)
     if as_json:
         print_json(msgspec.to_builtins(entry) | _summary(entry))
@@ -84,7 +84,7 @@ def replay(
     as_json: JsonFlag = False,
 ) -> ExitCode:
     """Run an entry's input again. Exits with 0 if it no longer fails, and with 3 if it does."""
-    store = Store()
+    store = QuarantineStore()
     entry = store.find(name)
     return _replayed(entry, triage.replay(store, entry, minimized=minimized), as_json)
 
@@ -92,7 +92,7 @@ def replay(
 @app.command()
 def minimize(name: Id, seconds: Seconds = _MINIMIZE_SECONDS, as_json: JsonFlag = False) -> ExitCode:
     """Shrink an entry's input to the least that fails in the same way. The original is kept too."""
-    store = Store()
+    store = QuarantineStore()
     entry = store.find(name)
     if sys.stderr.isatty():
         print(f"Minimizing, for up to {seconds:g} seconds...", file=sys.stderr)
@@ -122,14 +122,14 @@ def resolve(
     as_json: JsonFlag = False,
 ) -> None:
     """Mark an entry as dealt with. A fixed one opens again if its failure comes back."""
-    chosen = {word.strip().lower() for word in (state, as_state) if word is not None} or {State.FIXED}
-    if len(chosen) != 1 or not chosen <= set(State):
+    chosen = {word.strip().lower() for word in (state, as_state) if word is not None} or {EntryState.FIXED}
+    if len(chosen) != 1 or not chosen <= set(EntryState):
         raise UsageError(
-            f"Resolve an entry as one of {', '.join(State)}, not {' and '.join(sorted(chosen))}."
+            f"Resolve an entry as one of {', '.join(EntryState)}, not {' and '.join(sorted(chosen))}."
         )
-    store = Store()
+    store = QuarantineStore()
     entry = store.find(name)
-    entry = store.resolve(entry.id, State(chosen.pop()), comment or entry.comment)
+    entry = store.resolve(entry.id, EntryState(chosen.pop()), comment or entry.comment)
     if as_json:
         print_json(_summary(entry))
     else:
@@ -146,7 +146,7 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a .zip for a bug report, or a regression case."""
-    store = Store()
+    store = QuarantineStore()
     entry = store.find(name)
     path = triage.export(
         store, entry, out, regression=case or (out is not None and out.suffix == triage.CASE_SUFFIX)
@@ -160,7 +160,7 @@ def export(
         )
 
 
-def _summary(entry: Entry) -> dict[str, Any]:
+def _summary(entry: QuarantineEntry) -> dict[str, Any]:
     return {
         "id": entry.id,
         "outcome": entry.failure.outcome,
@@ -176,7 +176,7 @@ def _summary(entry: Entry) -> dict[str, Any]:
     }
 
 
-def _replayed(entry: Entry, result: triage.Replayed, as_json: bool) -> ExitCode:
+def _replayed(entry: QuarantineEntry, result: triage.Replayed, as_json: bool) -> ExitCode:
     if as_json:
         outcome = result.failure and result.failure.outcome
         print_json({"id": entry.id, "reproduced": result.same, "outcome": outcome, "reason": str(result)})

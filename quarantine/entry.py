@@ -19,7 +19,7 @@ _PARTICULARS = re.compile(
 )
 
 
-class State(StrEnum):
+class EntryState(StrEnum):
     OPEN = "open"
     FIXED = "fixed"
     EXPECTED = "expected"
@@ -39,7 +39,7 @@ class Failure(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Case:
+class FailureCase:
     """All that a handler needs to try a failure again. `options` must be plain JSON."""
 
     data: bytes
@@ -52,7 +52,7 @@ class Blob(msgspec.Struct, frozen=True):
     stored_size: int
 
 
-class Sample(msgspec.Struct, frozen=True):
+class FailureSample(msgspec.Struct, frozen=True):
     """One input that fails, with all that came of it."""
 
     failure: Failure
@@ -69,20 +69,20 @@ class Sample(msgspec.Struct, frozen=True):
         return [blob for blob in (self.input, self.output) if blob is not None]
 
 
-class Entry(msgspec.Struct, frozen=True):
+class QuarantineEntry(msgspec.Struct, frozen=True):
     """All failures with one cause."""
 
     id: str
     handler: str  # the entry point in "wavesan.quarantine" that can replay it
-    sample: Sample  # the latest that could be kept
+    sample: FailureSample  # the latest that could be kept
     first_seen: float
     last_seen: float
     count: int = 1
-    state: State = State.OPEN
+    state: EntryState = EntryState.OPEN
     comment: str = ""
     note: str = ""  # why the files of the latest occurrence were not kept, if they were not
     sources: tuple[str, ...] = ()  # of the latest few, newest first
-    minimized: Sample | None = None
+    minimized: FailureSample | None = None
     format: int = FORMAT
 
     @property
@@ -98,7 +98,7 @@ class Entry(msgspec.Struct, frozen=True):
         """Sorts open entries first, then the worst, then the newest."""
         outcome = self.failure.outcome
         severity = _SEVERITY.index(outcome) if outcome in _SEVERITY else -1
-        return self.state is not State.OPEN, severity, -self.last_seen
+        return self.state is not EntryState.OPEN, severity, -self.last_seen
 
 
 def entry_id(handler: str, failure: Failure) -> str:

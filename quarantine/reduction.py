@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from quarantine.entry import Case, Failure
+from quarantine.entry import Failure, FailureCase
 
 T = TypeVar("T")
 
@@ -22,7 +22,11 @@ class Reduction:
     """The smallest case known to give a failure."""
 
     def __init__(
-        self, case: Case, failure: Failure, replay: Callable[[Case], Failure | None], seconds: float
+        self,
+        case: FailureCase,
+        failure: Failure,
+        replay: Callable[[FailureCase], Failure | None],
+        seconds: float,
     ) -> None:
         self.best = case
         self.failure = failure  # as `best` gives it
@@ -30,7 +34,7 @@ class Reduction:
         self._replay = replay
         self._deadline = time.monotonic() + seconds
 
-    def attempt(self, case: Case) -> bool:
+    def attempt(self, case: FailureCase) -> bool:
         """Takes a case as the new best if it fails in the same way."""
         if time.monotonic() > self._deadline:
             raise OutOfTime

@@ -10,17 +10,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from quarantine import triage
-from quarantine.commandline import counted, printable
-from quarantine.entry import Entry, State
-from quarantine.store import Store, StoreError
+from quarantine.entry import EntryState, QuarantineEntry
+from quarantine.store import QuarantineStore, StoreError
+from wavesan_support.commandline import counted, printable
 
 _PROMPT = "[r]eplay [m]inimize [l]og e[x]port | [f]ixed [e]xpected [d]uplicate | [s]kip [q]uit > "
-_RESOLUTIONS = {"f": State.FIXED, "e": State.EXPECTED, "d": State.DUPLICATE}
+_RESOLUTIONS = {"f": EntryState.FIXED, "e": EntryState.EXPECTED, "d": EntryState.DUPLICATE}
 _QUIT = ("q", "", "\x04")
 
 
-def review(store: Store, seconds: float) -> None:
-    waiting = [entry for entry in store.entries() if entry.state is State.OPEN]
+def review(store: QuarantineStore, seconds: float) -> None:
+    waiting = [entry for entry in store.entries() if entry.state is EntryState.OPEN]
     if not waiting:
         print("Nothing is waiting for review.")
         return
@@ -29,11 +29,11 @@ def review(store: Store, seconds: float) -> None:
             print(f"\n---- {position} of {len(waiting)} ".ljust(80, "-"))
             if not _review_entry(store, entry, seconds):
                 break
-    left = sum(entry.state is State.OPEN for entry in store.entries())
+    left = sum(entry.state is EntryState.OPEN for entry in store.entries())
     print(f"\n{counted(left, 'entry')} still open.")
 
 
-def _review_entry(store: Store, entry: Entry, seconds: float) -> bool:
+def _review_entry(store: QuarantineStore, entry: QuarantineEntry, seconds: float) -> bool:
     """False to stop reviewing."""
     _say(*triage.describe(store, entry))
     while True:
@@ -55,7 +55,7 @@ def _review_entry(store: Store, entry: Entry, seconds: float) -> bool:
             _say(str(error))
 
 
-def _step(store: Store, entry: Entry, key: str, seconds: float) -> None:
+def _step(store: QuarantineStore, entry: QuarantineEntry, key: str, seconds: float) -> None:
     match key:
         case "r":
             _say("Replaying...")

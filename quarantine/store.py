@@ -22,9 +22,18 @@ import zstandard
 from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
-from quarantine.entry import FORMAT, Blob, Case, Entry, Failure, Sample, State, entry_id
-from quarantine.files import staging, state_folder, write_atomically
-from quarantine.limits import GIB
+from quarantine.entry import (
+    FORMAT,
+    Blob,
+    EntryState,
+    Failure,
+    FailureCase,
+    FailureSample,
+    QuarantineEntry,
+    entry_id,
+)
+from wavesan_support.files import staging, state_folder, write_atomically
+from wavesan_support.limits import GIB
 
 DEFAULT_CAP = 2 * GIB
 
@@ -41,7 +50,7 @@ class StoreError(Exception):
     """The store cannot do what was asked; the message is one sentence."""
 
 
-class Store:
+class QuarantineStore:
     def __init__(self, root: Path | None = None, cap: int | None = None) -> None:
         self.root = root or _default_root()
         self.cap = _default_cap() if cap is None else cap
@@ -56,16 +65,18 @@ class Store:
         source: str = "",
         log: str = "",
         output: bytes | None = None,
-    ) -> Entry:
+    ) -> QuarantineEntry:
         """Adds a failure, or counts it with those of the same cause. `data` may come in chunks."""
         name = entry_id(handler, failure)
         source = _text(source)
-        sample = Sample(_clean(failure), dict(options), _versions(), source, _text(log[-_LOG_CHARACTERS:]))
+        sample = FailureSample(
+            _clean(failure), dict(options), _versions(), source, _text(log[-_LOG_CHARACTERS:])
+        )
         with self._staged(sample, data, output) as (sample, stage), self._locked():
             now = time.time()
             old = self._read(name) if self._path(name).exists() else None
             sample = self._admit(name, sample, stage, old.sample if old else None)
-            entry = old or Entry(name, handler, sample, now, now, count=0)
+            entry = old or QuarantineEntry(name, handler, sample, now, now, count=0)
             return self._write(
                 replace(
                     entry,
@@ -74,13 +85,15 @@ class Store:
                     note=sample.note,
                     last_seen=now,
                     # A failure that comes back was not fixed.
-                    state=State.OPEN if entry.state is State.FIXED else entry.state,
+                    state=EntryState.OPEN if entry.state is EntryState.FIXED else entry.state,
                     sources=tuple(dict.fromkeys(filter(None, (source, *entry.sources))))[:_SOURCES],
                 )
             )
 
-    def keep_minimized(self, name: str, case: Case, failure: Failure, output: bytes | None = None) -> Entry:
-        sample = Sample(_clean(failure), case.options, _versions())
+    def keep_minimized(
+        self, name: str, case: FailureCase, failure: Failure, output: bytes | None = None
+    ) -> QuarantineEntry:
+        sample = FailureSample(_clean(failure), case.options, _versions())
         with self._staged(sample, case.data, output) as (sample, stage), self._locked():
             entry = self._read(name)
             sample = self._admit(name, sample, stage, entry.minimized)
@@ -88,11 +101,11 @@ class Store:
                 raise StoreError(sample.note)
             return self._write(replace(entry, minimized=sample))
 
-    def resolve(self, name: str, state: State, comment: str = "") -> Entry:
+    def resolve(self, name: str, state: EntryState, comment: str = "") -> QuarantineEntry:
         with self._locked():
             return self._write(replace(self._read(name), state=state, comment=_text(comment)))
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[QuarantineEntry]:
         """Open ones first, worst and newest first. Those that cannot be read are in `unreadable`."""
         found = []
         for name in self._names():
@@ -110,7 +123,7 @@ class Store:
                 problems.append(str(error))
         return problems
 
-    def find(self, prefix: str) -> Entry:
+    def find(self, prefix: str) -> QuarantineEntry:
         prefix = prefix.strip().lower()
         names = [name for name in self._names() if prefix and name.startswith(prefix)]
         if len(names) != 1:
@@ -118,13 +131,13 @@ class Store:
             raise StoreError(f"{amount} id starts with {prefix!r}; `quarantine list` shows them.")
         return self._read(names[0])
 
-    def case(self, entry: Entry, sample: Sample | None = None) -> Case:
+    def case(self, entry: QuarantineEntry, sample: FailureSample | None = None) -> FailureCase:
         sample = sample or entry.sample
         if sample.input is None:
             raise StoreError(f"Entry {entry.id} has no input. {sample.note}")
-        return Case(self.read(entry, sample.input), sample.options)
+        return FailureCase(self.read(entry, sample.input), sample.options)
 
-    def read(self, entry: Entry, blob: Blob) -> bytes:
+    def read(self, entry: QuarantineEntry, blob: Blob) -> bytes:
         try:
             stored = self._blob_path(entry.id, blob).read_bytes().removeprefix(_BLOB_MAGIC)
             data = zstandard.ZstdDecompressor().decompress(stored, max_output_size=blob.size + 1)
@@ -158,7 +171,7 @@ class Store:
     def _blob_path(self, name: str, blob: Blob) -> Path:
         return self.root / name / f"{blob.sha256[:32]}.quarantined"
 
-    def _read(self, name: str) -> Entry:
+    def _read(self, name: str) -> QuarantineEntry:
         path = self._path(name)
         try:
             document = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
@@ -166,13 +179,13 @@ class Store:
                 raise StoreError(
                     f"{path} has format {document.get('format')}, and this wavesan reads {FORMAT}."
                 )
-            return replace(msgspec.convert(document, Entry), id=name)
+            return replace(msgspec.convert(document, QuarantineEntry), id=name)
         except (OSError, ValueError, msgspec.MsgspecError):
             raise StoreError(
                 f"{path} cannot be read; delete its folder to start that entry afresh."
             ) from None
 
-    def _write(self, entry: Entry) -> Entry:
+    def _write(self, entry: QuarantineEntry) -> QuarantineEntry:
         path = self._path(entry.id)
         write_atomically(path, msgspec.json.format(msgspec.json.encode(entry)), durable=True)
         wanted = {path, *(self._blob_path(entry.id, blob) for blob in entry.blobs)}
@@ -200,8 +213,8 @@ class Store:
 
     @contextmanager
     def _staged(
-        self, sample: Sample, data: bytes | Iterable[bytes], output: bytes | None
-    ) -> Iterator[tuple[Sample, Path]]:
+        self, sample: FailureSample, data: bytes | Iterable[bytes], output: bytes | None
+    ) -> Iterator[tuple[FailureSample, Path]]:
         """Compresses the files before the lock is taken, since that can be slow."""
         with self._guarded(), staging(self.root) as stage:
             try:
@@ -233,12 +246,16 @@ class Store:
         (stage / "draft").replace(stage / blob.sha256)
         return blob
 
-    def _admit(self, name: str, sample: Sample, stage: Path, replaced: Sample | None) -> Sample:
+    def _admit(
+        self, name: str, sample: FailureSample, stage: Path, replaced: FailureSample | None
+    ) -> FailureSample:
         """Moves a sample's files in if they fit under the cap. Only resolved entries make way for them."""
         freed = sum(blob.stored_size for blob in replaced.blobs) if replaced else 0
         excess = self.size() + sum(blob.stored_size for blob in sample.blobs) - freed - self.cap
         if excess > 0 and sample.blobs:
-            resolved = [each for each in self.entries() if each.state is not State.OPEN and each.id != name]
+            resolved = [
+                each for each in self.entries() if each.state is not EntryState.OPEN and each.id != name
+            ]
             if sum(self._size_of(each.id) for each in resolved) < excess:
                 note = "The files were not kept: the quarantine is full; see `quarantine review`."
                 return replace(sample, input=None, output=None, note=note)

@@ -12,10 +12,10 @@ from typing import Protocol
 
 import msgspec
 
-from quarantine.entry import Case, Entry, Failure, Sample
-from quarantine.files import write_atomically
+from quarantine.entry import Failure, FailureCase, FailureSample, QuarantineEntry
 from quarantine.reduction import OutOfTime, Reduction
-from quarantine.store import Store, StoreError
+from quarantine.store import QuarantineStore, StoreError
+from wavesan_support.files import write_atomically
 
 GROUP = "wavesan.quarantine"
 CASE_SUFFIX = ".s"
@@ -23,23 +23,23 @@ REPORT_SUFFIX = ".zip"
 
 
 class Handler(Protocol):
-    def replay(self, case: Case) -> Failure | None:
+    def replay(self, case: FailureCase) -> Failure | None:
         """Runs a case again, bounded, and records nothing. None if it no longer fails."""
 
     def minimize(self, reduction: Reduction) -> None:
         """Offers smaller and smaller cases to `reduction.attempt`."""
 
-    def measure(self, case: Case) -> str:
+    def measure(self, case: FailureCase) -> str:
         """How large a case is: "2 kernels, 410 instructions, 9,216 bytes"."""
 
     def excerpt(self, data: bytes, kernel: str | None, site: int | None) -> list[str]:
         """The lines around the offending place, if there is one."""
 
-    def regression(self, case: Case, failure: Failure) -> str:
+    def regression(self, case: FailureCase, failure: Failure) -> str:
         """The text of a case for corpora/adversarial/."""
 
 
-def handler_of(entry: Entry) -> Handler:
+def handler_of(entry: QuarantineEntry) -> Handler:
     for point in entry_points(group=GROUP, name=entry.handler):
         handler: Handler = point.load()
         return handler
@@ -70,7 +70,7 @@ class Minimized:
         return f"From {self.before} to {self.after}, in {self.attempts:,} attempts.{rest}"
 
 
-def replay(store: Store, entry: Entry, *, minimized: bool = False) -> Replayed:
+def replay(store: QuarantineStore, entry: QuarantineEntry, *, minimized: bool = False) -> Replayed:
     if minimized and entry.minimized is None:
         raise StoreError(f"Entry {entry.id} has not been minimized.")
     failure = handler_of(entry).replay(
@@ -79,12 +79,12 @@ def replay(store: Store, entry: Entry, *, minimized: bool = False) -> Replayed:
     return Replayed(entry.failure.same_as(failure), failure)
 
 
-def best(entry: Entry, small: bool = True) -> Sample:
+def best(entry: QuarantineEntry, small: bool = True) -> FailureSample:
     """The sample to work with: by preference the minimized one, if `small`, and otherwise the user's own."""
     return entry.minimized if entry.minimized and (small or entry.sample.input is None) else entry.sample
 
 
-def minimize(store: Store, entry: Entry, seconds: float) -> Minimized | Replayed:
+def minimize(store: QuarantineStore, entry: QuarantineEntry, seconds: float) -> Minimized | Replayed:
     """Keeps the smallest case beside the original. Gives what a replay says instead, if that differs."""
     handler = handler_of(entry)
     case = store.case(entry, best(entry))
@@ -102,7 +102,7 @@ def minimize(store: Store, entry: Entry, seconds: float) -> Minimized | Replayed
     return Minimized(handler.measure(case), handler.measure(reduction.best), reduction.attempts, complete)
 
 
-def export(store: Store, entry: Entry, out: Path | None, *, regression: bool) -> Path:
+def export(store: QuarantineStore, entry: QuarantineEntry, out: Path | None, *, regression: bool) -> Path:
     """Writes a bug report or a regression case, and never over another file."""
     name = (
         f"{entry.failure.outcome}_{entry.id}{CASE_SUFFIX}"
@@ -124,7 +124,7 @@ def export(store: Store, entry: Entry, out: Path | None, *, regression: bool) ->
     return path
 
 
-def _report(store: Store, entry: Entry, sample: Sample) -> bytes:
+def _report(store: QuarantineStore, entry: QuarantineEntry, sample: FailureSample) -> bytes:
     """Once there is a minimized input, only that goes in: the user's whole program may be a secret."""
     files = {
         "report.txt": "\n".join([*describe(store, entry), ""]).encode(),
@@ -145,7 +145,7 @@ def when(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
-def describe(store: Store, entry: Entry) -> list[str]:
+def describe(store: QuarantineStore, entry: QuarantineEntry) -> list[str]:
     """An entry as a person reads it, with the code around the offending site."""
     sample, failure = entry.sample, entry.failure
     options = {name: value for name, value in sample.options.items() if value and name != "instrumenter"}
@@ -168,7 +168,7 @@ def describe(store: Store, entry: Entry) -> list[str]:
     return lines + _excerpts(store, entry)
 
 
-def _excerpts(store: Store, entry: Entry) -> list[str]:
+def _excerpts(store: QuarantineStore, entry: QuarantineEntry) -> list[str]:
     small = best(entry)
     views = [
         ("minimized input" if entry.minimized else "input", small.input, small.failure, small.failure.site)

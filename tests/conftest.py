@@ -22,13 +22,13 @@ def hip_runtime(request, monkeypatch, tmp_path):
     if request.config.getoption("--device") == "hip":
         yield
         return
-    from quarantine.files import write_atomically
-    from wavesan import gate, gpus
+    from wavesan.devices import gpus, selftest
     from wavesan.server import emulated_runtime
+    from wavesan_support.files import write_atomically
 
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv(gpus.LOCKS, str(tmp_path))
-    write_atomically(gate.record(), b"")  # the gate has tests of its own
+    write_atomically(selftest.record(), b"")  # the gate has tests of its own
     with emulated_runtime() as library:
         monkeypatch.setenv("WAVESAN_HIP_RUNTIME", str(library))
         yield
@@ -37,8 +37,8 @@ def hip_runtime(request, monkeypatch, tmp_path):
 @pytest.fixture
 def device(request):
     """The device that `--device` names."""
-    from wavesan.devices import open_device
-    from wavesan.recipe import DeviceName
+    from wavesan.devices.access import open_device
+    from wavesan.recipe.model import DeviceName
 
     with open_device(DeviceName(request.config.getoption("--device"))) as opened:
         yield opened

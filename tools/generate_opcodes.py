@@ -12,8 +12,8 @@ from itertools import combinations
 
 from cdna.isa.forms import SOURCE_KINDS, TABLE
 from cdna.isa.instruction import Encoding, Extension
-from cdna.isa.layouts import LAYOUTS, Field, Layout, gather, ones, scatter
-from cdna.isa.target import TARGETS
+from cdna.isa.layouts import LAYOUTS, EncodingLayout, Field, gather, ones, scatter
+from cdna.target import TARGETS
 from tools.llvm_disassembler import Disassembler
 from tools.operand_types import operand_type
 
@@ -46,7 +46,7 @@ _CLAIMS = (
 class Prober:
     """Questions about one opcode of one layout."""
 
-    def __init__(self, llvm: Disassembler, layout: Layout, opcode: int) -> None:
+    def __init__(self, llvm: Disassembler, layout: EncodingLayout, opcode: int) -> None:
         self.llvm, self.layout = llvm, layout
         self.start = layout.value | opcode << layout.opcode.low
         self.word = self.start

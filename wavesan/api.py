@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from wavesan import runner
 from wavesan.errors import UsageError, about
-from wavesan.files import Folder
-from wavesan.job import RECORD_REPLAY, Job, prepare, refuse_vacuous
+from wavesan.execution import runner
 from wavesan.launch import grammar
 from wavesan.launch.elements import element_type
-from wavesan.launch.grammar import Argument, Pointer, Raw, Record, Scalar, Shared, Spec, Value
-from wavesan.recipe import Recipe, load_recipe
+from wavesan.launch.grammar import Argument, BufferPointer, Raw, ScalarValue, Shared, Spec, StructValue, Value
+from wavesan.recipe.files import Folder
+from wavesan.recipe.job import RECORD_REPLAY, Job, prepare, refuse_vacuous
+from wavesan.recipe.model import Recipe, load_recipe
+from wavesan.recipe.tomlfile import convert
 from wavesan.report.model import Report, Verdict
-from wavesan.tomlfile import convert
 
 __all__ = ["Report", "UsageError", "Verdict", "check", "check_recipe"]
 
@@ -106,7 +106,7 @@ def _plain(value: Any) -> Any:
 
 def _spec(name: str, value: object) -> Spec:
     spec = grammar.parse_spec(name, value, Folder()) if isinstance(value, str) else _value(value)
-    if isinstance(spec, Scalar | Pointer):
+    if isinstance(spec, ScalarValue | BufferPointer):
         raise UsageError(f"The buffer {name} must be an array, bytes, a dict or a string.")
     return spec
 
@@ -124,7 +124,7 @@ def _argument(value: object, offset: int | None = None) -> Argument:
 def _value(value: object) -> Value:
     match value:
         case None:
-            return Pointer(None)
+            return BufferPointer(None)
         case np.ndarray() if not value.dtype.hasobject and value.dtype.isnative:
             return Shared(value)
         case bytes():
@@ -133,11 +133,11 @@ def _value(value: object) -> Value:
             return Raw(value.tobytes())
         case np.generic():
             number: Any = value.item()
-            return Scalar(element_type(value.dtype.name), number)
+            return ScalarValue(element_type(value.dtype.name), number)
         case int() | float():
-            return Scalar(None, value)
+            return ScalarValue(None, value)
         case Mapping() if all(isinstance(offset, int) and offset >= 0 for offset in value):
-            return Record(tuple(_argument(field, offset) for offset, field in value.items()))
+            return StructValue(tuple(_argument(field, offset) for offset, field in value.items()))
     raise UsageError(
         f"A {type(value).__name__} like this cannot be an argument; give a NumPy array of numbers."
     )

@@ -5,7 +5,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-_PACKAGES = ("quarantine", "cdna", "patcher", "engines", "wavesan")
+_PACKAGES = ("wavesan_support", "quarantine", "cdna", "patcher", "engines", "wavesan")
 # Those that decide a result: the two compilers, the ELF writer, and the source of random data.
 _TOOLS = ("wavesan", "ziglang", "llvmlite", "lief", "numpy")
 

@@ -1,6 +1,5 @@
 """The `wavesan` command."""
 
-from quarantine.commandline import new_app, run
 from wavesan.commands.check import check
 from wavesan.commands.compile import compile
 from wavesan.commands.doctor import doctor
@@ -8,6 +7,7 @@ from wavesan.commands.init import init
 from wavesan.commands.matrix import matrix
 from wavesan.commands.report import report
 from wavesan.commands.run import run as run_program
+from wavesan_support.commandline import new_app, run
 
 app = new_app("Find races and missing waits in AMD GPU kernels, with or without a GPU.")
 for command in (check, init, report, matrix, doctor, compile):

@@ -7,8 +7,8 @@ from difflib import get_close_matches
 from cdna.codeobject import CodeObjectError
 from engines.engine import EngineError
 from patcher.manifest import ManifestError
-from quarantine.commandline import UsageError as UsageError
-from quarantine.commandline import counted as counted
+from wavesan_support.commandline import UsageError as UsageError
+from wavesan_support.commandline import counted as counted
 
 
 @contextmanager

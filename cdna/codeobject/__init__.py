@@ -3,12 +3,12 @@
 `CodeObject(data)` reads one object. `cdna.codeobject.containers.load(path)` finds the objects in any file.
 """
 
-from cdna.codeobject.code import CodeObject, Function, Kernel
+from cdna.codeobject.code import CodeObject, FunctionRange, Kernel
 from cdna.codeobject.descriptor import DESCRIPTOR_SIZE, PRELOAD_PROLOGUE, Descriptor
 from cdna.codeobject.elf import Note, Relocation, Section, Segment, Symbol
 from cdna.codeobject.errors import CodeObjectError, Malformed, NoSuchObject, Unreadable, Unsupported
-from cdna.codeobject.lines import Frame
-from cdna.codeobject.metadata import Argument, KernelMetadata
+from cdna.codeobject.lines import SourceFrame
+from cdna.codeobject.metadata import KernelArgument, KernelMetadata
 from cdna.codeobject.targets import DEFAULT_TARGET, TARGETS
 
 __all__ = [
@@ -16,13 +16,12 @@ __all__ = [
     "DESCRIPTOR_SIZE",
     "PRELOAD_PROLOGUE",
     "TARGETS",
-    "Argument",
     "CodeObject",
     "CodeObjectError",
     "Descriptor",
-    "Frame",
-    "Function",
+    "FunctionRange",
     "Kernel",
+    "KernelArgument",
     "KernelMetadata",
     "Malformed",
     "NoSuchObject",
@@ -30,6 +29,7 @@ __all__ = [
     "Relocation",
     "Section",
     "Segment",
+    "SourceFrame",
     "Symbol",
     "Unreadable",
     "Unsupported",

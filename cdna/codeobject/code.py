@@ -13,8 +13,8 @@ from cdna.codeobject import elf, layout, limits, names
 from cdna.codeobject.descriptor import DESCRIPTOR_SIZE, PRELOAD_PROLOGUE, Descriptor
 from cdna.codeobject.elf import Note, Relocation, Section, Segment, Symbol
 from cdna.codeobject.errors import Malformed
-from cdna.codeobject.lines import Frame, LineTable
-from cdna.codeobject.metadata import Argument, KernelMetadata, metadata_notes, read_kernels
+from cdna.codeobject.lines import LineTable, SourceFrame
+from cdna.codeobject.metadata import KernelArgument, KernelMetadata, metadata_notes, read_kernels
 from cdna.codeobject.tables import Tables
 from cdna.codeobject.targets import target_name
 
@@ -23,7 +23,7 @@ ENTRY_ALIGNMENT = 256
 
 
 @dataclass(frozen=True)
-class Function:
+class FunctionRange:
     """A range of code that starts at a function symbol or a kernel's entry."""
 
     name: str
@@ -55,11 +55,11 @@ class Kernel:
         return self.entry + PRELOAD_PROLOGUE if self.descriptor.kernarg_preload_length else None
 
     @property
-    def explicit_args(self) -> tuple[Argument, ...]:
+    def explicit_args(self) -> tuple[KernelArgument, ...]:
         return self.metadata.explicit_args
 
     @property
-    def hidden_args(self) -> tuple[Argument, ...]:
+    def hidden_args(self) -> tuple[KernelArgument, ...]:
         return self.metadata.hidden_args
 
     @property
@@ -163,7 +163,7 @@ class CodeObject:
         )
 
     @cached_property
-    def functions(self) -> tuple[Function, ...]:
+    def functions(self) -> tuple[FunctionRange, ...]:
         """Kernels and device functions by address, one for each address."""
         starts = {kernel.entry: (kernel.name, 0) for kernel in reversed(self.kernels)}
         for symbol in self.symbols:
@@ -181,17 +181,17 @@ class CodeObject:
             span = self._code_range(address)
             assert span is not None
             room = span.stop - address
-            functions.append(Function(name, address, min(size or following - address, room), bool(size)))
+            functions.append(FunctionRange(name, address, min(size or following - address, room), bool(size)))
         return tuple(functions)
 
-    def function_at(self, address: int) -> Function | None:
+    def function_at(self, address: int) -> FunctionRange | None:
         index = bisect_right(self.functions, address, key=lambda function: function.address) - 1
         if index < 0:
             return None
         function = self.functions[index]
         return function if address < function.end or address == function.address else None
 
-    def frames(self, address: int) -> tuple[Frame, ...]:
+    def frames(self, address: int) -> tuple[SourceFrame, ...]:
         """An instruction's source position, then each call that it was inlined at; none without DWARF."""
         return self._lines.frames(address) if self.has_lines else ()
 

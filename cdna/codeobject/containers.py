@@ -22,7 +22,7 @@ _EM_CUDA = 190
 _BITCODE = b"BC\xc0\xde"
 
 
-class Kind(StrEnum):
+class ContainerKind(StrEnum):
     OBJECT = "object"
     BUNDLE = "bundle"
     HOST = "host"
@@ -70,7 +70,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Container:
-    kind: Kind
+    kind: ContainerKind
     members: tuple[Member, ...]  # of all targets
     content: Region = field(repr=False)
     bundle: bundles.Bundle | None = field(default=None, repr=False)  # if the file is one
@@ -121,11 +121,11 @@ class Container:
     def _nothing_usable(self) -> Unsupported:
         if not self.members:
             what = {
-                Kind.HOST: "a host binary with no .hip_fatbin code",
-                Kind.VMFB: "an archive with no HIP executable",
+                ContainerKind.HOST: "a host binary with no .hip_fatbin code",
+                ContainerKind.VMFB: "an archive with no HIP executable",
             }
             return Unsupported(f"The file is {what.get(self.kind, 'a bundle with no device code')}.")
-        what_for = "The object is" if self.kind is Kind.OBJECT else "The file has only objects"
+        what_for = "The object is" if self.kind is ContainerKind.OBJECT else "The file has only objects"
         message = f"{what_for} for {self._targets()}; only {' and '.join(TARGETS)} are supported."
         return Unsupported(message, self.members[0].target)
 
@@ -143,17 +143,17 @@ def _open(file: Region) -> Container:
     head = file.head(elf.HEADER.size)
     if bundles.is_bundle(head):
         bundle = bundles.read_bundle(file, Inflater())
-        return Container(Kind.BUNDLE, _members(_device_entries(bundle)), file, bundle)
+        return Container(ContainerKind.BUNDLE, _members(_device_entries(bundle)), file, bundle)
     if head.startswith(b"PK\x03\x04") or head[8:12] == b"IREE":
-        return Container(Kind.VMFB, _members(_vmfb_entries(file)), file)
+        return Container(ContainerKind.VMFB, _members(_vmfb_entries(file)), file)
     if head.startswith(b"!<arch>\n"):
         raise Unsupported("The file is a static library; take out its objects with `ar x` first.")
     header = layout.read_header(head)
     if header.e_machine == elf.EM_AMDGPU or header.ei_osabi == elf.ELFOSABI_AMDGPU_HSA:
-        return Container(Kind.OBJECT, (Member(0, "", target_name(header.e_flags), file),), file)
+        return Container(ContainerKind.OBJECT, (Member(0, "", target_name(header.e_flags), file),), file)
     if header.e_machine == _EM_CUDA:
-        return Container(Kind.OBJECT, (Member(0, "", "an NVIDIA GPU", file),), file)
-    return Container(Kind.HOST, _members(_host_entries(file, header)), file)
+        return Container(ContainerKind.OBJECT, (Member(0, "", "an NVIDIA GPU", file),), file)
+    return Container(ContainerKind.HOST, _members(_host_entries(file, header)), file)
 
 
 _Found = Iterator[tuple[str, str, Region]]

@@ -12,7 +12,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Frame:
+class SourceFrame:
     file: str  # with the compilation folder, if the object records one
     line: int
     column: int = 0
@@ -24,9 +24,9 @@ class LineTable:
 
     def __init__(self, data: bytes) -> None:
         self._data = data
-        self._known: dict[int, tuple[Frame, ...]] = {}
+        self._known: dict[int, tuple[SourceFrame, ...]] = {}
 
-    def frames(self, address: int) -> tuple[Frame, ...]:
+    def frames(self, address: int) -> tuple[SourceFrame, ...]:
         """The instruction's own position first, then each call that it was inlined at."""
         if address not in self._known:
             try:
@@ -63,7 +63,7 @@ class _Unit:
         self._top = unit.get_top_DIE()
         self._scopes: dict[int, list[tuple[list[range], Any]]] = {}
 
-    def frames(self, address: int) -> tuple[Frame, ...]:
+    def frames(self, address: int) -> tuple[SourceFrame, ...]:
         if self._extent and not any(address in span for span in self._extent):
             return ()
         index = bisect_right(self._rows, address, key=lambda row: row[0]) - 1
@@ -72,9 +72,9 @@ class _Unit:
         file, line, column = self._rows[index][2:]
         frames = []
         for scope in reversed(list(self._enclosing(self._top, address))):
-            frames.append(Frame(self._file(file), line, column, _function_name(scope)))
+            frames.append(SourceFrame(self._file(file), line, column, _function_name(scope)))
             file, line, column = (_value(scope, f"DW_AT_call_{part}") for part in ("file", "line", "column"))
-        return tuple(frames) or (Frame(self._file(file), line, column),)
+        return tuple(frames) or (SourceFrame(self._file(file), line, column),)
 
     @cached_property
     def _extent(self) -> list[range]:

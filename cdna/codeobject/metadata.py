@@ -19,7 +19,7 @@ def _dotted(name: str) -> str:
     return f".{name}"
 
 
-class Argument(msgspec.Struct, frozen=True, rename=_dotted):
+class KernelArgument(msgspec.Struct, frozen=True, rename=_dotted):
     offset: _KernargSize
     size: _KernargSize
     value_kind: str  # "global_buffer", "by_value", "hidden_block_count_x", ...
@@ -44,7 +44,7 @@ class KernelMetadata(msgspec.Struct, frozen=True, rename=_dotted):
     name: str
     symbol: str
     kernarg_segment_size: _KernargSize
-    args: tuple[Argument, ...] = ()
+    args: tuple[KernelArgument, ...] = ()
     kernarg_segment_align: _Size = 8
     group_segment_fixed_size: _Size = 0
     private_segment_fixed_size: _Size = 0
@@ -57,11 +57,11 @@ class KernelMetadata(msgspec.Struct, frozen=True, rename=_dotted):
     uses_dynamic_stack: bool = False
 
     @property
-    def explicit_args(self) -> tuple[Argument, ...]:
+    def explicit_args(self) -> tuple[KernelArgument, ...]:
         return tuple(argument for argument in self.args if not argument.hidden)
 
     @property
-    def hidden_args(self) -> tuple[Argument, ...]:
+    def hidden_args(self) -> tuple[KernelArgument, ...]:
         return tuple(argument for argument in self.args if argument.hidden)
 
 

@@ -18,8 +18,8 @@ from cdna.emulator.faults import (
     Trap,
     UninitializedUse,
 )
-from cdna.emulator.meanings import is_switch_point
 from cdna.emulator.program import missing
+from cdna.emulator.semantics import is_switch_point
 
 __all__ = [
     "BudgetSpent",

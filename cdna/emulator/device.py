@@ -13,9 +13,9 @@ from cdna.emulator import abi, results
 from cdna.emulator.faults import Execution
 from cdna.emulator.hostcall import Hostcall, buffer_size
 from cdna.emulator.loader import LoadedModule
-from cdna.emulator.memory import ARENA, Memory
-from cdna.emulator.run import Run, Supervision
-from cdna.emulator.worker import Worker
+from cdna.emulator.memory import ARENA, DeviceMemory
+from cdna.emulator.run import DispatchRun, Supervision
+from cdna.emulator.worker import EmulatorWorker
 from cdna.events import Sink
 
 _FIRST_WINDOW, _HOSTILE_WINDOW = 2, 8  # workgroups that are resident before any has to wait
@@ -45,7 +45,7 @@ class Emulator:
         self.stack_bytes = stack_bytes
         self.instruction_budget = instruction_budget
         self.garbage_bits = garbage_bits
-        self._memory = Memory(shared)
+        self._memory = DeviceMemory(shared)
         self._modules: dict[Allocation, LoadedModule] = {}
         self._own: dict[tuple[str, int], Allocation] = {}  # for arguments and packets, by name and size
         self._dispatches = 0
@@ -90,7 +90,7 @@ class Emulator:
     def close(self) -> None:
         """Frees all memory now, not when the emulator is collected."""
         self._memory.close()
-        self._memory = Memory(shared=False)
+        self._memory = DeviceMemory(shared=False)
         self._modules.clear()
         self._own.clear()
 
@@ -164,8 +164,10 @@ class Emulator:
         )
         with ExitStack() as stack:
             sinks = [observer(index) if observer else None for index in range(threads)]
-            workers = [stack.enter_context(closing(Worker(dispatch, sink, footprint))) for sink in sinks]
-            run = Run(workers, dispatch, launch, program, self._memory)
+            workers = [
+                stack.enter_context(closing(EmulatorWorker(dispatch, sink, footprint))) for sink in sinks
+            ]
+            run = DispatchRun(workers, dispatch, launch, program, self._memory)
             stop = run.to_the_end(supervision)
             printed = tuple(host.printed) if host else ()
             seen = results.collect_faults(workers, launch, program, self._memory, stop)

@@ -10,7 +10,7 @@ from enum import IntEnum
 from typing import Any
 
 
-class Use(IntEnum):
+class OperandUse(IntEnum):
     """What an instruction does with a value that came from unwritten LDS.
 
     Which bits depend on such a value needs no description. While one is in a register, the instructions
@@ -25,7 +25,7 @@ class Use(IntEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Variant:
+class HandlerVariant:
     """One native handler, `@function def handler(wave: Wave, op: Op) -> None`, made by `make(*arguments)`.
 
     `make` is a module-level function under cdna.emulator, and runs only when the cache lacks the handler.
@@ -43,6 +43,6 @@ class Variant:
 
 @dataclass(frozen=True, slots=True)
 class Binding:
-    variant: Variant
+    variant: HandlerVariant
     fields: tuple[int, ...] = ()  # for `Op.fields`: modifiers that are not worth a variant
-    use: Use = Use.COMPUTE
+    use: OperandUse = OperandUse.COMPUTE

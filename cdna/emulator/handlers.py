@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from cdna import native
-from cdna.cache import cache_folder
-from cdna.emulator.handler import Variant
+from cdna.emulator.handler import HandlerVariant
+from wavesan_support.cache import cache_folder
 
 _SHARED_SOURCES = ("cdna.emulator.state", "cdna.emulator.handler", "cdna.events", "cdna.isa.memory")
 
@@ -25,13 +25,13 @@ class _Stale(Exception):
     """The cache no longer holds a pack that the catalogue lists."""
 
 
-def load_handlers(variants: Iterable[Variant]) -> dict[Variant, int]:
+def load_handlers(variants: Iterable[HandlerVariant]) -> dict[HandlerVariant, int]:
     """The address of each variant's code."""
-    families: dict[str, list[Variant]] = {}
+    families: dict[str, list[HandlerVariant]] = {}
     for variant in dict.fromkeys(variants):
         package = ".".join(variant.make.__module__.split(".")[:3])
         families.setdefault(package, []).append(variant)
-    addresses: dict[Variant, int] = {}
+    addresses: dict[HandlerVariant, int] = {}
     for package, members in families.items():
         addresses |= _shelf(package).load(members)
     return addresses
@@ -44,7 +44,7 @@ class _Shelf:
         self._package = package
         self._addresses: dict[str, int] = {}
 
-    def load(self, variants: list[Variant]) -> dict[Variant, int]:
+    def load(self, variants: list[HandlerVariant]) -> dict[HandlerVariant, int]:
         wanted = {_digest(variant.name): variant for variant in variants}
         if wanted.keys() - self._addresses.keys():
             self._link_cached(set(wanted))

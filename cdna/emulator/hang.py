@@ -14,19 +14,19 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from cdna.emulator.core.layout import FIRST_SCALAR
-from cdna.emulator.memory import Memory
-from cdna.emulator.program import Program
+from cdna.emulator.memory import DeviceMemory
+from cdna.emulator.program import PreparedKernel
 from cdna.emulator.state import ALL_LANES
 from cdna.emulator.steps import RegisterFile, crosses_lanes
 from cdna.isa import Flow, Instruction, access_of, registers
-from cdna.isa.memory import Operation, Queue
+from cdna.isa.memory import MemoryOperation, Queue
 
 _REPEATS = 3
-_WRITING = (Operation.STORE, Operation.ATOMIC)
+_WRITING = (MemoryOperation.STORE, MemoryOperation.ATOMIC)
 _OUTSIDE_INFLUENCE = ("s_memtime", "s_memrealtime")
 
 
-class Entry(NamedTuple):
+class TraceEntry(NamedTuple):
     """As core.layout.Traced."""
 
     site: int
@@ -46,7 +46,7 @@ class Proof:
 
 @dataclass
 class _Loop:
-    trace: list[Entry]
+    trace: list[TraceEntry]
     period: int
     instructions: list[Instruction]
     decisive: set[int] = field(default_factory=set)  # positions in the loop
@@ -63,7 +63,9 @@ class _Loop:
         return [at for at, access in accesses if access.operation in _WRITING or access.to_lds]
 
 
-def prove(traces: Sequence[Callable[[], list[Entry]]], program: Program, memory: Memory) -> Proof | None:
+def prove(
+    traces: Sequence[Callable[[], list[TraceEntry]]], program: PreparedKernel, memory: DeviceMemory
+) -> Proof | None:
     """`traces` are those of all waves that are not at a barrier throughout; each is read only if needed."""
     loops = []
     is_tools = cache(lambda address: bool((block := memory.find(address)) and block.tool))
@@ -90,12 +92,14 @@ def prove(traces: Sequence[Callable[[], list[Entry]]], program: Program, memory:
     return Proof([_stuck_at(loop) for loop in loops], bool(blocks))
 
 
-def _overlap_test(ranges: list[tuple[int, int]]) -> Callable[[Entry], bool]:
+def _overlap_test(ranges: list[tuple[int, int]]) -> Callable[[TraceEntry], bool]:
     lows, reaches = [low for low, _ in ranges], [0, *accumulate((high for _, high in ranges), max)]
     return lambda entry: reaches[bisect_left(lows, entry.high)] > entry.low
 
 
-def _find_loop(trace: list[Entry], program: Program, is_tools: Callable[[int], bool]) -> _Loop | None:
+def _find_loop(
+    trace: list[TraceEntry], program: PreparedKernel, is_tools: Callable[[int], bool]
+) -> _Loop | None:
     if any(entry.opaque for entry in trace):
         return None
     shapes = [

@@ -6,14 +6,14 @@ from functools import cached_property
 from cdna import isa
 from cdna.codeobject import CodeObject, Kernel, elf
 from cdna.device import Allocation, DeviceError
-from cdna.emulator.memory import Memory, Section
-from cdna.emulator.program import Program
+from cdna.emulator.memory import AllocationPart, DeviceMemory
+from cdna.emulator.program import PreparedKernel
 
 _WIDEST_ACCESS = 16  # compilers read a variable in whole aligned units
 
 
 class LoadedModule:
-    def __init__(self, memory: Memory, code: CodeObject) -> None:
+    def __init__(self, memory: DeviceMemory, code: CodeObject) -> None:
         if code.target not in isa.TARGETS:
             raise DeviceError(f"The emulator runs {' and '.join(isa.TARGETS)}, not {code.target}.")
         self.code = code
@@ -21,7 +21,7 @@ class LoadedModule:
         self.loaded = True
         block = memory.allocate(code.image_size + _WIDEST_ACCESS, "the code object")
         self.image = block.allocation
-        self._programs: dict[str, Program] = {}
+        self._programs: dict[str, PreparedKernel] = {}
         view = memory.view(self.image.address, self.image.size)
         segments = sorted((each for each in code.segments if each.loaded), key=lambda each: each.address)
         sections = []
@@ -32,7 +32,9 @@ class LoadedModule:
             view[segment.address : segment.address + len(stored)] = stored
             end = min(segment.end + -segment.end % _WIDEST_ACCESS, limit)
             sections.append(
-                Section(self.image.address + segment.address, self.image.address + end, segment.writable)
+                AllocationPart(
+                    self.image.address + segment.address, self.image.address + end, segment.writable
+                )
             )
         block.sections = tuple(sections)
         memory.changed()
@@ -66,11 +68,13 @@ class LoadedModule:
     def variable_at(self, address: int) -> Allocation | None:
         return next((each for each in self._variables if 0 <= address - each.address < each.size), None)
 
-    def program(self, kernel: Kernel, switch_at: Set[int] | None, probes: Container[int] | None) -> Program:
+    def program(
+        self, kernel: Kernel, switch_at: Set[int] | None, probes: Container[int] | None
+    ) -> PreparedKernel:
         """The kernel's prepared code, which is kept for its next dispatch."""
         known = self._programs.get(kernel.name)
         if known is None or not (_same(known.switch_at, switch_at) and _same(known.probes, probes)):
-            known = self._programs[kernel.name] = Program(self.code, kernel, switch_at, probes)
+            known = self._programs[kernel.name] = PreparedKernel(self.code, kernel, switch_at, probes)
         return known
 
     def unload(self) -> None:

@@ -23,7 +23,7 @@ _REGION = struct.Struct("<QQIHH")  # core.layout.Region
 
 
 @dataclass(frozen=True)
-class Section:
+class AllocationPart:
     """A part of an allocation that kernels can reach."""
 
     start: int
@@ -32,9 +32,9 @@ class Section:
 
 
 @dataclass
-class Block:
+class MappedAllocation:
     allocation: Allocation
-    sections: tuple[Section, ...]
+    sections: tuple[AllocationPart, ...]
     pages: range | None  # what we mapped for it
     adopted: bool = False
     external: bool = False  # someone else may change it while a kernel runs
@@ -69,7 +69,7 @@ def _map(pages: range, descriptor: int | None, offset: int) -> bool:
     return bool(placed == pages.start)
 
 
-def _release(blocks: dict[int, Block], descriptor: int | None) -> None:
+def _release(blocks: dict[int, MappedAllocation], descriptor: int | None) -> None:
     for block in blocks.values():
         if block.pages:
             _libc().munmap(block.pages.start, len(block.pages))
@@ -78,26 +78,28 @@ def _release(blocks: dict[int, Block], descriptor: int | None) -> None:
         os.close(descriptor)
 
 
-class Memory:
+class DeviceMemory:
     """Addresses are not used again until the arena has been used up, so a stale pointer is out of bounds."""
 
     def __init__(self, shared: bool) -> None:
         self.descriptor = os.memfd_create("wavesan-device") if shared else None
         self._file_size = 0
-        self._blocks: dict[int, Block] = {}
+        self._blocks: dict[int, MappedAllocation] = {}
         self._starts: list[int] = []
         self._cursor = ARENA.start
-        self._table: tuple[bytes, list[tuple[Block, Section]]] | None = None
+        self._table: tuple[bytes, list[tuple[MappedAllocation, AllocationPart]]] | None = None
         self.close = weakref.finalize(self, _release, self._blocks, self.descriptor)
 
-    def allocate(self, size: int, name: str, tight: int | None = None) -> Block:
+    def allocate(self, size: int, name: str, tight: int | None = None) -> MappedAllocation:
         if size < 0 or size > len(ARENA) // 8:
             raise DeviceError(f"The emulator cannot allocate {size:,} bytes.")
         if tight is not None and (tight <= 0 or tight & tight - 1 or tight > mmap.PAGESIZE):
             raise DeviceError(f"An alignment must be a power of two up to {mmap.PAGESIZE}, not {tight}.")
         pages = self._place(_round_up(max(size, 1), mmap.PAGESIZE))
         start = pages.start if tight is None else pages.stop - _round_up(max(size, 1), tight)
-        return self._add(Block(Allocation(start, size, name), (Section(start, start + size),), pages))
+        return self._add(
+            MappedAllocation(Allocation(start, size, name), (AllocationPart(start, start + size),), pages)
+        )
 
     def _place(self, size: int) -> range:
         for _ in range(len(ARENA) // _DETOUR):
@@ -113,7 +115,7 @@ class Memory:
             self._cursor = _round_up(self._cursor + 1, _DETOUR)
         raise DeviceError("The emulator found no free addresses for device memory.")
 
-    def adopt(self, allocation: Allocation, descriptor: int | None, offset: int) -> Block:
+    def adopt(self, allocation: Allocation, descriptor: int | None, offset: int) -> MappedAllocation:
         start, end = allocation.address, allocation.address + allocation.size
         before = self._before(max(end - 1, start))
         taken = before and before.allocation.address + max(before.allocation.size, 1) > start
@@ -126,9 +128,11 @@ class Memory:
             taken = taken or not _map(pages, descriptor, offset - skew)
         if taken:
             raise DeviceError(f"The {allocation.size:,} bytes at {start:#x} overlap memory that is in use.")
-        return self._add(Block(allocation, (Section(start, end),), pages, adopted=True, external=True))
+        return self._add(
+            MappedAllocation(allocation, (AllocationPart(start, end),), pages, adopted=True, external=True)
+        )
 
-    def _add(self, block: Block) -> Block:
+    def _add(self, block: MappedAllocation) -> MappedAllocation:
         self._blocks[block.allocation.address] = block
         insort(self._starts, block.allocation.address)
         self.changed()
@@ -137,7 +141,7 @@ class Memory:
     def changed(self) -> None:
         self._table = None
 
-    def block(self, allocation: Allocation) -> Block:
+    def block(self, allocation: Allocation) -> MappedAllocation:
         if allocation.address not in self._blocks:
             raise DeviceError(f"No allocation starts at {allocation.address:#x}.")
         return self._blocks[allocation.address]
@@ -152,11 +156,11 @@ class Memory:
                 _libc().madvise(block.pages.start, len(block.pages), mmap.MADV_REMOVE)
             _libc().munmap(block.pages.start, len(block.pages))
 
-    def _before(self, address: int) -> Block | None:
+    def _before(self, address: int) -> MappedAllocation | None:
         index = bisect_right(self._starts, address)
         return self._blocks.get(self._starts[index - 1]) if index else None
 
-    def find(self, address: int) -> Block | None:
+    def find(self, address: int) -> MappedAllocation | None:
         block = self._before(address)
         return block if block and address < block.allocation.address + block.allocation.size else None
 
@@ -179,7 +183,7 @@ class Memory:
             raise DeviceError(f"The {size:,} bytes at {address:#x} are not inside one allocation.")
         return host_bytes(address, size)
 
-    def regions(self) -> tuple[bytes, list[tuple[Block, Section]]]:
+    def regions(self) -> tuple[bytes, list[tuple[MappedAllocation, AllocationPart]]]:
         """The table that native code checks addresses against, and what each of its entries is."""
         if self._table is None:
             blocks = [self._blocks[start] for start in self._starts]

@@ -8,12 +8,12 @@ from typing import Any
 from cdna import isa, native
 from cdna.codeobject import CodeObject, Kernel
 from cdna.device import DeviceError
-from cdna.emulator.core.layout import Action, Care, Problem, Step
+from cdna.emulator.core.layout import Action, FaultKind, SlowPath, Step
 from cdna.emulator.handlers import load_handlers
-from cdna.emulator.meanings import Meaning, meaning_of
+from cdna.emulator.semantics import Semantics, meaning_of
 from cdna.emulator.steps import RegisterFile, record, stop_record
 from cdna.isa import Flow, Instruction, access_of
-from cdna.isa.memory import Operation, Queue, Scope
+from cdna.isa.memory import MemoryOperation, Queue, Scope
 
 _FALLS_THROUGH = (Flow.NEXT, Flow.BRANCH, Flow.CALL, Flow.INDIRECT_CALL)
 
@@ -24,7 +24,7 @@ def mapped(size: int) -> tuple[mmap.mmap, int]:
     return pages, ctypes.addressof(ctypes.c_char.from_buffer(pages))
 
 
-class Program:
+class PreparedKernel:
     def __init__(
         self, code: CodeObject, kernel: Kernel, switch_at: Set[int] | None, probes: Container[int] | None
     ) -> None:
@@ -55,7 +55,7 @@ class Program:
         return (native.ctype(Step) * len(records)).from_address(start)
 
     def _exit(self, source: int, address: int) -> int:
-        (step,) = self._allocate([stop_record(Problem.RAN_OFF)])
+        (step,) = self._allocate([stop_record(FaultKind.RAN_OFF)])
         step.site = source
         self.exits[source] = address
         return ctypes.addressof(step)
@@ -63,7 +63,7 @@ class Program:
     def _prepare(self, found: dict[int, Instruction]) -> None:
         placed = [(address, each, meaning_of(each)) for address, each in sorted(found.items())]
         handlers = load_handlers(meaning.variant for *_, meaning in placed if meaning and meaning.variant)
-        lacking = stop_record(Problem.MISSING)
+        lacking = stop_record(FaultKind.MISSING)
         steps = self._allocate([record(each, how, self.file) if how else lacking for _, each, how in placed])
         self.instructions |= found
         self.communicates |= any(map(_communicates, set(found.values())))
@@ -75,7 +75,7 @@ class Program:
                 step.handler = handlers[meaning.variant] if meaning.variant else 0
                 self._link(step, address, instruction, meaning)
 
-    def _link(self, step: Any, address: int, instruction: Instruction, meaning: Meaning) -> None:
+    def _link(self, step: Any, address: int, instruction: Instruction, meaning: Semantics) -> None:
         if _falls_through(instruction, meaning):
             following = address + instruction.size
             if following in self.instructions and following not in self._reader.other_kernels:
@@ -89,7 +89,7 @@ class Program:
         if self.switch_at is not None:
             step.switches = address in self.switch_at
         if self.probes is not None and address in self.probes:
-            step.care &= ~Care.WATCHED
+            step.care &= ~SlowPath.WATCHED
             if meaning.action is Action.SLEEP and not step.switches:
                 step.action = Action.ALU
 
@@ -125,7 +125,7 @@ class _Reader:
         return found
 
 
-def _falls_through(instruction: Instruction, meaning: Meaning | None) -> bool:
+def _falls_through(instruction: Instruction, meaning: Semantics | None) -> bool:
     return instruction.flow in _FALLS_THROUGH or (meaning is not None and meaning.action is Action.ALU)
 
 
@@ -135,7 +135,7 @@ def _communicates(instruction: Instruction) -> bool:
     access = access_of(instruction)
     if access is None or access.queue is Queue.DS:
         return False
-    if access.operation in (Operation.LOAD, Operation.STORE):
+    if access.operation in (MemoryOperation.LOAD, MemoryOperation.STORE):
         return Scope.SC1 in access.scope
     return not instruction.mnemonic.startswith(("s_memtime", "s_memrealtime"))
 

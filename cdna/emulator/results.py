@@ -6,22 +6,26 @@ from typing import Any, Literal
 
 from cdna.device import Allocation, Launch
 from cdna.emulator import abi, faults
-from cdna.emulator.core.layout import FOOTPRINTS, Problem
-from cdna.emulator.memory import Block, Memory, Section
-from cdna.emulator.program import Program, name_of
-from cdna.emulator.worker import Worker
+from cdna.emulator.core.layout import FOOTPRINTS, FaultKind
+from cdna.emulator.memory import AllocationPart, DeviceMemory, MappedAllocation
+from cdna.emulator.program import PreparedKernel, name_of
+from cdna.emulator.worker import EmulatorWorker
 from cdna.isa import access_of, registers
-from cdna.isa.memory import Operation
+from cdna.isa.memory import MemoryOperation
 
 _USES: dict[int, Literal["address", "branch", "store"]] = {
-    Problem.UNWRITTEN_ADDRESS: "address",
-    Problem.UNWRITTEN_BRANCH: "branch",
-    Problem.UNWRITTEN_STORE: "store",
+    FaultKind.UNWRITTEN_ADDRESS: "address",
+    FaultKind.UNWRITTEN_BRANCH: "branch",
+    FaultKind.UNWRITTEN_STORE: "store",
 }
 
 
 def collect_faults(
-    workers: Sequence[Worker], launch: Launch, program: Program, memory: Memory, stop: faults.Fault | None
+    workers: Sequence[EmulatorWorker],
+    launch: Launch,
+    program: PreparedKernel,
+    memory: DeviceMemory,
+    stop: faults.Fault | None,
 ) -> list[faults.Fault]:
     """One for each kind and pair of sites, in the order of the sites; then `stop`."""
     alike: dict[tuple[int, int, int], list[Any]] = {}
@@ -52,17 +56,17 @@ def with_assert_text(fault: faults.Fault, printed: Sequence[faults.Printed]) -> 
 
 
 def _fault(
-    seen: Any, place: dict[str, Any], launch: Launch, program: Program, memory: Memory
+    seen: Any, place: dict[str, Any], launch: Launch, program: PreparedKernel, memory: DeviceMemory
 ) -> faults.Fault:
     match seen.problem:
-        case Problem.READ_EARLY | Problem.OVERWRITTEN_EARLY:
-            overwrites = seen.problem == Problem.OVERWRITTEN_EARLY
+        case FaultKind.READ_EARLY | FaultKind.OVERWRITTEN_EARLY:
+            overwrites = seen.problem == FaultKind.OVERWRITTEN_EARLY
             return faults.EarlyUse(**place, load=seen.other, distance=seen.detail, overwrites=overwrites)
-        case Problem.GLOBAL_BOUNDS | Problem.SCRATCH_BOUNDS:
+        case FaultKind.GLOBAL_BOUNDS | FaultKind.SCRATCH_BOUNDS:
             access = access_of(program.instructions[seen.site])
-            writes = access is not None and access.operation is not Operation.LOAD
+            writes = access is not None and access.operation is not MemoryOperation.LOAD
             place |= {"address": seen.detail, "size": seen.size, "writes": writes}
-            if seen.problem == Problem.SCRATCH_BOUNDS:
+            if seen.problem == FaultKind.SCRATCH_BOUNDS:
                 return faults.OutOfBounds(**place, space="scratch")
             block = memory.find(seen.detail)
             sections = block.sections if block and writes else ()
@@ -70,17 +74,17 @@ def _fault(
             return faults.OutOfBounds(
                 **place, space="global", allocation=memory.nearest(seen.detail), read_only=protected
             )
-        case Problem.LDS_BOUNDS:
+        case FaultKind.LDS_BOUNDS:
             return faults.LdsOutOfRange(
                 **place, address=seen.detail, size=seen.size, limit=abi.lds_bytes(launch)
             )
-        case Problem.REGISTER_BOUNDS:
+        case FaultKind.REGISTER_BOUNDS:
             return faults.RegisterOutOfRange(**place, register=registers.name(seen.detail))
-        case Problem.TRAP:
+        case FaultKind.TRAP:
             return faults.Trap(**place, code=program.instructions[seen.site]["simm16"].value & 0xFF)
-        case Problem.RAN_OFF:
+        case FaultKind.RAN_OFF:
             return faults.RanOffCode(**place, address=program.exits[seen.site])
-        case Problem.MISSING:
+        case FaultKind.MISSING:
             return faults.MissingInstruction(**place, name=name_of(program.instructions[seen.site]))
     return faults.UninitializedUse(**place, load=seen.other, use=_USES[seen.problem])
 
@@ -108,7 +112,7 @@ def reason_for(fault: faults.Fault) -> str:
 
 
 def collect_footprint(
-    workers: Sequence[Worker], regions: Sequence[tuple[Block, Section]]
+    workers: Sequence[EmulatorWorker], regions: Sequence[tuple[MappedAllocation, AllocationPart]]
 ) -> list[faults.Touched]:
     found: dict[Allocation, list[list[range]]] = {}
     for worker in workers:

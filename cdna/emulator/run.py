@@ -11,12 +11,12 @@ from typing import Any, Literal
 
 from cdna import native
 from cdna.device import DeviceError, Launch
-from cdna.emulator.core.layout import TRACE_CAPACITY, Status, Step
+from cdna.emulator.core.layout import TRACE_CAPACITY, Step, WaveStatus
 from cdna.emulator.faults import BudgetSpent, Fault, Hang, StuckWave
 from cdna.emulator.hang import prove
-from cdna.emulator.memory import Memory
-from cdna.emulator.program import Program
-from cdna.emulator.worker import Worker, trace_of
+from cdna.emulator.memory import DeviceMemory
+from cdna.emulator.program import PreparedKernel
+from cdna.emulator.worker import EmulatorWorker, trace_of
 
 _FUEL = 1 << 16  # instructions between returns to Python
 _ROUND_SECONDS = 0.25  # for which several threads run on their own
@@ -33,9 +33,14 @@ class Supervision:
     interrupts: tuple[Callable[[], None], ...]
 
 
-class Run:
+class DispatchRun:
     def __init__(
-        self, workers: Sequence[Worker], dispatch: Any, launch: Launch, program: Program, memory: Memory
+        self,
+        workers: Sequence[EmulatorWorker],
+        dispatch: Any,
+        launch: Launch,
+        program: PreparedKernel,
+        memory: DeviceMemory,
     ) -> None:
         self._workers, self._dispatch = workers, dispatch
         self._launch, self._program, self._memory = launch, program, memory
@@ -69,7 +74,7 @@ class Run:
         reported = started = time.monotonic()
         with ExitStack() as stack:
             advance = self._advancer(stack, supervision.seconds)
-            while active := [worker for worker in self._workers if worker.status is not Status.DONE]:
+            while active := [worker for worker in self._workers if worker.status is not WaveStatus.DONE]:
                 advance(active)
                 if not all(self._attend(worker, supervision) for worker in active):
                     return None
@@ -85,7 +90,7 @@ class Run:
                     return self._spent("seconds")
         return None
 
-    def _advancer(self, stack: ExitStack, seconds: float | None) -> Callable[[list[Worker]], None]:
+    def _advancer(self, stack: ExitStack, seconds: float | None) -> Callable[[list[EmulatorWorker]], None]:
         if len(self._workers) == 1:
             return lambda active: active[0].run(_FUEL)
         from concurrent.futures import ThreadPoolExecutor
@@ -93,32 +98,34 @@ class Run:
         pool = stack.enter_context(ThreadPoolExecutor(len(self._workers), "wavesan-emulator"))
         stack.callback(self._stopping.set)  # before the pool waits for its threads, also on Ctrl-C
 
-        def advance(active: list[Worker]) -> None:
+        def advance(active: list[EmulatorWorker]) -> None:
             until = time.monotonic() + min(_ROUND_SECONDS, seconds or _ROUND_SECONDS)
             for future in [pool.submit(self._run_until, worker, until) for worker in active]:
                 future.result()
 
         return advance
 
-    def _run_until(self, worker: Worker, until: float) -> None:
+    def _run_until(self, worker: EmulatorWorker, until: float) -> None:
         worker.run(_FUEL)
         while (
-            worker.status is Status.OUT_OF_FUEL and time.monotonic() < until and not self._stopping.is_set()
+            worker.status is WaveStatus.OUT_OF_FUEL
+            and time.monotonic() < until
+            and not self._stopping.is_set()
         ):
             worker.run(_FUEL)
 
-    def _attend(self, worker: Worker, supervision: Supervision) -> bool:
+    def _attend(self, worker: EmulatorWorker, supervision: Supervision) -> bool:
         """Does what a thread has stopped for; false if the dispatch cannot go on."""
         match worker.status:
-            case Status.UNPREPARED:
+            case WaveStatus.UNPREPARED:
                 slot = worker.current
                 slot.step = self._program.step_at(slot.wanted, _site(slot))
-            case Status.INTERRUPT:
+            case WaveStatus.INTERRUPT:
                 for serve in supervision.interrupts:
                     serve()
-            case Status.OUT_OF_MEMORY:
+            case WaveStatus.OUT_OF_MEMORY:
                 raise DeviceError("The host has too little memory for the kernel's resident workgroups.")
-        return worker.status is not Status.FAULTED
+        return worker.status is not WaveStatus.FAULTED
 
     def _check_stall(self, budget: int) -> Fault | None:
         changes = sum(worker.state.changes for worker in self._workers)

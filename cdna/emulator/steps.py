@@ -13,19 +13,19 @@ from cdna.emulator.core.layout import (
     REGISTERS,
     SHARED_APERTURE,
     Action,
-    Care,
-    Problem,
+    FaultKind,
+    SlowPath,
     Step,
 )
 from cdna.emulator.core.permutes import swizzle_constants
-from cdna.emulator.meanings import PERMUTES, Meaning, is_switch_point
-from cdna.events import Kind
+from cdna.emulator.semantics import PERMUTES, Semantics, is_switch_point
+from cdna.events import EventKind
 from cdna.isa import (
-    Access,
     Encoding,
     Extension,
     File,
     Instruction,
+    MemoryAccess,
     Operand,
     Special,
     Unit,
@@ -33,7 +33,7 @@ from cdna.isa import (
     wait_of,
 )
 from cdna.isa import registers as names
-from cdna.isa.memory import Half, Mode, Operation, Queue
+from cdna.isa.memory import AddressMode, Half, MemoryOperation, Queue
 
 _ALL = 2**64 - 1
 # A branch is taken if a register pair under a mask is, or is not, zero.
@@ -60,10 +60,10 @@ _SPECIAL_VALUES = {
     Special.PRIVATE_LIMIT.value: PRIVATE_APERTURE << 32 | 0xFFFFFFFF,
 }
 _EVENTS = {
-    Operation.WRITE_BACK: Kind.WRITE_BACK,
-    Operation.INVALIDATE: Kind.INVALIDATE,
-    Operation.SCALAR_WRITE_BACK: Kind.SCALAR_WRITE_BACK,
-    Operation.SCALAR_INVALIDATE: Kind.SCALAR_INVALIDATE,
+    MemoryOperation.WRITE_BACK: EventKind.WRITE_BACK,
+    MemoryOperation.INVALIDATE: EventKind.INVALIDATE,
+    MemoryOperation.SCALAR_WRITE_BACK: EventKind.SCALAR_WRITE_BACK,
+    MemoryOperation.SCALAR_INVALIDATE: EventKind.SCALAR_INVALIDATE,
 }
 _CROSS_LANE = ("v_readlane", "v_readfirstlane", "v_writelane", "v_permlane", *PERMUTES)
 _SOURCES = {role: index for index, role in enumerate(state.SOURCE_ROLES)} | {"soffset": 0}
@@ -113,12 +113,12 @@ def crosses_lanes(instruction: Instruction) -> bool:
     )
 
 
-def stop_record(problem: Problem) -> bytes:
+def stop_record(problem: FaultKind) -> bytes:
     return bytes(native.ctype(Step)(action=Action.STOP, operand=problem))
 
 
 @lru_cache(maxsize=1 << 16)
-def record(instruction: Instruction, meaning: Meaning, file: RegisterFile) -> bytes:
+def record(instruction: Instruction, meaning: Semantics, file: RegisterFile) -> bytes:
     """All of a Step but its place in the code and the address of its handler."""
     step = native.ctype(Step)(action=meaning.action, use=meaning.use, twins=meaning.twins)
     step.switches = is_switch_point(instruction)
@@ -139,7 +139,7 @@ def record(instruction: Instruction, meaning: Meaning, file: RegisterFile) -> by
     elif meaning.action is Action.BRANCH:
         step.saddr, step.op.constants[0], step.operand = _CONDITIONS.get(instruction.mnemonic, _NEVER)
     elif meaning.action is Action.STOP:
-        step.operand = Problem.TRAP
+        step.operand = FaultKind.TRAP
     touches = reads | writes
     if instruction.mnemonic.startswith("s_movrel"):  # it reaches one SGPR of the many that it might
         touches = named | names.M0_MASK
@@ -154,15 +154,15 @@ def record(instruction: Instruction, meaning: Meaning, file: RegisterFile) -> by
 
 
 def _care(step: Any, instruction: Instruction) -> int:
-    care = Care.DOUBTING | Care.WATCHED
+    care = SlowPath.DOUBTING | SlowPath.WATCHED
     if step.beyond or step.names_conditions:
-        care |= Care.ALWAYS
+        care |= SlowPath.ALWAYS
     if step.results and not step.to_lds:
-        care |= Care.HOSTILE
+        care |= SlowPath.HOSTILE
     if not step.scalar:
-        care |= Care.SKIPPING
+        care |= SlowPath.SKIPPING
     if instruction.unit is Unit.VALU:
-        care |= Care.INDEXING
+        care |= SlowPath.INDEXING
     return care
 
 
@@ -194,7 +194,7 @@ def _place(operand: Operand, file: RegisterFile) -> tuple[int, int]:
     return state.ZERO, operand.value
 
 
-def _stored_registers(instruction: Instruction, access: Access) -> list[int]:
+def _stored_registers(instruction: Instruction, access: MemoryAccess) -> list[int]:
     """In the order of the thread's rows of data; a compare-exchange has its new value first."""
     if access.stored is not None and access.compared is not None:
         return [first + row for first in (access.stored, access.compared) for row in range(access.width // 4)]
@@ -202,9 +202,9 @@ def _stored_registers(instruction: Instruction, access: Access) -> list[int]:
     return [operand.number + row for operand in operands for row in range(operand.dwords)]
 
 
-def _fill_access(step: Any, instruction: Instruction, access: Access, file: RegisterFile) -> None:
+def _fill_access(step: Any, instruction: Instruction, access: MemoryAccess, file: RegisterFile) -> None:
     step.queue, step.named_queue, step.scope = access.queue, access.queue, access.scope
-    step.event = _EVENTS.get(access.operation, Kind.ACCESS)
+    step.event = _EVENTS.get(access.operation, EventKind.ACCESS)
     step.offset, step.width, step.pieces = access.offset, access.width, len(access.pieces)
     step.piece_offsets[: len(access.pieces)] = [piece.offset for piece in access.pieces]
     if len(access.pieces) == 2 and step.piece_offsets[1] - step.piece_offsets[0] == access.width:
@@ -224,7 +224,7 @@ def _fill_access(step: Any, instruction: Instruction, access: Access, file: Regi
         access.to_lds,
     )
     step.low_half, step.high_half = access.half is Half.LOW, access.half is Half.HIGH
-    step.atomic, step.spills = access.atomic is not None, access.mode is Mode.SCRATCH
+    step.atomic, step.spills = access.atomic is not None, access.mode is AddressMode.SCRATCH
     step.formatted, step.format = access.formatted, instruction.modifier("format")
     step.typed = instruction.encoding is Encoding.MTBUF
     step.polls = access.returns and access.queue is not Queue.DS and (step.atomic or bool(access.scope))

@@ -8,9 +8,17 @@ from typing import Any
 
 from cdna import native
 from cdna.emulator.core import scheduler
-from cdna.emulator.core.layout import FOOTPRINTS, Footprint, Group, Slot, Status, Thread, Traced
+from cdna.emulator.core.layout import (
+    FOOTPRINTS,
+    EmulatorThread,
+    Footprint,
+    ResidentWave,
+    ResidentWorkgroup,
+    Traced,
+    WaveStatus,
+)
 from cdna.emulator.core.reporting import BUFFER_BYTES
-from cdna.emulator.hang import Entry
+from cdna.emulator.hang import TraceEntry
 from cdna.emulator.memory import host_bytes
 from cdna.emulator.program import mapped
 from cdna.events import Sink
@@ -31,25 +39,25 @@ def _core() -> native.Library:
     return native.load_library("emulator", scheduler.EXPORTS, sources=sources)
 
 
-class Worker:
+class EmulatorWorker:
     """One thread's share of a dispatch. It must be closed."""
 
     def __init__(self, dispatch: Any, sink: Sink | None, footprint: bool) -> None:
         self._library = _core()
-        self._pages, start = mapped(native.sizeof(Thread) + 64 + BUFFER_BYTES)
+        self._pages, start = mapped(native.sizeof(EmulatorThread) + 64 + BUFFER_BYTES)
         self._groups = (ctypes.c_uint64 * dispatch.capacity)()
         self._footprints = (native.ctype(Footprint) * (FOOTPRINTS * dispatch.region_count * footprint))()
-        self.state = state = native.ctype(Thread).from_address(start)
+        self.state = state = native.ctype(EmulatorThread).from_address(start)
         state.dispatch, state.window = ctypes.addressof(dispatch), dispatch.first_window
         state.groups = ctypes.addressof(self._groups)
         state.footprints = ctypes.addressof(self._footprints) if footprint else 0
-        state.chunk = state.cursor = start + native.sizeof(Thread) + 63 & ~63
+        state.chunk = state.cursor = start + native.sizeof(EmulatorThread) + 63 & ~63
         if sink is not None:
             state.consume, state.context = sink.consume, sink.context
-        self.status = Status.OUT_OF_FUEL
+        self.status = WaveStatus.OUT_OF_FUEL
 
     def run(self, fuel: int) -> None:
-        self.status = Status(self._library["run"](self.state, fuel))
+        self.status = WaveStatus(self._library["run"](self.state, fuel))
 
     def widen(self) -> bool:
         return bool(self._library["widen"](self.state))
@@ -70,15 +78,15 @@ class Worker:
 
     @property
     def current(self) -> Any:
-        return native.ctype(Slot).from_address(self.state.current)
+        return native.ctype(ResidentWave).from_address(self.state.current)
 
     def live_waves(self) -> Iterator[tuple[int, Any]]:
         """The index of each one's workgroup, and its Slot."""
         for address in self._groups[: self.state.resident]:
-            group = native.ctype(Group).from_address(address)
+            group = native.ctype(ResidentWorkgroup).from_address(address)
             for index in range(group.waves):
                 if group.live >> index & 1:
-                    yield group.index, native.ctype(Slot).from_address(group.slots[index])
+                    yield group.index, native.ctype(ResidentWave).from_address(group.slots[index])
 
     def touched(self) -> Iterator[tuple[int, int, list[range]]]:
         """The index of a region, the kind of access, and where; each is given only once."""
@@ -95,6 +103,6 @@ class Worker:
         return ranges
 
 
-def trace_of(slot: Any) -> list[Entry]:
+def trace_of(slot: Any) -> list[TraceEntry]:
     data = host_bytes(ctypes.addressof(slot.trace), slot.traced * native.sizeof(Traced))
-    return list(map(Entry._make, _TRACED.iter_unpack(data)))
+    return list(map(TraceEntry._make, _TRACED.iter_unpack(data)))

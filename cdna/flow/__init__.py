@@ -6,10 +6,10 @@ each instruction, then one for the block's end.
 """
 
 from cdna.flow.collector import collector_paused
-from cdna.flow.graph import Block, Body, Exit, FlowError, Graph, Obstacle, Reference
+from cdna.flow.graph import Block, Body, Exit, FlowError, Graph, Obstacle, PcReference
 from cdna.flow.liveness import Liveness, with_aliases
 from cdna.flow.loops import Loop, loops
-from cdna.flow.modes import Mode, Modes
+from cdna.flow.modes import Modes, VectorMode
 from cdna.flow.outstanding import Outstanding, Pending
 from cdna.flow.program import Program
 from cdna.flow.solver import forward
@@ -22,13 +22,13 @@ __all__ = [
     "Graph",
     "Liveness",
     "Loop",
-    "Mode",
     "Modes",
     "Obstacle",
     "Outstanding",
+    "PcReference",
     "Pending",
     "Program",
-    "Reference",
+    "VectorMode",
     "collector_paused",
     "forward",
     "loops",

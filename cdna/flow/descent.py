@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from cdna.flow.graph import Block, Body, Exit, FlowError, Graph, Obstacle
 from cdna.flow.origins import Origins
 from cdna.flow.references import find_references
-from cdna.flow.values import Kind, Value, Values
+from cdna.flow.values import ValueKind, Values, ValueSet
 from cdna.isa import Flow
 
 if TYPE_CHECKING:
@@ -219,7 +219,7 @@ class Descent:
             if block.targets and leaves is Exit.RETURN:
                 unresolved.append(_unknown(block))
                 continue
-            if value is None or value.kind is not Kind.ADDRESS:
+            if value is None or value.kind is not ValueKind.ADDRESS:
                 assumed.append(block)
             resolved = leaves, tuple(sorted({*targets, *block.targets}))
             if resolved != (block.exit, block.targets):
@@ -230,9 +230,9 @@ class Descent:
             unresolved += [_unknown(block) for block in assumed if not origins.bear_out(block)]
         return pending, unresolved
 
-    def _pointer(self, block: Block, values: Values) -> Value | None:
+    def _pointer(self, block: Block, values: Values) -> ValueSet | None:
         value = values.destination(block)
-        if value is None or value.kind is not Kind.ADDRESS or block.exit is not _CALL:
+        if value is None or value.kind is not ValueKind.ADDRESS or block.exit is not _CALL:
             return value
         # A function hands each caller what any caller kept in a register, such as the address of data.
         is_mixed = len({member in self._program.text for member in value.members}) > 1
@@ -246,21 +246,21 @@ class Descent:
 
 
 def _classify(
-    block: Block, value: Value | None, top_level: bool, links: set[int], callees: frozenset[int]
+    block: Block, value: ValueSet | None, top_level: bool, links: set[int], callees: frozenset[int]
 ) -> tuple[Exit, Iterable[int]]:
     transfer = block.body.instructions[-1]
     if transfer.mnemonic not in ("s_setpc_b64", "s_swappc_b64") or not transfer["src0"].is_register:
         raise _unknown(block)
     leaves = Exit.CALL if block.exit is Exit.CALL else Exit.JUMP
-    if value is not None and value.kind is Kind.ADDRESS:
+    if value is not None and value.kind is ValueKind.ADDRESS:
         return leaves, value.members
-    if value is not None and value.kind is Kind.TABLE:
+    if value is not None and value.kind is ValueKind.TABLE:
         raise _unknown(block)
     if leaves is Exit.JUMP:
         if top_level:
             raise _unknown(block)
         # A function that saves its return address in memory restores it to the pair that it came in.
-        if (value is not None and value.kind is Kind.LINK) or transfer["src0"].mask in links:
+        if (value is not None and value.kind is ValueKind.LINK) or transfer["src0"].mask in links:
             return Exit.RETURN, ()
     if not callees:
         raise _unknown(block)

@@ -94,7 +94,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Reference:
+class PcReference:
     """An `s_getpc_b64`, and the address that the code makes of it.
 
     Where the pair of registers next meets `s_add_u32` and `s_addc_u32` (or their subtracting twins)
@@ -116,7 +116,7 @@ class Graph:
     blocks: tuple[Block, ...]  # in address order
     entries: tuple[int, ...]  # the entry's block; with kernarg preload, then the one 256 bytes on
     functions: frozenset[int]  # the addresses that calls go to
-    references: tuple[Reference, ...]  # one for each s_getpc_b64, in address order
+    references: tuple[PcReference, ...]  # one for each s_getpc_b64, in address order
 
     def __iter__(self) -> Iterator[tuple[int, Instruction]]:
         """Each instruction with its address, in address order."""

@@ -14,7 +14,7 @@ from itertools import accumulate, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from cdna.flow.graph import Block, Body, Graph
-from cdna.flow.modes import Mode, mode_after
+from cdna.flow.modes import VectorMode, mode_after
 from cdna.flow.solver import forward
 from cdna.isa import Extension, File, Instruction, Target, Unit, registers
 from cdna.isa.forms import table_of
@@ -67,7 +67,7 @@ class _Summary(NamedTuple):
 class Liveness:
     def __init__(self, program: Program, graph: Graph) -> None:
         self._descriptor = descriptor = graph.kernel.descriptor
-        known: dict[tuple[Body, Mode], _Summary] = program.cache("liveness")
+        known: dict[tuple[Body, VectorMode], _Summary] = program.cache("liveness")
         modes = program.modes(graph)
         keys = [(block.body, modes.at_start(block)) for block in graph.blocks]
         self._summaries = [known.get(key) or known.setdefault(key, _summary(*key)) for key in keys]
@@ -181,7 +181,7 @@ class Liveness:
         return ends
 
 
-def _summary(body: Body, mode: Mode) -> _Summary:
+def _summary(body: Body, mode: VectorMode) -> _Summary:
     effects: list[_Effect | None]
     if mode or body.writes & registers.MODE_MASK:
         modes = accumulate(body.instructions, mode_after, initial=mode)
@@ -298,13 +298,13 @@ def _change(instruction: Instruction) -> _Change:
     return _ARBITRARY
 
 
-def _in_mode(effect: _Effect, instruction: Instruction, mode: Mode) -> _Effect:
+def _in_mode(effect: _Effect, instruction: Instruction, mode: VectorMode) -> _Effect:
     if not mode or instruction.unit in (Unit.SALU, Unit.SMEM):
         return effect
     reads, reads_inactive, spares, writes, writes_inactive, change = effect
-    if mode & Mode.VSKIP:
+    if mode & VectorMode.VSKIP:
         spares = ALL_REGISTERS
-    if mode & Mode.INDEXED and instruction.unit is Unit.VALU:
+    if mode & VectorMode.INDEXED and instruction.unit is Unit.VALU:
         reads, reads_inactive, writes, writes_inactive = (
             mask | _and_above(mask) for mask in (reads, reads_inactive, writes, writes_inactive)
         )

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _MODE_REGISTER = 1  # its id in s_setreg
 
 
-class Mode(IntFlag):
+class VectorMode(IntFlag):
     """Switches that may be on. The values are their bits in the MODE register."""
 
     PLAIN = 0
@@ -26,25 +26,25 @@ class Mode(IntFlag):
     VSKIP = 1 << 28
 
 
-_BOTH = Mode.INDEXED | Mode.VSKIP
+_BOTH = VectorMode.INDEXED | VectorMode.VSKIP
 
 
 class Modes:
     def __init__(self, program: Program, graph: Graph) -> None:
-        self._starts = [Mode.PLAIN] * len(graph.blocks)
+        self._starts = [VectorMode.PLAIN] * len(graph.blocks)
         self.any = any(
-            mode_after(Mode.PLAIN, instruction)
+            mode_after(VectorMode.PLAIN, instruction)
             for block in graph.blocks
             if block.body.writes & registers.MODE_MASK
             for instruction in block.body.instructions
         )
         if self.any:
-            self._starts = forward(graph.blocks, graph.entries, Mode.PLAIN, _through, operator.or_)
+            self._starts = forward(graph.blocks, graph.entries, VectorMode.PLAIN, _through, operator.or_)
 
-    def at_start(self, block: Block) -> Mode:
+    def at_start(self, block: Block) -> VectorMode:
         return self._starts[block.index]
 
-    def before(self, block: Block) -> list[Mode]:
+    def before(self, block: Block) -> list[VectorMode]:
         """The switches that may be on before each instruction, and at the end."""
         start, instructions = self._starts[block.index], block.body.instructions
         if not block.body.writes & registers.MODE_MASK:
@@ -52,18 +52,18 @@ class Modes:
         return list(accumulate(instructions, mode_after, initial=start))
 
 
-def _through(block: Block, mode: Mode) -> Mode:
+def _through(block: Block, mode: VectorMode) -> VectorMode:
     if block.body.writes & registers.MODE_MASK:
         for instruction in block.body.instructions:
             mode = mode_after(mode, instruction)
     return mode
 
 
-def mode_after(mode: Mode, instruction: Instruction) -> Mode:
+def mode_after(mode: VectorMode, instruction: Instruction) -> VectorMode:
     if not instruction.writes & registers.MODE_MASK:
         return mode
     written, maybe_on = _switches(instruction)
-    return Mode(mode & ~written | maybe_on)
+    return VectorMode(mode & ~written | maybe_on)
 
 
 @cache
@@ -71,13 +71,13 @@ def _switches(instruction: Instruction) -> tuple[int, int]:
     """The switches that an instruction writes, and those of them that it may turn on."""
     match instruction.mnemonic:
         case "s_set_gpr_idx_on":
-            return Mode.INDEXED.value, Mode.INDEXED.value
+            return VectorMode.INDEXED.value, VectorMode.INDEXED.value
         case "s_set_gpr_idx_off":
-            return Mode.INDEXED.value, 0
+            return VectorMode.INDEXED.value, 0
         case "s_setvskip":
             bits, which = _constant(instruction, "src0"), _constant(instruction, "src1")
             off = bits == 0 or (bits is not None and which is not None and not bits >> (which & 31) & 1)
-            return Mode.VSKIP.value, 0 if off else Mode.VSKIP.value
+            return VectorMode.VSKIP.value, 0 if off else VectorMode.VSKIP.value
         case "s_setreg_b32" | "s_setreg_imm32_b32":
             field = instruction["simm16"].value
             if field & 63 == _MODE_REGISTER:

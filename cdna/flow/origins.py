@@ -11,7 +11,7 @@ from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
 from cdna.flow.graph import Block, Exit
-from cdna.flow.values import Kind, Values
+from cdna.flow.values import ValueKind, Values
 from cdna.isa import File, Flow, Instruction, Operand, Unit, registers
 
 if TYPE_CHECKING:
@@ -123,8 +123,8 @@ class Origins:
             yield trail._replace(place=(writer["src0"].number, writer["src1"].value))
             return
         value = self._values.after(self._blocks[trail.block], trail.position, register)
-        if value is not None and value.kind in (Kind.ADDRESS, Kind.TABLE):
-            is_exact = value.kind is Kind.ADDRESS and trail.change is _Change.COPIED
+        if value is not None and value.kind in (ValueKind.ADDRESS, ValueKind.TABLE):
+            is_exact = value.kind is ValueKind.ADDRESS and trail.change is _Change.COPIED
             for address in value.members:
                 if is_exact and address in transfer.targets:
                     yield _Origin.FITTING

@@ -9,7 +9,7 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
 from cdna.flow.graph import Block, Body, Graph
-from cdna.flow.modes import Mode
+from cdna.flow.modes import VectorMode
 from cdna.flow.solver import forward
 from cdna.isa import Instruction, Unit, Wait, access_of, wait_of
 from cdna.isa.memory import LGKMCNT_MAX, VMCNT_MAX, Queue
@@ -53,12 +53,14 @@ class Pending(NamedTuple):
         others = _union(self.lds if access.queue is Queue.VECTOR else self.vector)
         return touched & (_sources(instruction) | others | self.until_vmcnt_0 | self.until_lgkmcnt_0)
 
-    def after(self, instruction: Instruction, mode: Mode = Mode.PLAIN, *, fills: bool = True) -> Pending:
+    def after(
+        self, instruction: Instruction, mode: VectorMode = VectorMode.PLAIN, *, fills: bool = True
+    ) -> Pending:
         """The state after an instruction. Without `fills` it is counted, but its result is not followed."""
         event = _event(instruction)
         if event is None:
             return self
-        return self.counted(event if fills else event._replace(filled=0), bool(mode & Mode.VSKIP))
+        return self.counted(event if fills else event._replace(filled=0), bool(mode & VectorMode.VSKIP))
 
     def counted(self, event: _Event, skippable: bool) -> Pending:
         union, vector, lds, until_vmcnt_0, until_lgkmcnt_0 = self
@@ -118,8 +120,10 @@ class Outstanding:
         self._graph = graph
         self._modes = program.modes(graph)
         self._events: dict[Body, _Events] = program.cache("counted events")
-        self._summaries: dict[tuple[Body, Pending, Mode], _Summary] = program.cache("outstanding summaries")
-        self._walks: dict[tuple[Body, Pending, Mode], list[Pending]] = program.cache("outstanding")
+        self._summaries: dict[tuple[Body, Pending, VectorMode], _Summary] = program.cache(
+            "outstanding summaries"
+        )
+        self._walks: dict[tuple[Body, Pending, VectorMode], list[Pending]] = program.cache("outstanding")
         self._latest: dict[int, _Summary] = {}  # by block; at the fixed point, those for `_starts`
         self._starts = forward(graph.blocks, graph.entries, _NOTHING, self._through, Pending.join)
 
@@ -175,7 +179,7 @@ class Outstanding:
         """The state after each event."""
         modes = self._modes.before(block) if self._modes.any else None
         return [
-            pending := pending.counted(event, modes is not None and Mode.VSKIP in modes[position])
+            pending := pending.counted(event, modes is not None and VectorMode.VSKIP in modes[position])
             for position, event in zip(*self._events[block.body], strict=True)
         ]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cdna.flow.graph import Block, Body, Reference
+from cdna.flow.graph import Block, Body, PcReference
 from cdna.isa import File, Instruction, registers
 
 if TYPE_CHECKING:
@@ -17,8 +17,8 @@ _GETPC = re.compile(rb"\x1c[\x80-\xff]\xbe")  # the last three bytes of any s_ge
 _HIGH_STEP = {"s_add_u32": "s_addc_u32", "s_sub_u32": "s_subb_u32"}
 
 
-def find_references(program: Program, blocks: Iterable[Block]) -> tuple[Reference, ...]:
-    relative: dict[Body, list[Reference]] = program.cache("references")
+def find_references(program: Program, blocks: Iterable[Block]) -> tuple[PcReference, ...]:
+    relative: dict[Body, list[PcReference]] = program.cache("references")
     found = []
     for block in blocks:
         body = block.body
@@ -33,17 +33,17 @@ def find_references(program: Program, blocks: Iterable[Block]) -> tuple[Referenc
     return tuple(found)
 
 
-def _moved(reference: Reference, base: int) -> Reference:
+def _moved(reference: PcReference, base: int) -> PcReference:
     if reference.low is None or reference.high is None or reference.target is None:
         return replace(reference, address=base + reference.address)
-    return Reference(
+    return PcReference(
         base + reference.address, base + reference.low, base + reference.high, base + reference.target
     )
 
 
-def _follow(body: Body, position: int) -> Reference:
+def _follow(body: Body, position: int) -> PcReference:
     """The reference of one s_getpc_b64, with addresses counted from the start of the body."""
-    getpc, bare = body.instructions[position], Reference(body.offsets[position])
+    getpc, bare = body.instructions[position], PcReference(body.offsets[position])
     pair = getpc["sdst"]
     low = _next_use(body, position, pair.mask)
     if low is None or body.instructions[low].mnemonic not in _HIGH_STEP:
@@ -58,7 +58,7 @@ def _follow(body: Body, position: int) -> Reference:
     distance = (upper << 32 | lower) - (upper >> 31 << 64)
     if body.instructions[low].mnemonic == "s_sub_u32":
         distance = -distance
-    return Reference(
+    return PcReference(
         bare.address, body.offsets[low], body.offsets[high], bare.address + getpc.size + distance
     )
 

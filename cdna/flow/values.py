@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from cdna.flow.graph import Block
 from cdna.isa import File, Instruction, Operand, access_of, registers
-from cdna.isa.memory import Mode, Operation
+from cdna.isa.memory import AddressMode, MemoryOperation
 
 if TYPE_CHECKING:
     from cdna.flow.program import Program
@@ -26,7 +26,7 @@ _MOST_MEMBERS = 1024  # and so the largest jump table
 _VISITS_BEFORE_WIDENING = 6
 
 
-class Kind(Enum):
+class ValueKind(Enum):
     NUMBER = auto()  # one of `members`
     ADDRESS = auto()  # the low half of one of the addresses `members`
     TABLE = auto()  # the same, plus an unknown amount
@@ -35,13 +35,13 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Value:
-    kind: Kind
+class ValueSet:
+    kind: ValueKind
     members: frozenset[int] = frozenset()
 
 
-_UPPER, _LINK = Value(Kind.UPPER), Value(Kind.LINK)
-_State = dict[tuple[int, int], Value]  # by register and lane, which is 0 for scalars; absent means unknown
+_UPPER, _LINK = ValueSet(ValueKind.UPPER), ValueSet(ValueKind.LINK)
+_State = dict[tuple[int, int], ValueSet]  # by register and lane, which is 0 for scalars; absent means unknown
 
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "s_add_u32": operator.add,
@@ -69,24 +69,24 @@ class Values:
     def __init__(self, program: Program, blocks: Sequence[Block], entries: Iterable[int]) -> None:
         self._program, self._blocks, self._entries = program, blocks, entries
 
-    def destination(self, block: Block) -> Value | None:
+    def destination(self, block: Block) -> ValueSet | None:
         """The low half of the address that a block's last instruction goes to."""
         value = self._destination(block, {})
-        if value is not None and value.kind is Kind.ADDRESS:
+        if value is not None and value.kind is ValueKind.ADDRESS:
             return value
         return self._destination(block, dict(self._states[block.index]))
 
-    def after(self, block: Block, position: int, register: int) -> Value | None:
+    def after(self, block: Block, position: int, register: int) -> ValueSet | None:
         """What a scalar register holds after an instruction."""
         return self._run(block, dict(self._states[block.index]), position + 1).get((register, 0))
 
-    def _destination(self, block: Block, state: _State) -> Value | None:
+    def _destination(self, block: Block, state: _State) -> ValueSet | None:
         self._run(block, state, len(block.body.sizes) - 1)
         pair = block.body.instructions[-1].operand("src0")
         if pair is None:
             return None
         low, high = _read(state, pair), _read(state, pair, 1)
-        if low is not None and low.kind is Kind.TABLE:
+        if low is not None and low.kind is ValueKind.TABLE:
             return low
         return low if low == high == _LINK or (high == _UPPER and low != _LINK) else None
 
@@ -130,7 +130,7 @@ def _join(known: _State, arriving: _State, *, widen: bool) -> _State:
     return joined
 
 
-def _either(first: Value | None, second: Value | None) -> Value | None:
+def _either(first: ValueSet | None, second: ValueSet | None) -> ValueSet | None:
     if first is None or second is None or first.kind is not second.kind:
         return None
     return first if first == second else _value(first.kind, first.members | second.members)
@@ -155,33 +155,33 @@ def _guarded(block: Block, successor: Block, state: _State) -> _State:
         limits = _numbers([limit.value]) if stem == "cmpk" else _read(state, limit)
         if scc != bounding or not index.is_register or compare.reads & written:
             return state
-        if limits is None or limits.kind is not Kind.NUMBER:
+        if limits is None or limits.kind is not ValueKind.NUMBER:
             return state
         bounded = _below(max(limits.members) + extra)
         return state | {(index.number, 0): bounded} if bounded else state
     return state
 
 
-def _value(kind: Kind, members: Iterable[int]) -> Value | None:
+def _value(kind: ValueKind, members: Iterable[int]) -> ValueSet | None:
     wrapped = frozenset(member & _WORD for member in members)
-    return Value(kind, wrapped) if len(wrapped) <= _MOST_MEMBERS else None
+    return ValueSet(kind, wrapped) if len(wrapped) <= _MOST_MEMBERS else None
 
 
-def _numbers(members: Iterable[int]) -> Value | None:
-    return _value(Kind.NUMBER, members)
+def _numbers(members: Iterable[int]) -> ValueSet | None:
+    return _value(ValueKind.NUMBER, members)
 
 
-def _below(count: int) -> Value | None:
+def _below(count: int) -> ValueSet | None:
     return _numbers(range(count)) if 0 < count <= _MOST_MEMBERS else None
 
 
-def _single(value: Value | None) -> int | None:
-    if value is None or value.kind is not Kind.NUMBER or len(value.members) != 1:
+def _single(value: ValueSet | None) -> int | None:
+    if value is None or value.kind is not ValueKind.NUMBER or len(value.members) != 1:
         return None
     return min(value.members)
 
 
-def _read(state: _State, operand: Operand, dword: int = 0) -> Value | None:
+def _read(state: _State, operand: Operand, dword: int = 0) -> ValueSet | None:
     if operand.file is File.SGPR:
         return state.get((operand.number + dword, 0))
     if operand.file in (File.CONSTANT, File.LITERAL):
@@ -208,12 +208,14 @@ def _execute(program: Program, state: _State, address: int, instruction: Instruc
             state[destination.number + dword, 0] = result
 
 
-def _results(program: Program, state: _State, address: int, instruction: Instruction) -> list[Value | None]:
+def _results(
+    program: Program, state: _State, address: int, instruction: Instruction
+) -> list[ValueSet | None]:
     """The dwords of the scalar result, where they are known."""
     mnemonic = instruction.mnemonic
     dwords = range(instruction["sdst"].dwords)
     if mnemonic == "s_getpc_b64":
-        return [_value(Kind.ADDRESS, [address + instruction.size]), _UPPER]
+        return [_value(ValueKind.ADDRESS, [address + instruction.size]), _UPPER]
     if mnemonic in ("s_swappc_b64", "s_call_b64"):
         return [_LINK, _LINK]
     if mnemonic in ("s_mov_b32", "s_mov_b64"):
@@ -244,23 +246,25 @@ def _results(program: Program, state: _State, address: int, instruction: Instruc
     return [_arithmetic(mnemonic, left, right)] if mnemonic in _ARITHMETIC else []
 
 
-def _arithmetic(mnemonic: str, left: Value | None, right: Value | None) -> Value | None:
+def _arithmetic(mnemonic: str, left: ValueSet | None, right: ValueSet | None) -> ValueSet | None:
     function = _ARITHMETIC[mnemonic]
-    if function is operator.add and right is not None and right.kind in (Kind.ADDRESS, Kind.TABLE):
+    if function is operator.add and right is not None and right.kind in (ValueKind.ADDRESS, ValueKind.TABLE):
         left, right = right, left
     offsets_an_address = function in (operator.add, operator.sub)
     if left is None or right is None:
-        if left is not None and left.kind in (Kind.ADDRESS, Kind.TABLE):
-            return Value(Kind.TABLE, left.members) if function is operator.add else None
+        if left is not None and left.kind in (ValueKind.ADDRESS, ValueKind.TABLE):
+            return ValueSet(ValueKind.TABLE, left.members) if function is operator.add else None
         return _bound(mnemonic, _single(right) if left is None else _single(left), left is None)
-    if right.kind is not Kind.NUMBER or len(left.members) * len(right.members) > 16 * _MOST_MEMBERS:
+    if right.kind is not ValueKind.NUMBER or len(left.members) * len(right.members) > 16 * _MOST_MEMBERS:
         return None
-    if left.kind is Kind.NUMBER or (left.kind in (Kind.ADDRESS, Kind.TABLE) and offsets_an_address):
+    if left.kind is ValueKind.NUMBER or (
+        left.kind in (ValueKind.ADDRESS, ValueKind.TABLE) and offsets_an_address
+    ):
         return _value(left.kind, (function(one, other) for one in left.members for other in right.members))
     return None
 
 
-def _bound(mnemonic: str, constant: int | None, constant_is_second: bool) -> Value | None:
+def _bound(mnemonic: str, constant: int | None, constant_is_second: bool) -> ValueSet | None:
     """What an operation leaves of an unknown value."""
     if constant is None:
         return None
@@ -278,12 +282,12 @@ def _bound(mnemonic: str, constant: int | None, constant_is_second: bool) -> Val
     return None
 
 
-def _load(program: Program, state: _State, instruction: Instruction) -> list[Value | None]:
+def _load(program: Program, state: _State, instruction: Instruction) -> list[ValueSet | None]:
     access = access_of(instruction)
     if (
         access is None
         or access.saddr is None
-        or (access.operation, access.mode) != (Operation.LOAD, Mode.SCALAR)
+        or (access.operation, access.mode) != (MemoryOperation.LOAD, AddressMode.SCALAR)
     ):
         return []
     if _read(state, access.saddr, 1) != _UPPER:
@@ -291,10 +295,10 @@ def _load(program: Program, state: _State, instruction: Instruction) -> list[Val
     place = _arithmetic("s_add_u32", _read(state, access.saddr), _numbers([access.offset]))
     if access.soffset is not None:
         place = _arithmetic("s_add_u32", place, _read(state, access.soffset))
-    if place is None or place.kind not in (Kind.ADDRESS, Kind.TABLE):
+    if place is None or place.kind not in (ValueKind.ADDRESS, ValueKind.TABLE):
         return []
     addresses = set(place.members)
-    if place.kind is Kind.TABLE:
+    if place.kind is ValueKind.TABLE:
         # With no bound on the index, a table of pointers is taken to last as long as its relocations do.
         addresses = {slot for start in place.members for slot in _pointer_run(program, start)}
     if not addresses:
@@ -315,7 +319,7 @@ def _pointer_run(program: Program, start: int) -> Iterable[int]:
         start += 8
 
 
-def _constant(program: Program, address: int) -> Value | None:
+def _constant(program: Program, address: int) -> ValueSet | None:
     """A dword of the loaded object, if no kernel or host call can have changed it."""
     code = program.code
     holder = next(
@@ -331,7 +335,7 @@ def _constant(program: Program, address: int) -> Value | None:
         if section is None or not section.name.startswith((".got", ".data.rel.ro")):
             return None
     if address in program.pointers:
-        return _value(Kind.ADDRESS, [program.pointers[address]])
+        return _value(ValueKind.ADDRESS, [program.pointers[address]])
     if address - 4 in program.pointers:
         return _UPPER
     return None if holder.writable else _numbers([int.from_bytes(code.read(address, 4), "little")])

@@ -5,8 +5,8 @@ import sys
 from cdna.device import DeviceError
 from cdna.hip.abi import Status, status_name
 from cdna.hip.runtime import find_runtime
-from quarantine.bounded import run_command
-from quarantine.limits import Limits
+from wavesan_support.bounded import run_command
+from wavesan_support.limits import Limits
 
 _NO_GPU = (
     Status.Success,

@@ -18,15 +18,14 @@ from cdna.isa.instruction import (
     Special,
     Unit,
 )
-from cdna.isa.memory import Access, Wait, access_of, wait_of
+from cdna.isa.memory import MemoryAccess, Wait, access_of, wait_of
 from cdna.isa.syntax import AssemblyError, Register, agpr, sgpr, vgpr
-from cdna.isa.target import GFX942, GFX950, TARGETS, Target
+from cdna.target import GFX942, GFX950, TARGETS, Target
 
 __all__ = [
     "GFX942",
     "GFX950",
     "TARGETS",
-    "Access",
     "Argument",
     "AssemblyError",
     "DataType",
@@ -36,6 +35,7 @@ __all__ = [
     "Flow",
     "Instruction",
     "Listing",
+    "MemoryAccess",
     "Operand",
     "Register",
     "Special",

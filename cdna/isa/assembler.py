@@ -8,12 +8,12 @@ from functools import lru_cache
 
 from cdna.isa import constants, modifiers, registers, symbolic, syntax
 from cdna.isa.decoder import decode
-from cdna.isa.forms import Form, Slot, table_of
+from cdna.isa.forms import Form, OperandSlot, table_of
 from cdna.isa.instruction import DataType, Encoding, File, Instruction, Operand, Special, Unit
 from cdna.isa.layouts import gather, scatter
 from cdna.isa.printer import operand_text
 from cdna.isa.syntax import AssemblyError, Register, Source
-from cdna.isa.target import Target
+from cdna.target import Target
 
 Argument = Register | Operand | int | float | str
 
@@ -226,7 +226,7 @@ def _with_modifiers(form: Form, word: int, named: dict[str, int]) -> int:
     return word
 
 
-def _operand_bits(slot: Slot, source: Source) -> tuple[int, int | None]:
+def _operand_bits(slot: OperandSlot, source: Source) -> tuple[int, int | None]:
     """The bits of one operand, and the literal that it needs."""
     field, value, literal = slot.field, source.value, None
     if slot.role == "off" or value == "off":
@@ -257,7 +257,7 @@ def _operand_bits(slot: Slot, source: Source) -> tuple[int, int | None]:
     return bits, literal
 
 
-def _register_code(slot: Slot, register: Register) -> int:
+def _register_code(slot: OperandSlot, register: Register) -> int:
     if register.count != slot.dwords:
         raise AssemblyError(f"must be {slot.dwords} register{'s' if slot.dwords > 1 else ''} wide")
     alignment = min(register.count, 2 if register.number >= registers.VGPR0 else 4)
@@ -266,7 +266,7 @@ def _register_code(slot: Slot, register: Register) -> int:
     return register.number
 
 
-def _constant_code(slot: Slot, value: int | float) -> tuple[int, int | None]:
+def _constant_code(slot: OperandSlot, value: int | float) -> tuple[int, int | None]:
     kind = slot.type
     width = 64 if kind in constants.WIDE else 16 if kind in constants.SIXTEEN_BITS else 32
     always_literal = slot.field.width == 0

@@ -10,11 +10,11 @@ from itertools import accumulate
 from types import MappingProxyType
 
 from cdna.isa import effects
-from cdna.isa.forms import Form, Slot, table_of
+from cdna.isa.forms import Form, OperandSlot, table_of
 from cdna.isa.instruction import Encoding, Extension, File, Flow, Instruction, Operand, Unit
 from cdna.isa.layouts import gather
 from cdna.isa.modifiers import is_legal, offset_is_signed
-from cdna.isa.target import Target
+from cdna.target import Target
 
 _LONGEST = 16
 _BATCH = 4096
@@ -114,7 +114,7 @@ class _Decoder:
 
 
 @cache
-def _operands_of(slot: Slot) -> dict[object, Operand]:
+def _operands_of(slot: OperandSlot) -> dict[object, Operand]:
     """Operands are shared too, among all the forms that have the slot: by their bits, and their literal."""
     return {}
 

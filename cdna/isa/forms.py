@@ -10,8 +10,8 @@ from pathlib import Path
 from cdna.isa import registers
 from cdna.isa.constants import FLOATS, INTEGERS, LITERAL_CODE, inline_values, literal_value
 from cdna.isa.instruction import DataType, File, Operand, Special
-from cdna.isa.layouts import LAYOUTS, Field, Layout, scatter
-from cdna.isa.target import Target
+from cdna.isa.layouts import LAYOUTS, EncodingLayout, Field, scatter
+from cdna.target import Target
 
 TABLE = Path(__file__).with_name("opcodes.txt")
 
@@ -39,7 +39,7 @@ _IMPLIED = {"vcc": registers.VCC, "literal": LITERAL_CODE, "off": 0}
 
 
 @dataclass(frozen=True, eq=False)
-class Slot:
+class OperandSlot:
     """One operand of a form."""
 
     role: str  # "off" holds the place of an absent address
@@ -89,9 +89,9 @@ def _first_register(code: int, dwords: int) -> int | None:
 class Shape:
     """All that many opcodes of a layout have in common."""
 
-    layout: Layout
+    layout: EncodingLayout
     suffix: str  # that LLVM prints after the mnemonic
-    slots: tuple[Slot, ...]  # in the order of the text
+    slots: tuple[OperandSlot, ...]  # in the order of the text
     mask: int  # `word & mask == template & mask` for every instruction of this shape
     template: int  # what LLVM's assembler puts in the bits that are no operand
     modifier_bits: int
@@ -107,7 +107,7 @@ class Form:
 
 
 @cache
-def _slot(layout: Layout, text: str) -> Slot:
+def _slot(layout: EncodingLayout, text: str) -> OperandSlot:
     role, place, dwords, kind, kinds, letters = text.split(":")
     if place in _IMPLIED:
         field, kinds = Field(0, 0, base=_IMPLIED[place]), "pl"
@@ -122,7 +122,7 @@ def _slot(layout: Layout, text: str) -> Slot:
         )
     bits = field.bits | field.neg | field.abs | field.sext
     data_type = DataType.B64 if kind == "i64" else DataType(kind)
-    return Slot(role, field, int(dwords), data_type, kind == "i64", kinds, bits)
+    return OperandSlot(role, field, int(dwords), data_type, kind == "i64", kinds, bits)
 
 
 @cache

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from cdna.isa import registers
 
 if TYPE_CHECKING:
-    from cdna.isa.target import Target
+    from cdna.target import Target
 
 
 class Encoding(StrEnum):

@@ -76,7 +76,7 @@ def _run(low: int, width: int = 1) -> Bits:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class EncodingLayout:
     """An encoding, or one variant of it where some bits change which operands there are."""
 
     name: str
@@ -89,7 +89,7 @@ class Layout:
     modifiers: dict[str, Bits]  # in the order that LLVM prints them
     extension: Extension = Extension.NONE
 
-    def variant(self, suffix: str, mask: int, value: int, **fields: Field | None) -> Layout:
+    def variant(self, suffix: str, mask: int, value: int, **fields: Field | None) -> EncodingLayout:
         """The layout where some more bits are known. A field given as None is left out."""
         kept = {role: field for role, field in (self.fields | fields).items() if field is not None}
         name = f"{self.name}.{suffix}"
@@ -98,17 +98,17 @@ class Layout:
 
 def _layout(
     encoding: Encoding, size: int, prefix: str, opcode: Field, fields: dict[str, Field], **modifiers: Bits
-) -> Layout:
+) -> EncodingLayout:
     low = 32 - len(prefix)
     mask, value = ones(low, len(prefix)), int(prefix, 2) << low
-    return Layout(encoding.value, encoding, size, mask, value, opcode, fields, modifiers)
+    return EncodingLayout(encoding.value, encoding, size, mask, value, opcode, fields, modifiers)
 
 
 def _vector(low: int, accumulator: int = 0) -> Field:
     return Field(low, 8, base=256, accumulator=accumulator)
 
 
-def _scalar_layouts() -> Iterator[Layout]:
+def _scalar_layouts() -> Iterator[EncodingLayout]:
     src0, src1, sdst = Field(0, 8), Field(8, 8), Field(16, 7)
     yield _layout(Encoding.SOP1, 4, "101111101", Field(8, 8), {"sdst": sdst, "src0": src0})
     yield _layout(Encoding.SOPC, 4, "101111110", Field(16, 7), {"src0": src0, "src1": src1})
@@ -126,7 +126,7 @@ def _scalar_layouts() -> Iterator[Layout]:
     yield by_register.variant("second", either, second, soffset=Field(57, 7))
 
 
-def _extended(short: Layout) -> Iterator[Layout]:
+def _extended(short: EncodingLayout) -> Iterator[EncodingLayout]:
     """With 0xFA or 0xF9 for its first source, a short vector instruction has a DPP or an SDWA word."""
     src1 = short.fields.get("src1")
     dpp = short.variant(
@@ -167,7 +167,7 @@ def _matrix(shift: int) -> tuple[dict[str, Field], dict[str, Bits]]:
     return fields, {"cbsz": _run(shift + 8, 3), "abid": _run(shift + 11, 4), "blgp": _run(shift + 61, 3)}
 
 
-def _by_format(layout: Layout) -> Iterator[Layout]:
+def _by_format(layout: EncodingLayout) -> Iterator[EncodingLayout]:
     """In the f8f6f4 instructions cbsz and blgp give the formats of A and B, and so their widths."""
     cbsz, blgp = layout.modifiers["cbsz"], layout.modifiers["blgp"]
     for a, b in product(range(5), repeat=2):
@@ -176,7 +176,7 @@ def _by_format(layout: Layout) -> Iterator[Layout]:
         )
 
 
-def _vector_layouts() -> Iterator[Layout]:
+def _vector_layouts() -> Iterator[EncodingLayout]:
     src0, src1, vdst = Field(0, 9), _vector(9), _vector(17)
     for short in (
         _layout(Encoding.VOP1, 4, "0111111", Field(9, 8), {"vdst": vdst, "src0": src0}),
@@ -203,7 +203,7 @@ def _vector_layouts() -> Iterator[Layout]:
     # A scaled MFMA is a v_mfma_ld_scale_b32 and an MFMA, which the hardware takes as one instruction.
     matrix_fields, controls = _matrix(64)
     yield from _by_format(
-        Layout(
+        EncodingLayout(
             "MFMA.scale",
             Encoding.MFMA,
             16,
@@ -224,7 +224,7 @@ def _vector_layouts() -> Iterator[Layout]:
     yield replace(long.variant("bitop", 0, 0), modifiers=truth_table)
 
 
-def _memory_layouts() -> Iterator[Layout]:
+def _memory_layouts() -> Iterator[EncodingLayout]:
     fields = {"vdst": _vector(56, 1 << 25), "vaddr": _vector(32)}
     fields |= {"vdata": _vector(40, 1 << 25), "vdata1": _vector(48, 1 << 25)}
     lds = _layout(Encoding.DS, 8, "110110", Field(17, 8), fields, offset=_run(0, 16), gds=_run(16))

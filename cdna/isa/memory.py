@@ -32,8 +32,8 @@ class Scope(IntFlag):
     SC1 = 2
 
 
-class Mode(Enum):
-    """How a lane's address is made. `offset` is `Access.offset`; each piece then adds its own."""
+class AddressMode(Enum):
+    """How a lane's address is made. `offset` is `MemoryAccess.offset`; each piece then adds its own."""
 
     NONE = "none"  # no address
     DS = "ds"  # LDS: vaddr + offset, in 32 bits
@@ -48,7 +48,7 @@ class Mode(Enum):
     SCALAR_SCRATCH = "scalar-scratch"  # saddr + 64 * (soffset or 0) + offset
 
 
-class Operation(Enum):
+class MemoryOperation(Enum):
     LOAD = "load"
     STORE = "store"
     ATOMIC = "atomic"
@@ -65,7 +65,7 @@ class Atomic(Enum):
     """What is stored, given `old` and the data. `data` is vdata's first element, `data1` as noted."""
 
     SWAP = "swap"
-    COMPARE_SWAP = "compare-swap"  # see `Access.compared` and `Access.stored`
+    COMPARE_SWAP = "compare-swap"  # see `MemoryAccess.compared` and `MemoryAccess.stored`
     ADD = "add"
     SUB = "sub"
     REVERSE_SUB = "reverse-sub"  # data - old
@@ -96,7 +96,7 @@ class Half(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    """`Access.width` contiguous bytes for each lane."""
+    """`MemoryAccess.width` contiguous bytes for each lane."""
 
     offset: int  # added to the lane's address; 0 but for ds_*2*, where it is scaled already
     data: int | None  # the first register stored from, in the one numbering
@@ -104,12 +104,12 @@ class Piece:
 
 
 @dataclass(unsafe_hash=True, slots=True, kw_only=True)
-class Access:
+class MemoryAccess:
     """Never changed once made; like `Instruction`, it is not frozen only because of what that costs."""
 
-    operation: Operation
+    operation: MemoryOperation
     queue: Queue
-    mode: Mode = Mode.NONE
+    mode: AddressMode = AddressMode.NONE
     width: int = 0  # bytes in each piece; for a format access, 4 (2 if d16) for each component in registers
     pieces: tuple[Piece, ...] = ()
     offset: int = 0  # the instruction's immediate, signed
@@ -139,7 +139,7 @@ class Access:
 
     @property
     def touches_memory(self) -> bool:
-        return self.operation in (Operation.LOAD, Operation.STORE, Operation.ATOMIC)
+        return self.operation in (MemoryOperation.LOAD, MemoryOperation.STORE, MemoryOperation.ATOMIC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,7 +175,7 @@ def queue_of(instruction: Instruction) -> Queue | None:
 
 
 @cache
-def access_of(instruction: Instruction) -> Access | None:
+def access_of(instruction: Instruction) -> MemoryAccess | None:
     """The description of any instruction that a counter counts; None for all others."""
     match instruction.encoding:
         case Encoding.DS:
@@ -185,7 +185,7 @@ def access_of(instruction: Instruction) -> Access | None:
         case Encoding.MUBUF | Encoding.MTBUF | Encoding.FLAT | Encoding.GLOBAL | Encoding.SCRATCH:
             return _vector_access(instruction)
         case Encoding.SOPP if instruction.mnemonic.startswith("s_sendmsg"):
-            return Access(operation=Operation.COUNTED, queue=Queue.SCALAR)
+            return MemoryAccess(operation=MemoryOperation.COUNTED, queue=Queue.SCALAR)
     return None
 
 
@@ -202,19 +202,23 @@ _ATOMICS = {atomic.value: atomic for atomic in Atomic} | {
     "umax": Atomic.MAX,
 }
 _CACHE_OPERATIONS = {
-    "buffer_wbl2": Operation.WRITE_BACK,
-    "buffer_inv": Operation.INVALIDATE,
-    "buffer_invl2": Operation.INVALIDATE,
-    "buffer_wbinvl1": Operation.INVALIDATE,
-    "buffer_wbinvl1_vol": Operation.INVALIDATE,
-    "s_dcache_wb": Operation.SCALAR_WRITE_BACK,
-    "s_dcache_wb_vol": Operation.SCALAR_WRITE_BACK,
-    "s_dcache_inv": Operation.SCALAR_INVALIDATE,
-    "s_dcache_inv_vol": Operation.SCALAR_INVALIDATE,
+    "buffer_wbl2": MemoryOperation.WRITE_BACK,
+    "buffer_inv": MemoryOperation.INVALIDATE,
+    "buffer_invl2": MemoryOperation.INVALIDATE,
+    "buffer_wbinvl1": MemoryOperation.INVALIDATE,
+    "buffer_wbinvl1_vol": MemoryOperation.INVALIDATE,
+    "s_dcache_wb": MemoryOperation.SCALAR_WRITE_BACK,
+    "s_dcache_wb_vol": MemoryOperation.SCALAR_WRITE_BACK,
+    "s_dcache_inv": MemoryOperation.SCALAR_INVALIDATE,
+    "s_dcache_inv_vol": MemoryOperation.SCALAR_INVALIDATE,
 }
 _QUEUES = {Encoding.DS: Queue.DS, Encoding.SMEM: Queue.SCALAR, Encoding.FLAT: Queue.FLAT}
 _QUEUES |= dict.fromkeys((Encoding.MUBUF, Encoding.MTBUF, Encoding.GLOBAL, Encoding.SCRATCH), Queue.VECTOR)
-_VECTOR_MODES = {Encoding.FLAT: Mode.FLAT, Encoding.GLOBAL: Mode.GLOBAL, Encoding.SCRATCH: Mode.SCRATCH}
+_VECTOR_MODES = {
+    Encoding.FLAT: AddressMode.FLAT,
+    Encoding.GLOBAL: AddressMode.GLOBAL,
+    Encoding.SCRATCH: AddressMode.SCRATCH,
+}
 _DS_NAME = re.compile(
     r"ds_(?P<packed>pk_)?(?P<verb>condxchg32|[a-z]+)(?P<two>2)?(?P<st64>st64)?(?:_rtn)?(?P<lane>_addtid)?"
     r"_(?P<kind>bf|[biuf])(?P<bits>\d+)(?:_tr_b(?P<transposed>\d+))?(?:_d16(?:_hi)?)?"
@@ -238,19 +242,19 @@ def _half(mnemonic: str) -> Half:
     return Half.HIGH if "_d16_hi" in mnemonic else Half.LOW
 
 
-def _lds_access(instruction: Instruction) -> Access:
+def _lds_access(instruction: Instruction) -> MemoryAccess:
     mnemonic = instruction.mnemonic
     result = _first(instruction, "vdst")
-    counted = Access(operation=Operation.COUNTED, queue=Queue.DS, returns=result is not None)
+    counted = MemoryAccess(operation=MemoryOperation.COUNTED, queue=Queue.DS, returns=result is not None)
     if instruction.modifier("gds") or mnemonic.startswith("ds_gws"):
-        return replace(counted, operation=Operation.UNMODELLED)
+        return replace(counted, operation=MemoryOperation.UNMODELLED)
     if mnemonic in ("ds_nop", "ds_swizzle_b32", "ds_permute_b32", "ds_bpermute_b32"):
         return replace(counted, offset=instruction.modifier("offset"))
     if mnemonic in ("ds_append", "ds_consume"):
         return replace(
             counted,
-            operation=Operation.ATOMIC,
-            mode=Mode.DS_COUNTER,
+            operation=MemoryOperation.ATOMIC,
+            mode=AddressMode.DS_COUNTER,
             width=4,
             pieces=(Piece(0, None, result),),
             offset=instruction.modifier("offset"),
@@ -259,7 +263,7 @@ def _lds_access(instruction: Instruction) -> Access:
         )
     name = _DS_NAME.fullmatch(mnemonic)
     if name is None:
-        return replace(counted, operation=Operation.UNMODELLED)
+        return replace(counted, operation=MemoryOperation.UNMODELLED)
     width = 4 if name["packed"] else int(name["bits"]) // 8
     data, data1 = _first(instruction, "vdata"), _first(instruction, "vdata1")
     pieces: tuple[Piece, ...] = (Piece(0, data, result),)
@@ -272,10 +276,14 @@ def _lds_access(instruction: Instruction) -> Access:
     atomic = _ATOMICS.get(name["verb"])
     swaps = atomic is Atomic.COMPARE_SWAP
     element = (name["packed"] or "") + {"b": "u"}.get(name["kind"], name["kind"]) + name["bits"]
-    return Access(
-        operation=Operation.ATOMIC if atomic else Operation.STORE if result is None else Operation.LOAD,
+    return MemoryAccess(
+        operation=MemoryOperation.ATOMIC
+        if atomic
+        else MemoryOperation.STORE
+        if result is None
+        else MemoryOperation.LOAD,
         queue=Queue.DS,
-        mode=Mode.DS_LANE if name["lane"] else Mode.DS,
+        mode=AddressMode.DS_LANE if name["lane"] else AddressMode.DS,
         width=width,
         pieces=pieces,
         offset=instruction.modifier("offset"),
@@ -292,11 +300,16 @@ def _lds_access(instruction: Instruction) -> Access:
 
 
 def _transfer(
-    instruction: Instruction, queue: Queue, mode: Mode, scope: Scope, data: int | None, result: int | None
-) -> Access:
+    instruction: Instruction,
+    queue: Queue,
+    mode: AddressMode,
+    scope: Scope,
+    data: int | None,
+    result: int | None,
+) -> MemoryAccess:
     """A load, store or atomic of scalar or vector memory, whose mnemonics follow one pattern."""
     mnemonic, modifier = instruction.mnemonic, instruction.modifier
-    operation, atomic, element, signed, formatted = Operation.ATOMIC, None, "", False, False
+    operation, atomic, element, signed, formatted = MemoryOperation.ATOMIC, None, "", False, False
     if name := _ATOMIC_NAME.search(mnemonic):
         atomic, scope = _ATOMICS[name["verb"]], Scope.NONE
         width = 8 if name["suffix"] in ("x2", "f64") else 4
@@ -305,24 +318,24 @@ def _transfer(
         else:
             element = (name["packed"] or "") + name["suffix"]
     elif name := _TRANSFER.search(mnemonic):
-        operation, signed, formatted = Operation(name["verb"]), name["sign"] == "s", bool(name["parts"])
+        operation, signed, formatted = MemoryOperation(name["verb"]), name["sign"] == "s", bool(name["parts"])
         if formatted:
             width = len(name["parts"]) * (2 if "_d16" in mnemonic else 4)
         else:
             width = _UNIT_BYTES[name["unit"]] * int(name["count"] or 1)
     else:
-        return Access(operation=Operation.UNMODELLED, queue=queue, returns=result is not None)
+        return MemoryAccess(operation=MemoryOperation.UNMODELLED, queue=queue, returns=result is not None)
     to_lds = bool(modifier("lds")) or "_lds_" in mnemonic
-    if to_lds and operation is not Operation.LOAD:
-        return Access(operation=Operation.UNMODELLED, queue=queue)
+    if to_lds and operation is not MemoryOperation.LOAD:
+        return MemoryAccess(operation=MemoryOperation.UNMODELLED, queue=queue)
     swaps = atomic is Atomic.COMPARE_SWAP
-    return Access(
+    return MemoryAccess(
         operation=operation,
         queue=queue,
         mode=mode,
         width=width,
         pieces=(Piece(0, data, result),),
-        offset=modifier("offset") % FLAT_OFFSETS if mode is Mode.FLAT else modifier("offset"),
+        offset=modifier("offset") % FLAT_OFFSETS if mode is AddressMode.FLAT else modifier("offset"),
         vaddr=instruction.operand("vaddr"),
         saddr=instruction.operand("saddr"),
         srsrc=instruction.operand("srsrc"),
@@ -346,25 +359,27 @@ def _transfer(
     )
 
 
-def _scalar_access(instruction: Instruction) -> Access:
+def _scalar_access(instruction: Instruction) -> MemoryAccess:
     mnemonic = instruction.mnemonic
     result = _first(instruction, "sdst")
     if mnemonic in _CACHE_OPERATIONS:
-        return Access(operation=_CACHE_OPERATIONS[mnemonic], queue=Queue.SCALAR)
+        return MemoryAccess(operation=_CACHE_OPERATIONS[mnemonic], queue=Queue.SCALAR)
     if mnemonic.startswith(("s_memtime", "s_memrealtime", "s_atc_probe")):
-        return Access(operation=Operation.COUNTED, queue=Queue.SCALAR, returns=result is not None)
-    mode = {"buffer": Mode.SCALAR_BUFFER, "scratch": Mode.SCALAR_SCRATCH}.get(
-        mnemonic.split("_")[1], Mode.SCALAR
+        return MemoryAccess(operation=MemoryOperation.COUNTED, queue=Queue.SCALAR, returns=result is not None)
+    mode = {"buffer": AddressMode.SCALAR_BUFFER, "scratch": AddressMode.SCALAR_SCRATCH}.get(
+        mnemonic.split("_")[1], AddressMode.SCALAR
     )
     scope = Scope.SC1 if instruction.modifier("glc") else Scope.NONE
     return _transfer(instruction, Queue.SCALAR, mode, scope, _first(instruction, "sdata"), result)
 
 
-def _vector_access(instruction: Instruction) -> Access:
+def _vector_access(instruction: Instruction) -> MemoryAccess:
     scope = Scope(instruction.modifier("sc0") | instruction.modifier("sc1") << 1)
     if instruction.mnemonic in _CACHE_OPERATIONS:
-        return Access(operation=_CACHE_OPERATIONS[instruction.mnemonic], queue=Queue.VECTOR, scope=scope)
-    mode = _VECTOR_MODES.get(instruction.encoding, Mode.BUFFER)
+        return MemoryAccess(
+            operation=_CACHE_OPERATIONS[instruction.mnemonic], queue=Queue.VECTOR, scope=scope
+        )
+    mode = _VECTOR_MODES.get(instruction.encoding, AddressMode.BUFFER)
     queue = _QUEUES[instruction.encoding]
     return _transfer(
         instruction, queue, mode, scope, _first(instruction, "vdata"), _first(instruction, "vdst")

@@ -11,7 +11,7 @@ from cdna.native.types import CompileError
 
 
 @dataclass
-class Module:
+class IrModule:
     symbols: dict[object, str] = field(default_factory=dict)  # of the functions and tables emitted so far
     declarations: dict[str, str] = field(default_factory=dict)
     definitions: list[str] = field(default_factory=list)
@@ -21,7 +21,7 @@ class Module:
 
 
 @dataclass
-class Block:
+class IrBlock:
     """The terminator is kept apart, so that a merge can still add conversions to a finished block."""
 
     name: str
@@ -32,21 +32,21 @@ class Block:
 class Builder:
     """The function being traced. `block` is None where control cannot reach."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: IrModule) -> None:
         self.module = module
-        self.blocks: list[Block] = []
+        self.blocks: list[IrBlock] = []
         self._names = 0
-        self.block: Block | None = self.new_block()
+        self.block: IrBlock | None = self.new_block()
 
     def new_name(self) -> str:
         self._names += 1
         return f"%v{self._names}"
 
-    def new_block(self) -> Block:
-        self.blocks.append(Block(f"b{len(self.blocks)}"))
+    def new_block(self) -> IrBlock:
+        self.blocks.append(IrBlock(f"b{len(self.blocks)}"))
         return self.blocks[-1]
 
-    def _open(self) -> Block:
+    def _open(self) -> IrBlock:
         if self.block is None:
             raise CompileError("this code follows a loop that never ends")
         return self.block
@@ -59,7 +59,7 @@ class Builder:
         self.do(f"{name} = {instruction}")
         return name
 
-    def finish(self, terminator: str) -> Block:
+    def finish(self, terminator: str) -> IrBlock:
         block = self._open()
         block.terminator = terminator
         self.block = None

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from cdna.native.builder import Builder, Module, building, current
+from cdna.native.builder import Builder, IrModule, building, current
 from cdna.native.tracing import trace
 from cdna.native.types import U64, CompileError, Number, Pointer, held_type
 from cdna.native.values import assignable, call_target, emit, wrap
@@ -55,7 +55,7 @@ class Function:
             raise CompileError(f"{self.body.__name__} needs a native annotation on {missing[0]!r}")
         return {name: held_type(annotations[name]) for name in names}, result and held_type(result)
 
-    def define(self, module: Module, symbol: str | None = None) -> str:
+    def define(self, module: IrModule, symbol: str | None = None) -> str:
         """Adds the function to a module, once; it is exported if given a symbol."""
         if symbol is None and self in module.symbols:
             return module.symbols[self]

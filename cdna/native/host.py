@@ -6,7 +6,7 @@ import ctypes
 from functools import cache
 from typing import Any
 
-from cdna.native.types import Number, Pointer, Record, Repeated, Type, resolve
+from cdna.native.types import Number, Pointer, RecordType, Repeated, Type, resolve
 
 SCALARS: dict[str, Any] = {
     "boolean": ctypes.c_bool,
@@ -33,7 +33,7 @@ def _ctype(of: Type) -> Any:
             return ctypes.c_uint64
         case Repeated(element, count):
             return _ctype(element) * count
-        case Record(declaration):
+        case RecordType(declaration):
             fields = [(name, _ctype(field)) for name, (_, field) in of.fields.items()]
             return type(declaration.__name__, (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
 

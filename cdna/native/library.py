@@ -16,11 +16,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from cdna.cache import cache_folder
-from cdna.native.builder import Module
+from cdna.native.builder import IrModule
 from cdna.native.host import SCALARS, PointerArgument
 from cdna.native.machine import machine
 from cdna.native.types import Number
+from wavesan_support.cache import cache_folder
 
 Functions = Mapping[str, Any]
 Exports = dict[str, list[str]]  # for each function: its symbol, its result's type, its parameters' types
@@ -79,7 +79,7 @@ def load_library(
 
 
 def _build(name: str, functions: Functions) -> tuple[bytes, Exports]:
-    module = Module()
+    module = IrModule()
     for index, target in enumerate(functions.values()):
         target.define(module, f'@"{target.body.__name__}.{index}.{_PLACEHOLDER}"')
     key = _digest(f"{_fingerprint(machine.__module__)} {module.text()}")

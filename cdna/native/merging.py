@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cdna.native.builder import Block, current
+from cdna.native.builder import IrBlock, current
 from cdna.native.types import BOOLEAN, CompileError, Number
 from cdna.native.values import Numeric, Value, assignable, common_type, convert, type_of, unify, wrap
 
@@ -24,7 +24,7 @@ class Label:
     """A place that paths jump to, each bringing its variables."""
 
     def __init__(self) -> None:
-        self._edges: list[tuple[Block, Variables]] = []
+        self._edges: list[tuple[IrBlock, Variables]] = []
 
     def jump(self, variables: Variables) -> None:
         if current().block is not None:
@@ -56,7 +56,7 @@ def _rebuild(like: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
     return result
 
 
-def _merge(target: Block, blocks: list[Block], values: Sequence[Any]) -> Any:
+def _merge(target: IrBlock, blocks: list[IrBlock], values: Sequence[Any]) -> Any:
     first = values[0]
     if all(value is first for value in values):
         return first
@@ -120,7 +120,7 @@ class LoopHead:
                 raise CompileError(f"{name!r} entered the loop as {of}: {error}") from None
 
 
-def fork(condition: Value) -> tuple[Block, Block]:
+def fork(condition: Value) -> tuple[IrBlock, IrBlock]:
     """Ends the block with a branch; gives the blocks for true and for false."""
     if getattr(type_of(condition), "lanes", 0):
         raise CompileError("cannot branch on a vector: use select, any_of or all_of")

@@ -87,7 +87,7 @@ class Repeated:
 
 
 @dataclass(frozen=True)
-class Record:
+class RecordType:
     declaration: type[Struct]
 
     @property
@@ -96,7 +96,7 @@ class Record:
         return _layout(self)[0]
 
 
-Type = Number | Pointer | Repeated | Record
+Type = Number | Pointer | Repeated | RecordType
 
 BOOLEAN = Number("b", 1)
 U8, U16, U32, U64 = (Number("u", bits) for bits in (8, 16, 32, 64))
@@ -114,7 +114,7 @@ def resolve(annotation: Any) -> Type:
     if isinstance(annotation, Type):
         return annotation
     if isinstance(annotation, type) and issubclass(annotation, Struct):
-        return Record(annotation)
+        return RecordType(annotation)
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Ptr:
         return Pointer(resolve(arguments[0]))
@@ -138,7 +138,7 @@ def number_type(annotation: Any) -> Number:
 def held_type(annotation: Any) -> Number | Pointer:
     """The type of the run-time value that stands for an annotation: records and arrays are pointers."""
     match resolve(annotation):
-        case Record() as record:
+        case RecordType() as record:
             return Pointer(record)
         case Repeated(element):
             return Pointer(element)
@@ -154,7 +154,7 @@ def sizeof(annotation: Any) -> int:
             return 8
         case Repeated(element, count):
             return sizeof(element) * count
-        case Record() as record:
+        case RecordType() as record:
             return _layout(record)[1]
 
 
@@ -167,16 +167,16 @@ def alignment(of: Type) -> int:
             return 8
         case Repeated(element):
             return alignment(element)
-        case Record():
+        case RecordType():
             return max(alignment(field) for _, field in of.fields.values())
 
 
 def offsetof(struct: type[Struct], field: str) -> int:
-    return Record(struct).fields[field][0]
+    return RecordType(struct).fields[field][0]
 
 
 @cache
-def _layout(record: Record) -> tuple[dict[str, tuple[int, Type]], int]:
+def _layout(record: RecordType) -> tuple[dict[str, tuple[int, Type]], int]:
     fields: dict[str, tuple[int, Type]] = {}
     end, widest = 0, 1
     for name, annotation in typing.get_type_hints(record.declaration, include_extras=True).items():

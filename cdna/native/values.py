@@ -18,7 +18,7 @@ from cdna.native.types import (
     CompileError,
     Number,
     Pointer,
-    Record,
+    RecordType,
     Repeated,
     Type,
     alignment,
@@ -294,7 +294,7 @@ def offset(base: Reference, count: Value, target: Type, step: int = 1) -> Refere
 def field_pointer(record: Any, name: str) -> Any:
     """A pointer to a field."""
     target = record._type.target
-    if not isinstance(target, Record) or name not in target.fields:
+    if not isinstance(target, RecordType) or name not in target.fields:
         raise CompileError(f"{target} has no field {name!r}")
     start, field = target.fields[name]
     return offset(record, convert(start, I64), field)
@@ -302,7 +302,7 @@ def field_pointer(record: Any, name: str) -> Any:
 
 def _read(place: Reference) -> Value:
     target = place._type.target
-    if isinstance(target, Record | Repeated):
+    if isinstance(target, RecordType | Repeated):
         return Reference(held_type(target), place._name)
     if target == BOOLEAN:
         return _compare("ne", emit(Number("u", 8), f"load i8, {place}"), 0)
@@ -312,7 +312,7 @@ def _read(place: Reference) -> Value:
 def _write(place: Reference, value: Any) -> None:
     target = place._type.target
     value = assignable(value, target)
-    if isinstance(target, Record | Repeated):
+    if isinstance(target, RecordType | Repeated):
         size = convert(sizeof(target), I64)
         call_symbol("llvm.memmove.p0.p0.i64", None, [place, value, size, convert(False, BOOLEAN)])
     else:

@@ -10,7 +10,7 @@ from engines.patching.engine import PatchingEngine
 if TYPE_CHECKING:
     from cdna.codeobject import CodeObject
     from cdna.device import Device
-    from engines.engine import Options, Session
+    from engines.engine import EngineOptions, Session
 
 NAME = "inline-shadow"
 
@@ -19,7 +19,7 @@ NAME = "inline-shadow"
 class InlineShadow(PatchingEngine):
     name: str = NAME
 
-    def open(self, code: CodeObject, device: Device, options: Options) -> Session:
+    def open(self, code: CodeObject, device: Device, options: EngineOptions) -> Session:
         from engines.inline_shadow.session import Shadowing
 
         return Shadowing(code, device, options)

@@ -9,12 +9,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from cdna.events import Space
-from cdna.isa import Access, Unit
+from cdna.isa import MemoryAccess, Unit
 from engines.inline_shadow import layout
 from engines.inline_shadow.layout import COUNTER_SHIFT, Shadow, Trouble
-from engines.inline_shadow.rows import KEY_BYTES, Rows
-from engines.inline_shadow.touches import Touch
-from engines.patching import notebook
+from engines.inline_shadow.rows import KEY_BYTES, ShadowRows
+from engines.inline_shadow.touches import SpaceAccess
+from engines.patching import report_buffer
 from engines.patching.operands import Names, only_if
 from engines.sites import Site
 from patcher.probes import sgprs, vgprs
@@ -36,7 +36,7 @@ STORES = {1: "buffer_store_byte", 2: "buffer_store_short", 4: "buffer_store_dwor
 def complain(trouble: Trouble) -> list[str]:
     return [
         f"s_mov_b32 {{r[0]}}, {int(trouble)}",
-        f"s_buffer_atomic_or {{r[0]}}, {{book}}, {notebook.ENGINE_COUNTER}",
+        f"s_buffer_atomic_or {{r[0]}}, {{book}}, {report_buffer.ENGINE_COUNTER}",
     ]
 
 
@@ -50,16 +50,16 @@ class Visit:
 
     shadow: Shadow
     site: Site
-    touch: Touch
+    touch: SpaceAccess
     names: Names
 
     @property
-    def access(self) -> Access:
+    def access(self) -> MemoryAccess:
         assert self.site.access is not None
         return self.site.access
 
     @property
-    def rows(self) -> Rows:
+    def rows(self) -> ShadowRows:
         return self.shadow.rows[self.touch.space]
 
     @property

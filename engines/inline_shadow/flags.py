@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import cached_property
 
-from cdna.isa.memory import Operation, Scope
+from cdna.isa.memory import MemoryOperation, Scope
 from engines.inline_shadow.touches import tells
 from engines.sites import Class, Site, Sites
 
@@ -27,7 +27,7 @@ class Flags:
     def are_released(self) -> bool:
         """Whether a write-back ran, which completes the stores of other waves too."""
         fences = (site.access for site in self._ran if site.access and site.kind is Class.FENCE)
-        return any(each.operation is Operation.WRITE_BACK and each.scope & Scope.SC1 for each in fences)
+        return any(each.operation is MemoryOperation.WRITE_BACK and each.scope & Scope.SC1 for each in fences)
 
     def may_follow(self, site: Site) -> bool:
         """Whether its own wave may write a flag with it, or later."""

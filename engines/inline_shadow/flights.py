@@ -11,7 +11,7 @@ from engines.sites import Class, Site, Sites
 LONGEST = 15
 
 
-class Counter(IntEnum):
+class CompletionCounter(IntEnum):
     """What says that an access is complete."""
 
     NONE = 0  # it always is by the next barrier
@@ -23,20 +23,24 @@ class Counter(IntEnum):
     @property
     def code(self) -> int:
         """Two bits, which tell it from the other counters of its space."""
-        return int(Counter.DS if self is Counter.SCALAR else self)
+        return int(CompletionCounter.DS if self is CompletionCounter.SCALAR else self)
 
 
 # Issuing more than a counter holds completes the oldest. FLAT and scalar accesses complete out of order.
-CAPACITIES = {Counter.DS: LGKMCNT_MAX, Counter.VECTOR: VMCNT_MAX}
-_COUNTERS = {queue: Counter[queue.name] for queue in Queue}
+CAPACITIES = {CompletionCounter.DS: LGKMCNT_MAX, CompletionCounter.VECTOR: VMCNT_MAX}
+_COUNTERS = {queue: CompletionCounter[queue.name] for queue in Queue}
 
 
-def counter_of(site: Site, sites: Sites) -> Counter:
-    counter = _COUNTERS[site.access.queue] if site.access else Counter.NONE
-    return Counter.VECTOR if counter is Counter.FLAT and sites.graph.kernel.descriptor.tg_split else counter
+def counter_of(site: Site, sites: Sites) -> CompletionCounter:
+    counter = _COUNTERS[site.access.queue] if site.access else CompletionCounter.NONE
+    return (
+        CompletionCounter.VECTOR
+        if counter is CompletionCounter.FLAT and sites.graph.kernel.descriptor.tg_split
+        else counter
+    )
 
 
-def left_by(site: Site, counter: Counter) -> int | None:
+def left_by(site: Site, counter: CompletionCounter) -> int | None:
     """How many of the latest operations a wait leaves in flight; None if it completes none.
 
     Of a FLAT access this tells about the lanes in LDS.
@@ -46,7 +50,7 @@ def left_by(site: Site, counter: Counter) -> int | None:
         return None
     if counter not in CAPACITIES:
         return None if wait.lgkmcnt else 0
-    left = wait.vmcnt if counter is Counter.VECTOR else wait.lgkmcnt
+    left = wait.vmcnt if counter is CompletionCounter.VECTOR else wait.lgkmcnt
     return left if left < CAPACITIES[counter] else None
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cdna.codeobject import CodeObject
 from engines.findings import Finding, Severity
-from engines.places import describe
+from engines.locations import describe
 from engines.sites import Sites
 from engines.waitcheck import wording
 from engines.waitcheck.uses import missing_waits

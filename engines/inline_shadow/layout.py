@@ -32,11 +32,11 @@ from functools import cached_property
 from cdna.device import Allocation, Device, Launch
 from cdna.events import Space
 from cdna.isa import Unit
-from engines.inline_shadow.flights import Counter, barriers_crossed, counter_of
+from engines.inline_shadow.flights import CompletionCounter, barriers_crossed, counter_of
 from engines.inline_shadow.rows import rows_for
 from engines.inline_shadow.steps import Steps
-from engines.inline_shadow.touches import Touch, touches_of
-from engines.patching.notebook import WAVE_BITS, Notebook
+from engines.inline_shadow.touches import SpaceAccess, touches_of
+from engines.patching.report_buffer import WAVE_BITS, ReportBuffer
 from engines.sites import Class, Site, Sites
 
 WAVE_SHIFT, COUNTER_SHIFT = 28, 26
@@ -116,7 +116,7 @@ class Paths:
 
 class Shadow:
     def __init__(self, sites: Sites) -> None:
-        self.sites, self.book = sites, Notebook(sites)
+        self.sites, self.book = sites, ReportBuffer(sites)
         # In steps, so that kernels of about one size share their probes.
         self.site_bits = max(_FEWEST_SITE_BITS, (len(self.book.sites).bit_length() + 1) // 3 * 3 + 1)
         self.operation_bits = COUNTER_SHIFT - self.site_bits
@@ -147,9 +147,9 @@ class Shadow:
         self.frames_at = _aligned(self.directory_at + 4 * (self.frames + TRIES))
 
     @cached_property
-    def touches(self) -> dict[int, list[Touch]]:
+    def touches(self) -> dict[int, list[SpaceAccess]]:
         """By site, those that something in the kernel may conflict with."""
-        found: dict[int, list[Touch]] = {}
+        found: dict[int, list[SpaceAccess]] = {}
         for site, touch in self._touches:
             found.setdefault(site.address, []).append(touch)
         return found
@@ -165,24 +165,24 @@ class Shadow:
             any(barriers_crossed(self.sites, site) for site in reads),
         )
 
-    def counter(self, site: Site, touch: Touch) -> Counter:
+    def counter(self, site: Site, touch: SpaceAccess) -> CompletionCounter:
         """The one that its key names. Even their own wave must wait for direct loads."""
         is_counted = (
             self.paths.differ if touch.space is Space.GLOBAL else touch.use.lingers or touch.is_delivery
         )
-        return counter_of(site, self.sites) if is_counted else Counter.NONE
+        return counter_of(site, self.sites) if is_counted else CompletionCounter.NONE
 
     @cached_property
-    def counters(self) -> dict[Space, frozenset[Counter]]:
+    def counters(self) -> dict[Space, frozenset[CompletionCounter]]:
         """Those that the keys of each space may name."""
         named = {(touch.space, self.counter(site, touch)) for site, touch in self._touches}
         return {space: frozenset(each for at, each in named if at is space and each) for space in Space}
 
     @cached_property
-    def settling(self) -> Counter:
+    def settling(self) -> CompletionCounter:
         """The counter of all that lingers in LDS, if there is just one."""
         found = {self.counter(site, touch) for site, touch in self._touches if touch.use.lingers}
-        return found.pop() if len(found) == 1 else Counter.NONE
+        return found.pop() if len(found) == 1 else CompletionCounter.NONE
 
     def allocate(self, device: Device, launch: Launch) -> Allocation:
         workgroups, rows = math.prod(launch.workgroups), self.rows[Space.LDS]

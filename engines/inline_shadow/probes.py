@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from cdna.events import Space
 from cdna.isa import Unit
-from engines.inline_shadow import NAME, cells, glance, knowledge, layout, progress, scrutiny
+from engines.inline_shadow import NAME, cells, fast_path, layout, progress, slow_path, vector_clock
 from engines.inline_shadow.cells import Visit
 from engines.inline_shadow.flights import LONGEST
 from engines.inline_shadow.layout import Shadow, Trouble
 from engines.inline_shadow.touches import hears, tells
-from engines.patching import addresses, notebook
+from engines.patching import addresses, report_buffer
 from engines.patching.instrumenter import NotingInstrumenter
 from engines.patching.operands import Names, probe
 from engines.sites import Class, Site, Sites
@@ -22,8 +22,8 @@ from patcher.probes import CannotInstrument, Clobber, Hook, Instrumentation, Pro
 if TYPE_CHECKING:
     from cdna.device import Allocation, Device, Launch
 
-_TEMPORARIES = addresses.TEMPORARIES | notebook.TEMPORARIES | cells.TEMPORARIES
-_TEMPORARIES |= glance.TEMPORARIES | scrutiny.TEMPORARIES
+_TEMPORARIES = addresses.TEMPORARIES | report_buffer.TEMPORARIES | cells.TEMPORARIES
+_TEMPORARIES |= fast_path.TEMPORARIES | slow_path.TEMPORARIES
 _FEWEST_OPERATION_BITS = 10
 _TICK = "s_add_u32 {clock}, {clock}, 1"
 
@@ -44,7 +44,7 @@ def _in_slot(place: int) -> list[str]:
     """Puts the offset of a field of the slot in `{k[0]}`, and the workgroup plus one in `{k[1]}`."""
     return [
         f"s_sub_u32 {{k[0]}}, {{slot_rows}}, {place}",
-        f"s_lshr_b32 {{k[1]}}, {{who}}, {notebook.WAVE_BITS}",
+        f"s_lshr_b32 {{k[1]}}, {{who}}, {report_buffer.WAVE_BITS}",
         "s_add_u32 {k[1]}, {k[1]}, 1",
     ]
 
@@ -76,11 +76,11 @@ def _bookkeeping(site: Site, shadow: Shadow) -> tuple[list[str], list[str]]:
             *(progress.offer_settled(shadow) if shadow.settling else ()),
             *progress.publish(shadow),
         ]
-        before += knowledge.give(shadow) if paths.differ else []
+        before += vector_clock.give(shadow) if paths.differ else []
         after += progress.learn_settled(shadow) if shadow.settling else []
-        after += knowledge.take(shadow) if paths.differ else []
+        after += vector_clock.take(shadow) if paths.differ else []
     elif site.kind is Class.FENCE:
-        before += knowledge.fence(site, shadow)
+        before += vector_clock.fence(site, shadow)
     if tells(site, shadow.sites):
         before += _if_it_acts(site, _TELL)
     if hears(site, shadow.sites):
@@ -89,19 +89,19 @@ def _bookkeeping(site: Site, shadow: Shadow) -> tuple[list[str], list[str]]:
     return before, after
 
 
-def _hook(site: Site, shadow: Shadow, slow: scrutiny.Scrutiny) -> Hook | None:
+def _hook(site: Site, shadow: Shadow, slow: slow_path.Scrutiny) -> Hook | None:
     names, (before, after) = Names(), _bookkeeping(site, shadow)
     guard: list[str] = []
     if visits := [Visit(shadow, site, touch, names) for touch in shadow.touches.get(site.address, ())]:
         is_scalar = visits[0].is_scalar
         before += ["s_mov_b64 exec, 1"] * is_scalar
-        if not all(map(glance.can_glance, visits)):
+        if not all(map(fast_path.can_glance, visits)):
             before += slow.lines(visits)
         else:
-            quick = glance.glance(visits)
+            quick = fast_path.glance(visits)
             quick = (
                 [*quick[:-1], "s_cbranch_scc0 skip"]
-                if quick[-1] == glance.SLOW
+                if quick[-1] == fast_path.SLOW
                 else [*quick, "s_branch skip"]
             )
             if is_scalar:
@@ -122,11 +122,11 @@ def _zeroed(shadow: Shadow) -> list[str]:
 
 def _entry(shadow: Shadow) -> Probe | None:
     lines = [
-        *notebook.OPEN,
+        *report_buffer.OPEN,
         f"s_buffer_load_dwordx4 {{r}}, {{book}}, {layout.SETTINGS}",
         f"s_buffer_load_dword {{turn}}, {{book}}, {layout.RECIPROCAL}",
-        f"s_buffer_load_dword {{lds_rows}}, {{book}}, {notebook.LDS_AND_SETTING}",
-        f"s_lshr_b32 {{k[0]}}, {{who}}, {notebook.WAVE_BITS}",
+        f"s_buffer_load_dword {{lds_rows}}, {{book}}, {report_buffer.LDS_AND_SETTING}",
+        f"s_lshr_b32 {{k[0]}}, {{who}}, {report_buffer.WAVE_BITS}",
         "s_waitcnt lgkmcnt(0)",
         f"s_lshl_b32 {{wave_bits}}, {{who}}, {layout.WAVE_SHIFT}",
         f"s_add_u32 {{lds_rows}}, {{lds_rows}}, {shadow.rows[Space.LDS].unit - 1}",
@@ -147,18 +147,18 @@ def _entry(shadow: Shadow) -> Probe | None:
         *(progress.none_settled(shadow) if shadow.settling else ()),
         *_sign(layout.OWNER),
         *progress.publish(shadow),
-        *(knowledge.begin() if shadow.paths.differ else ()),
+        *(vector_clock.begin() if shadow.paths.differ else ()),
     ]
     return _probe(lines)
 
 
 def _exit(shadow: Shadow) -> Probe | None:
-    lines = [*progress.finish(shadow), _TICK, *knowledge.give(shadow)] if shadow.paths.differ else []
+    lines = [*progress.finish(shadow), _TICK, *vector_clock.give(shadow)] if shadow.paths.differ else []
     lines += [
         "s_ff1_i32_b32 {k[1]}, {workgroup_bits}",
         f"s_add_u32 {{k[0]}}, {{clock}}, {2 * (LONGEST + 1)}",
         "s_lshr_b32 {k[0]}, {k[0]}, {k[1]}",
-        f"s_lshr_b32 {{k[1]}}, {{who}}, {notebook.WAVE_BITS}",
+        f"s_lshr_b32 {{k[1]}}, {{who}}, {report_buffer.WAVE_BITS}",
         "s_cmp_eq_u32 {k[0]}, {k[1]}",
         "s_cbranch_scc1 in_time",
         *cells.complain(Trouble.CLOCK_FULL),
@@ -174,18 +174,18 @@ def _exit(shadow: Shadow) -> Probe | None:
             *cells.complain(Trouble.SLOT_TAKEN),
             "alone:",
         ]
-    return _probe([*lines, *notebook.CLOSE])
+    return _probe([*lines, *report_buffer.CLOSE])
 
 
 class ShadowingInstrumenter(NotingInstrumenter):
     def place(self, sites: Sites) -> Instrumentation:
-        shadow, slow = Shadow(sites), scrutiny.Scrutiny()
+        shadow, slow = Shadow(sites), slow_path.Scrutiny()
         if shadow.operation_bits < _FEWEST_OPERATION_BITS:
             raise CannotInstrument("It has more sites than a shadow cell can name.")
         hooks = {site.address: hook for site in sites if (hook := _hook(site, shadow, slow))}
         scalars = ["clock", "wave_bits", "slot_rows", "lds_rows", "workgroup_bits", *_zeroed(shadow)]
         scalars += ["known"] * shadow.paths.differ + ["settled"] * bool(shadow.settling)
-        state = notebook.STATE | dict.fromkeys(scalars, sgprs())
+        state = report_buffer.STATE | dict.fromkeys(scalars, sgprs())
         return Instrumentation(hooks, state, _entry(shadow), _exit(shadow))
 
     def blank_buffer(self, device: Device, launch: Launch, sites: Sites) -> Allocation:

@@ -9,23 +9,23 @@ from __future__ import annotations
 
 from cdna.events import Space
 from cdna.isa import wait_of
-from cdna.isa.memory import Operation
+from cdna.isa.memory import MemoryOperation
 from engines.inline_shadow import layout
-from engines.inline_shadow.flights import CAPACITIES, Counter, counter_of, left_by
+from engines.inline_shadow.flights import CAPACITIES, CompletionCounter, counter_of, left_by
 from engines.inline_shadow.layout import Shadow
-from engines.patching import notebook
+from engines.patching import report_buffer
 from engines.sites import Site
 
-_DRAIN = f"s_mov_b32 {{drained}}, {{issued{Counter.FLAT}}}"
+_DRAIN = f"s_mov_b32 {{drained}}, {{issued{CompletionCounter.FLAT}}}"
 _FLUSH = "s_mov_b32 {flushed}, {flushing}"
 
 
-def _counters(shadow: Shadow) -> list[Counter]:
+def _counters(shadow: Shadow) -> list[CompletionCounter]:
     return sorted(shadow.counters[Space.LDS] | shadow.counters[Space.GLOBAL])
 
 
 def _drains(shadow: Shadow) -> bool:
-    return Counter.FLAT in shadow.counters[Space.GLOBAL]
+    return CompletionCounter.FLAT in shadow.counters[Space.GLOBAL]
 
 
 def state(shadow: Shadow) -> list[str]:
@@ -39,15 +39,19 @@ def count(site: Site, shadow: Shadow) -> list[str]:
     for counter in _counters(shadow):
         # Scalar operations retire all at once, so only those that a key may name need a number.
         if counter_of(site, shadow.sites) is counter:
-            is_needed = counter is not Counter.SCALAR or site.address in shadow.touches
+            is_needed = counter is not CompletionCounter.SCALAR or site.address in shadow.touches
             lines += [f"s_add_u32 {{issued{counter}}}, {{issued{counter}}}, 1"] * is_needed
         elif (left := left_by(site, counter)) is not None:
             lines += retire(counter, left)
     if wait := wait_of(site.instruction):
         lines += [_DRAIN] * (_drains(shadow) and not wait.vmcnt)
         lines += [_FLUSH] * (shadow.paths.scalar_writes and not wait.lgkmcnt)
-    elif shadow.paths.scalar_writes and site.access and site.access.operation is Operation.SCALAR_WRITE_BACK:
-        lines.append(f"s_mov_b32 {{flushing}}, {{issued{Counter.SCALAR}}}")
+    elif (
+        shadow.paths.scalar_writes
+        and site.access
+        and site.access.operation is MemoryOperation.SCALAR_WRITE_BACK
+    ):
+        lines.append(f"s_mov_b32 {{flushing}}, {{issued{CompletionCounter.SCALAR}}}")
     return lines
 
 
@@ -57,7 +61,7 @@ def finish(shadow: Shadow) -> list[str]:
     return lines + [_DRAIN] * _drains(shadow) + [_FLUSH] * shadow.paths.scalar_writes
 
 
-def retire(counter: Counter, left: int | None) -> list[str]:
+def retire(counter: CompletionCounter, left: int | None) -> list[str]:
     """All but the `left` latest operations are complete; by default, all that the counter cannot hold."""
     left = CAPACITIES.get(counter) if left is None else left
     issued, retired = f"{{issued{counter}}}", f"{{retired{counter}}}"
@@ -74,7 +78,7 @@ def publication(into: str) -> list[str]:
     """The offset of wave 0's publication for the present clock."""
     return [
         f"s_and_b32 {into}, {{clock}}, 1",
-        f"s_mul_i32 {into}, {into}, {layout.PUBLICATION_BYTES << notebook.WAVE_BITS}",
+        f"s_mul_i32 {into}, {into}, {layout.PUBLICATION_BYTES << report_buffer.WAVE_BITS}",
         f"s_add_u32 {into}, {into}, {{slot_rows}}",
         f"s_sub_u32 {into}, {into}, {layout.PUBLISHED}",
     ]
@@ -88,7 +92,7 @@ def publish(shadow: Shadow) -> list[str]:
     if not counters:
         return []
     lines = ["s_mov_b32 {r[0]}, {clock}"]
-    for counter in (Counter.DS, Counter.VECTOR, Counter.FLAT):
+    for counter in (CompletionCounter.DS, CompletionCounter.VECTOR, CompletionCounter.FLAT):
         lines += retire(counter, None) if counter in counters else []
         lines.append(
             f"s_mov_b32 {{r[{counter}]}}, " + (f"{{retired{counter}}}" if counter in counters else "0")

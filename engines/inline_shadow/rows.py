@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from cdna.events import Space
-from engines.inline_shadow.touches import Touch, Use, clash
+from engines.inline_shadow.touches import ShadowUse, SpaceAccess, clash
 
 KEY_BYTES = 8
 
 
 @dataclass(frozen=True)
 class Plane:
-    use: Use
+    use: ShadowUse
     granule: int
     offset: int  # in the row
 
@@ -28,7 +28,7 @@ class Plane:
 
 
 @dataclass(frozen=True)
-class Rows:
+class ShadowRows:
     """A use that nothing in the kernel conflicts with has no plane."""
 
     planes: tuple[Plane, ...]
@@ -48,17 +48,17 @@ class Rows:
     def size(self) -> int:
         return self.mirror + KEY_BYTES * any(plane.use.stores for plane in self.planes)
 
-    def plane(self, use: Use | None) -> Plane | None:
+    def plane(self, use: ShadowUse | None) -> Plane | None:
         return next((plane for plane in self.planes if plane.use == use), None)
 
-    def shadows(self, touch: Touch) -> bool:
+    def shadows(self, touch: SpaceAccess) -> bool:
         return bool(self.plane(touch.use) or self.plane(touch.torn))
 
-    def flight(self, touch: Touch) -> int:
+    def flight(self, touch: SpaceAccess) -> int:
         """What its key adds to the clock. Planes that linger have one value, so the latest access wins."""
         return self.longest * touch.use.lingers
 
-    def rivals(self, use: Use) -> tuple[list[Plane], list[Plane]]:
+    def rivals(self, use: ShadowUse) -> tuple[list[Plane], list[Plane]]:
         """The planes that a use conflicts with: those to look at before entering its own, and after.
 
         Of two waves that enter and then look, at least one sees the other. But a store must compare its
@@ -68,16 +68,16 @@ class Rows:
         compared = [plane for plane in found if use.stores and plane.use.stores]
         return compared, [plane for plane in found if plane not in compared]
 
-    def stride(self, touch: Touch) -> int:
+    def stride(self, touch: SpaceAccess) -> int:
         """How many bytes of an aligned access are judged at a time. A value is at most a dword."""
         return min(touch.width, 4 if touch.use.stores else self.unit)
 
 
-def rows_for(space: Space, touches: Collection[tuple[Touch, int]]) -> Rows:
+def rows_for(space: Space, touches: Collection[tuple[SpaceAccess, int]]) -> ShadowRows:
     """Each touch comes with the barriers that it may be in flight across."""
     # Compilers split an LDS access of 8 bytes that is not aligned to them, but not a global one.
     unit = 8 if space is Space.LDS and {touch.width % 8 for touch, _ in touches} == {0} else 4
-    granules: dict[Use, int] = {}
+    granules: dict[ShadowUse, int] = {}
     for touch, _ in touches:
         # What is torn is misaligned, and goes to the fine rows.
         for use, width in ((touch.use, touch.width), (touch.torn, unit)):
@@ -88,7 +88,7 @@ def rows_for(space: Space, touches: Collection[tuple[Touch, int]]) -> Rows:
     planes: list[Plane] = []
     for use, granule in sorted(granules.items()):
         if any(clash(use, other) for other in granules):
-            offset = Rows(tuple(planes), unit).mirror
+            offset = ShadowRows(tuple(planes), unit).mirror
             planes.append(Plane(use, narrowest_store if use.is_plain_store else granule, offset))
     longest = max((flight for touch, flight in touches if touch.use.lingers), default=0)
-    return Rows(tuple(planes), unit, longest)
+    return ShadowRows(tuple(planes), unit, longest)

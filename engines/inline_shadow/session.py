@@ -9,20 +9,20 @@ from msgspec.structs import replace
 from cdna.codeobject import CodeObject
 from cdna.device import Allocation, Device, Launch, Schedule
 from cdna.events import Space
-from engines.engine import Options
-from engines.findings import Evidence, Finding, merged
+from engines.engine import EngineOptions
+from engines.findings import EngineResult, Finding, merged
 from engines.inline_shadow import layout
 from engines.inline_shadow.flags import Flags
 from engines.inline_shadow.hidden import hidden_waits
 from engines.inline_shadow.layout import Lack, Shadow, Trouble
 from engines.inline_shadow.probes import INSTRUMENTER
-from engines.ordering import Judgement
-from engines.ordering.state import Fault
-from engines.patching import notebook
-from engines.patching.notebook import WAVE_BITS, Catch, Notebook
-from engines.patching.noting import NotingSession
+from engines.locations import describe, mention
+from engines.ordering import RaceResult
+from engines.ordering.state import MissingEdge
+from engines.patching import report_buffer
 from engines.patching.pairs import explain_pair
-from engines.places import describe, mention
+from engines.patching.report_buffer import WAVE_BITS, Hit, ReportBuffer
+from engines.patching.report_session import NotingSession
 from engines.races import Explainer
 from engines.sites import Class, Site, Sites
 
@@ -32,7 +32,12 @@ _TROUBLES = {
     Trouble.SLOT_TAKEN: "has a workgroup that outlived its place in the shadow",
     Trouble.CLOCK_FULL: "passes more barriers than the shadow can count in a grid of this size",
 }
-_FAULTS = {Lack.ORDER: None, Lack.WAIT: Fault.WAIT, Lack.RELEASE: Fault.RELEASE, Lack.ACQUIRE: Fault.ACQUIRE}
+_FAULTS = {
+    Lack.ORDER: None,
+    Lack.WAIT: MissingEdge.WAIT,
+    Lack.RELEASE: MissingEdge.RELEASE,
+    Lack.ACQUIRE: MissingEdge.ACQUIRE,
+}
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class _Earlier:
     is_unnumbered: bool = False
 
     @staticmethod
-    def of(catch: Catch, shadow: Shadow, launch: Launch) -> _Earlier | None:
+    def of(catch: Hit, shadow: Shadow, launch: Launch) -> _Earlier | None:
         """A catch has the key's clock, which in LDS counts from the catcher's, and its low half."""
         index, highest = catch.word & (1 << shadow.site_bits) - 1, (1 << shadow.operation_bits) - 1
         if index >= len(shadow.book.sites):
@@ -68,20 +73,24 @@ class _Earlier:
 class Shadowing(NotingSession):
     workgroups_max = layout.WORKGROUPS_MAX
 
-    def __init__(self, code: CodeObject, device: Device, options: Options) -> None:
+    def __init__(self, code: CodeObject, device: Device, options: EngineOptions) -> None:
         super().__init__(code, device, options, INSTRUMENTER)
         self._shadows: dict[Sites, Shadow] = {}
         self._executed: dict[Sites, set[int]] = {}
 
-    def prepare(self, launch: Launch, schedule: Schedule, sites: Sites) -> tuple[Notebook, Allocation]:
+    def prepare(self, launch: Launch, schedule: Schedule, sites: Sites) -> tuple[ReportBuffer, Allocation]:
         if sites not in self._shadows:
             self._shadows[sites] = Shadow(sites)
         return self._shadows[sites].book, self._shadows[sites].allocate(self.device, launch)
 
     def read(
-        self, launch: Launch, sites: Sites, book: Notebook, data: bytes
-    ) -> tuple[Judgement, list[Finding]]:
-        executed, troubles, name = book.executed(data), notebook.engine_counter(data), launch.kernel.demangled
+        self, launch: Launch, sites: Sites, book: ReportBuffer, data: bytes
+    ) -> tuple[RaceResult, list[Finding]]:
+        executed, troubles, name = (
+            book.executed(data),
+            report_buffer.engine_counter(data),
+            launch.kernel.demangled,
+        )
         self._executed.setdefault(sites, set()).update(executed)
         for trouble, text in _TROUBLES.items():
             if troubles & trouble:
@@ -99,11 +108,11 @@ class Shadowing(NotingSession):
                 self._undecided(launch, earlier.site, catch.site)
             elif not (troubles & Trouble.SLOT_TAKEN and _rests_on_slot(earlier, catch)):
                 is_own_wait = earlier.lack is Lack.WAIT and earlier.who == catch.who
-                fault = Fault.OWN_WAIT if is_own_wait else _FAULTS[earlier.lack]
+                fault = MissingEdge.OWN_WAIT if is_own_wait else _FAULTS[earlier.lack]
                 findings.append(explain_pair(explainer, earlier.site, earlier.who, catch, fault))
-        return Judgement((), executed, executed, notebook.accesses(data), 0, ()), findings
+        return RaceResult((), executed, executed, report_buffer.accesses(data), 0, ()), findings
 
-    def evidence(self) -> Evidence:
+    def evidence(self) -> EngineResult:
         evidence, code = super().evidence(), self.target.original
         hidden = (each for sites, ran in self._executed.items() for each in hidden_waits(code, sites, ran))
         return replace(evidence, findings=tuple(merged([*evidence.findings, *hidden])))
@@ -115,7 +124,7 @@ class Shadowing(NotingSession):
         self.tally.gap(f"A flag may order {one} before {another}, which inline-shadow cannot tell; {_ELSE}.")
 
 
-def _may_be_ordered(earlier: _Earlier, catch: Catch, flags: Flags) -> bool:
+def _may_be_ordered(earlier: _Earlier, catch: Hit, flags: Flags) -> bool:
     """The probe has said whether flags were read in time. The code says whether any was written."""
     is_own = earlier.who == catch.who
     if earlier.lack is Lack.WAIT and is_own:
@@ -130,7 +139,7 @@ def _may_be_ordered(earlier: _Earlier, catch: Catch, flags: Flags) -> bool:
     return flags.may_follow(earlier.site) if is_near else flags.may_publish(earlier.site, earlier.barriers)
 
 
-def _rests_on_slot(earlier: _Earlier, catch: Catch) -> bool:
+def _rests_on_slot(earlier: _Earlier, catch: Hit) -> bool:
     """Whether it depends on what another workgroup in the same slot overwrites: counts, or the mirror."""
     stores = (
         each.kind is Class.STORE or (each.access and each.access.to_lds)

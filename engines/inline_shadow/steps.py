@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterator, Mapping
 from enum import IntEnum
 
 from cdna.events import Space
-from engines.inline_shadow.rows import KEY_BYTES, Plane, Rows
-from engines.inline_shadow.touches import Clash, Touch, Use, clash
+from engines.inline_shadow.rows import KEY_BYTES, Plane, ShadowRows
+from engines.inline_shadow.touches import Clash, ShadowUse, SpaceAccess, clash
 
 # A key's offset in the row, for the row's first byte; the size of its cell; the bits of a value that the cell
 # stands for; and the step's bits, of which the lowest five are the logarithm of the granule.
@@ -21,7 +21,7 @@ LIST_SHIFT = 12  # a touch has a list for each Mode, this far apart
 BYTE_FIELD = 3 << 16 | 16  # as s_bfe takes it: where the cell begins, among the bytes that are judged
 
 
-class Mode(IntEnum):
+class StepMode(IntEnum):
     COARSE = 0
     FINE = 1
     TORN = 2  # fine, for the lanes that scope bits do not make atomic
@@ -44,32 +44,34 @@ class Bit(IntEnum):
 
 
 class Steps:
-    def __init__(self, rows: Mapping[Space, Rows], touches: Collection[Touch], start: int) -> None:
+    def __init__(
+        self, rows: Mapping[Space, ShadowRows], touches: Collection[SpaceAccess], start: int
+    ) -> None:
         self._rows = rows
         self._shapes = sorted({self._shape(touch) for touch in touches})
-        self._start, self.end = start, start + (len(Mode) * len(self._shapes) << LIST_SHIFT)
+        self._start, self.end = start, start + (len(StepMode) * len(self._shapes) << LIST_SHIFT)
 
-    def offset_of(self, touch: Touch) -> int:
+    def offset_of(self, touch: SpaceAccess) -> int:
         """Of its first list, in the notebook."""
-        return self._start + (len(Mode) * self._shapes.index(self._shape(touch)) << LIST_SHIFT)
+        return self._start + (len(StepMode) * self._shapes.index(self._shape(touch)) << LIST_SHIFT)
 
     @property
     def table(self) -> bytes:
         lists: list[bytes] = []
         for space, use, stride, torn in self._shapes:
-            for mode in Mode:
-                walk = _Walk(self._rows[space], torn if mode is Mode.TORN else use, mode, stride)
+            for mode in StepMode:
+                walk = _Walk(self._rows[space], torn if mode is StepMode.TORN else use, mode, stride)
                 lists.append(b"".join(walk.steps()))
         assert all(len(each) < 1 << LIST_SHIFT for each in lists)
         return b"".join(each.ljust(1 << LIST_SHIFT, b"\0") for each in lists)
 
-    def _shape(self, touch: Touch) -> tuple[Space, Use, int, Use]:
+    def _shape(self, touch: SpaceAccess) -> tuple[Space, ShadowUse, int, ShadowUse]:
         return touch.space, touch.use, self._rows[touch.space].stride(touch), touch.torn or touch.use
 
 
 class _Walk:
-    def __init__(self, rows: Rows, use: Use, mode: Mode, stride: int) -> None:
-        self._rows, self._use, self._is_fine = rows, use, mode is not Mode.COARSE
+    def __init__(self, rows: ShadowRows, use: ShadowUse, mode: StepMode, stride: int) -> None:
+        self._rows, self._use, self._is_fine = rows, use, mode is not StepMode.COARSE
         self._stride = 1 if self._is_fine else stride
 
     def steps(self) -> Iterator[bytes]:

@@ -7,7 +7,7 @@ from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from cdna.events import Space
-from cdna.isa import Access
+from cdna.isa import MemoryAccess
 from cdna.isa.memory import Scope
 from engines.sites import Class, Role, Site, Sites
 
@@ -22,7 +22,7 @@ class Reach(IntEnum):
     ALL = 2
 
 
-class Use(NamedTuple):
+class ShadowUse(NamedTuple):
     """Accesses of one use are alike to the rules, and share a plane of the shadow."""
 
     kind: Class
@@ -49,7 +49,7 @@ class Clash(Enum):
     ALWAYS = auto()
 
 
-def clash(first: Use, second: Use) -> Clash | None:
+def clash(first: ShadowUse, second: ShadowUse) -> Clash | None:
     """When two uses of one byte need an order."""
     reach = min(first.reach, second.reach)
     if reach is Reach.ALL or not (first.writes or second.writes):
@@ -62,47 +62,51 @@ def clash(first: Use, second: Use) -> Clash | None:
     return Clash.AFAR if reach is Reach.WORKGROUP else Clash.ALWAYS
 
 
-class Touch(NamedTuple):
+class SpaceAccess(NamedTuple):
     """What a site does to one space."""
 
     space: Space
-    use: Use
+    use: ShadowUse
     width: int
     whole_at: int = 1  # the alignment without which scope bits do not make it atomic
     is_delivery: bool = False  # the write of a direct-to-LDS load
     if_equal: bool = False  # the write of a compare-exchange, in the lanes where it succeeds
 
     @property
-    def torn(self) -> Use | None:
+    def torn(self) -> ShadowUse | None:
         """Its use in lanes that lack that alignment."""
         return self.use._replace(reach=Reach.NONE) if self.whole_at > 1 else None
 
 
-def touches_of(site: Site, lingers: bool) -> Iterator[Touch]:
+def touches_of(site: Site, lingers: bool) -> Iterator[SpaceAccess]:
     access = site.access
     if access is None or not site.touches_memory or site.role is Role.KERNARG:
         return
     if site.may_touch_global:
         excuse = Role.SEED if site.role is Role.SEED else Role.DATA
-        yield from _in_space(Space.GLOBAL, Use(site.kind, excuse=excuse), access)
+        yield from _in_space(Space.GLOBAL, ShadowUse(site.kind, excuse=excuse), access)
     if site.may_touch_lds:
         excuse = site.role if site.role in (Role.POLL, Role.SEED) else Role.DATA
-        yield from _in_space(Space.LDS, Use(site.kind, excuse=excuse, lingers=lingers), access)
+        yield from _in_space(Space.LDS, ShadowUse(site.kind, excuse=excuse, lingers=lingers), access)
     if access.to_lds:
-        yield Touch(Space.LDS, Use(Class.STORE, lingers=lingers), access.lds_width, is_delivery=True)
+        yield SpaceAccess(
+            Space.LDS, ShadowUse(Class.STORE, lingers=lingers), access.lds_width, is_delivery=True
+        )
 
 
-def _in_space(space: Space, use: Use, access: Access) -> Iterator[Touch]:
+def _in_space(space: Space, use: ShadowUse, access: MemoryAccess) -> Iterator[SpaceAccess]:
     if use.kind is Class.ATOMIC:
         use, compares = use._replace(reach=Reach.ALL), access.compared is not None
         if compares:
-            yield Touch(space, use._replace(kind=Class.LOAD), access.width)
-        yield Touch(space, use, access.width, if_equal=compares)
+            yield SpaceAccess(space, use._replace(kind=Class.LOAD), access.width)
+        yield SpaceAccess(space, use, access.width, if_equal=compares)
     elif access.scope and access.width <= _WIDEST_ATOMIC:
         reach = Reach.ALL if access.scope & Scope.SC1 or space is Space.LDS else Reach.WORKGROUP
-        yield Touch(space, use._replace(reach=reach), access.width, 4 if access.width == 12 else access.width)
+        yield SpaceAccess(
+            space, use._replace(reach=reach), access.width, 4 if access.width == 12 else access.width
+        )
     else:
-        yield Touch(space, use, access.width)
+        yield SpaceAccess(space, use, access.width)
 
 
 def hears(site: Site, sites: Sites) -> bool:

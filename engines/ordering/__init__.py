@@ -1,5 +1,5 @@
 """The one ordering model: events in, unordered conflicts out. docs/memory-model.md states its rules."""
 
-from engines.ordering.model import Actor, Conflict, Ground, Judgement, Model
+from engines.ordering.model import Actor, Conflict, DispatchInfo, OrderingModel, RaceResult
 
-__all__ = ["Actor", "Conflict", "Ground", "Judgement", "Model"]
+__all__ = ["Actor", "Conflict", "DispatchInfo", "OrderingModel", "RaceResult"]

@@ -3,9 +3,18 @@
 from cdna import native
 from cdna.native import Ptr, boolean, function, inline, u32, u64
 from engines.ordering import history
-from engines.ordering.knowledge import NODES_PER_PROGRESS, new_node, node, waves_of
 from engines.ordering.rule import same_wave, wave_of
-from engines.ordering.state import ENDED_SILENT, PAGE_CELLS, SEEN_ENTRIES, Group, Node, Pool, Record, State
+from engines.ordering.state import (
+    ENDED_SILENT,
+    PAGE_CELLS,
+    SEEN_ENTRIES,
+    AccessRecord,
+    ClockNode,
+    ModelState,
+    RecordPool,
+    WorkgroupState,
+)
+from engines.ordering.vector_clock import NODES_PER_PROGRESS, new_node, node, waves_of
 
 _MOVED = 0xFFFFFFFF  # in Node.bit; the prefix is then the new index
 _MIXER = 0x9E3779B97F4A7C15
@@ -13,31 +22,31 @@ _SLOT_SHIFT = 64 - (SEEN_ENTRIES - 1).bit_length()
 
 
 @function
-def _move_tree(state: State, tree: u32) -> u32:
+def _move_tree(state: ModelState, tree: u32) -> u32:
     if not tree:
         return 0
-    old = native.pointer(Node, state.nodes.spare)[tree]
+    old = native.pointer(ClockNode, state.nodes.spare)[tree]
     if old.bit != _MOVED:
         if old.bit:
             left, right = _move_tree(state, old.left), _move_tree(state, old.right)
             old.prefix = new_node(state, old.prefix, old.bit, left, right)
         else:
             old.prefix = new_node(state, old.prefix, old.bit, old.left, old.right)
-            size = old.left * NODES_PER_PROGRESS * native.sizeof(Node)
+            size = old.left * NODES_PER_PROGRESS * native.sizeof(ClockNode)
             native.copy(waves_of(node(state, old.prefix)), waves_of(old), size)
         old.bit = _MOVED
     return u32(old.prefix)
 
 
 @inline
-def _actor(state: State, entry: Record) -> u64:
+def _actor(state: ModelState, entry: AccessRecord) -> u64:
     """Waves of workgroups that ended without a word are all one: no later access is ordered after any."""
     silent = state.groups[entry.workgroup] == ENDED_SILENT
     return ~u64(0) if silent else u64(entry.workgroup) << 8 | wave_of(entry)
 
 
 @inline
-def _repeats(state: State, old: Ptr[Record], index: u32) -> boolean:
+def _repeats(state: ModelState, old: Ptr[AccessRecord], index: u32) -> boolean:
     """Whether a newer record of this history stands for this one. A full table may fail to tell."""
     entry = old[index]
     likeness, actor = history.likeness(entry, entry.bytes_and_stale), _actor(state, entry)
@@ -52,7 +61,7 @@ def _repeats(state: State, old: Ptr[Record], index: u32) -> boolean:
 
 
 @inline
-def _shared_copy(state: State, entry: Record, release: u32, below: u32) -> u32:
+def _shared_copy(state: ModelState, entry: AccessRecord, release: u32, below: u32) -> u32:
     """Histories that parted and have become equal again are one again, so that their cells move together."""
     likeness = history.likeness(entry, entry.bytes_and_stale)
     content = (likeness ^ u64(entry.workgroup) << 40 ^ u64(entry.wave_and_queue) << 24) * _MIXER
@@ -71,9 +80,9 @@ def _shared_copy(state: State, entry: Record, release: u32, below: u32) -> u32:
 
 
 @function
-def _move_history(state: State, top: u32) -> u32:
+def _move_history(state: ModelState, top: u32) -> u32:
     if not state.forward[top]:
-        old = native.pointer(Record, state.records.spare)
+        old = native.pointer(AccessRecord, state.records.spare)
         state.stamp += 1
         kept, index, below = u32(0), top, u32(0)
         while index:
@@ -91,7 +100,7 @@ def _move_history(state: State, top: u32) -> u32:
 
 
 @function
-def _move_cells(state: State, cells: Ptr[u32], count: u32) -> None:
+def _move_cells(state: ModelState, cells: Ptr[u32], count: u32) -> None:
     """`count` is a multiple of 16."""
     for start in range(0, count, 16):
         row = native.load(native.vector(u32, 16), cells + start)
@@ -104,7 +113,7 @@ def _move_cells(state: State, cells: Ptr[u32], count: u32) -> None:
 
 
 @inline
-def _move_waves(state: State, group: Ptr[Group]) -> None:
+def _move_waves(state: ModelState, group: Ptr[WorkgroupState]) -> None:
     for index in range(group[0].size):
         wave = group[0].waves[index]
         wave.last_learnt = 0
@@ -117,12 +126,12 @@ def _move_waves(state: State, group: Ptr[Group]) -> None:
                 pending.learns = _move_tree(state, pending.learns)
 
 
-def _flip(pool: Pool) -> None:
+def _flip(pool: RecordPool) -> None:
     pool.base, pool.spare, pool.used = pool.spare, pool.base, 1
 
 
 @function
-def collect(state: State) -> None:
+def collect(state: ModelState) -> None:
     native.fill(state.forward, 0, u64(state.records.used) * 4)
     _flip(state.records)
     _flip(state.nodes)

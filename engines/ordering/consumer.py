@@ -1,13 +1,21 @@
 """Reads chunks of events, trusting none of their fields, and hands each event to its rule."""
 
 from cdna import native
-from cdna.events import Effect, Event, Form, Kind, Part, Queue, Scope, Space
+from cdna.events import AddressForm, Effect, Event, EventKind, Part, Queue, Scope, Space
 from cdna.native import Ptr, boolean, function, inline, u8, u32, u64
 from engines.ordering import collector, shadow, waves
-from engines.ordering.knowledge import union
-from engines.ordering.state import ENDED_PUBLISHED, MAX_WAVES, Group, Loss, Role, State, Trait
+from engines.ordering.state import (
+    ENDED_PUBLISHED,
+    MAX_WAVES,
+    AccessTrait,
+    Loss,
+    ModelState,
+    SiteFlags,
+    WorkgroupState,
+)
+from engines.ordering.vector_clock import union
 
-_EVERYWHERE = Trait.ATOMIC | Trait.ATOMIC_IN_GROUP
+_EVERYWHERE = AccessTrait.ATOMIC | AccessTrait.ATOMIC_IN_GROUP
 _LAST_OP = 0xFFFFFFFF
 
 
@@ -15,21 +23,21 @@ _LAST_OP = 0xFFFFFFFF
 def _traits(event: Event, part: Part, role: u32) -> u32:
     traits, in_lds = u32(0), part.space == Space.LDS
     if part.effect >= Effect.UPDATE:
-        traits |= _EVERYWHERE | Trait.PAST_L1 | Trait.COHERENT
+        traits |= _EVERYWHERE | AccessTrait.PAST_L1 | AccessTrait.COHERENT
         if part.effect != Effect.FAILED_EXCHANGE:
-            traits |= Trait.WRITES | Trait.UPDATES
+            traits |= AccessTrait.WRITES | AccessTrait.UPDATES
     else:
         if part.effect == Effect.STORE:
-            traits |= Trait.WRITES | (Trait.HAS_VALUE if part.has_values else 0)
+            traits |= AccessTrait.WRITES | (AccessTrait.HAS_VALUE if part.has_values else 0)
         # The scope bits of a direct-to-LDS load speak of its global side.
         if event.scope and not (in_lds and event.queue == Queue.VECTOR):
-            traits |= Trait.PAST_L1 | Trait.ATOMIC_IN_GROUP
+            traits |= AccessTrait.PAST_L1 | AccessTrait.ATOMIC_IN_GROUP
             if event.scope & Scope.SC1 or in_lds:
-                traits |= Trait.COHERENT | Trait.ATOMIC
-    if role & Role.POLL and in_lds:
-        traits |= Trait.POLL
-    if role & Role.SEED:
-        traits |= Trait.SEED
+                traits |= AccessTrait.COHERENT | AccessTrait.ATOMIC
+    if role & SiteFlags.POLL and in_lds:
+        traits |= AccessTrait.POLL
+    if role & SiteFlags.SEED:
+        traits |= AccessTrait.SEED
     return traits
 
 
@@ -43,9 +51,9 @@ def _unaligned_lanes(part: Part) -> u64:
 
 
 @inline
-def _judge_part(state: State, event: Event, part: Part, role: u32) -> None:
+def _judge_part(state: ModelState, event: Event, part: Part, role: u32) -> None:
     traits, in_lds = _traits(event, part, role), part.space == Space.LDS
-    is_flag = traits & (Trait.PAST_L1 | Trait.POLL) != 0
+    is_flag = traits & (AccessTrait.PAST_L1 | AccessTrait.POLL) != 0
     listened_to = state.lds_flags if in_lds else state.global_flags
     state.in_lds = in_lds
     # An atomic that returns nothing cannot tell its wave what it saw, so it acquires nothing.
@@ -53,7 +61,7 @@ def _judge_part(state: State, event: Event, part: Part, role: u32) -> None:
         listened_to and is_flag and part.effect != Effect.STORE and part.effect != Effect.UPDATE
     )
     state.now.release = 0
-    if listened_to and traits & Trait.WRITES and (is_flag or in_lds):
+    if listened_to and traits & AccessTrait.WRITES and (is_flag or in_lds):
         state.now.release = waves.publication(state)
         state.group[0].published |= not in_lds
     elsewhere = state.learns
@@ -73,14 +81,14 @@ def _judge_part(state: State, event: Event, part: Part, role: u32) -> None:
 def _is_sound(part: Part, room: u64) -> boolean:
     if room < native.sizeof(Part) or part.size > room or not 0 < part.width <= 64:
         return False
-    if part.form > Form.ABSOLUTE or part.space > Space.GLOBAL or part.effect > Effect.FAILED_EXCHANGE:
+    if part.form > AddressForm.ABSOLUTE or part.space > Space.GLOBAL or part.effect > Effect.FAILED_EXCHANGE:
         return False
     rows = (part.width + 3) // 4 if part.has_values else 0
     return part.size == native.sizeof(Part) + (part.form + rows) * 256
 
 
 @function
-def _access(state: State, event: Event) -> None:
+def _access(state: ModelState, event: Event) -> None:
     role, offset = state.sites + (event.site >> 2), u64(native.sizeof(Event))
     for _ in range(event.parts):
         part = native.at(Part, native.address(event) + offset)
@@ -88,18 +96,18 @@ def _access(state: State, event: Event) -> None:
             state.losses |= Loss.DAMAGED
             return
         if part.lanes:
-            role[0] |= Role.RECORDED
+            role[0] |= SiteFlags.RECORDED
             _judge_part(state, event, part, role[0])
         offset += part.size
 
 
 @inline
-def _enter(state: State, event: Event) -> boolean:
+def _enter(state: ModelState, event: Event) -> boolean:
     """Makes the event's wave the current one; False if there is no such wave."""
     if event.workgroup >= state.workgroups or event.site >= state.site_limit or event.queue > Queue.FLAT:
         return False
-    group = native.pointer(Group, state.groups[event.workgroup])
-    if not group and event.kind == Kind.START and 0 < event.operand <= MAX_WAVES:
+    group = native.pointer(WorkgroupState, state.groups[event.workgroup])
+    if not group and event.kind == EventKind.START and 0 < event.operand <= MAX_WAVES:
         group = waves.open_group(state, event.workgroup, event.operand)
     if native.address(group) <= ENDED_PUBLISHED or event.wave >= group[0].size:
         return False
@@ -110,14 +118,14 @@ def _enter(state: State, event: Event) -> boolean:
 
 
 @inline
-def _apply(state: State, event: Event) -> None:
-    if event.kind == Kind.START:
+def _apply(state: ModelState, event: Event) -> None:
+    if event.kind == EventKind.START:
         return
-    if event.kind == Kind.END:
+    if event.kind == EventKind.END:
         waves.end(state)
         return
-    state.sites[event.site >> 2] |= Role.EXECUTED
-    if event.kind == Kind.WAIT:
+    state.sites[event.site >> 2] |= SiteFlags.EXECUTED
+    if event.kind == EventKind.WAIT:
         waves.wait(state, event.operand & 0xFF, event.operand >> 8)
         return
     mine = waves.own(state)
@@ -126,19 +134,19 @@ def _apply(state: State, event: Event) -> None:
         return
     mine.issued += 1
     state.now.op, state.learns = mine.issued, 0
-    if event.kind == Kind.BARRIER:
+    if event.kind == EventKind.BARRIER:
         waves.arrive(state)
         return
-    if event.kind == Kind.ACCESS:
+    if event.kind == EventKind.ACCESS:
         state.accesses += 1
         _access(state, event)
-    elif event.kind == Kind.WRITE_BACK:
+    elif event.kind == EventKind.WRITE_BACK:
         waves.write_back(state, event.scope)
-    elif event.kind == Kind.INVALIDATE:
+    elif event.kind == EventKind.INVALIDATE:
         waves.invalidate(state, event.scope)
-    elif event.kind == Kind.SCALAR_WRITE_BACK:
+    elif event.kind == EventKind.SCALAR_WRITE_BACK:
         waves.write_back_scalars(state)
-    elif event.kind == Kind.SCALAR_INVALIDATE:
+    elif event.kind == EventKind.SCALAR_INVALIDATE:
         waves.invalidate_scalars(state)
     else:
         state.losses |= Loss.DAMAGED
@@ -146,7 +154,7 @@ def _apply(state: State, event: Event) -> None:
 
 
 @function
-def consume(state: State, chunk: Ptr[u8], size: u64) -> None:
+def consume(state: ModelState, chunk: Ptr[u8], size: u64) -> None:
     """Judges a chunk. Once an edge may have been lost nothing more is judged, since it could invent races."""
     offset = u64(0)
     while offset < size and not state.losses & ~u32(Loss.PAIRS):
@@ -163,7 +171,7 @@ def consume(state: State, chunk: Ptr[u8], size: u64) -> None:
 
 
 @function
-def close(state: State) -> None:
+def close(state: ModelState) -> None:
     """Frees the workgroups that never ended."""
     while state.live:
         waves.close_group(state, state.live[0])

@@ -3,22 +3,22 @@
 from cdna import native
 from cdna.native import Ptr, function, inline, u32, u64
 from engines.ordering import history
-from engines.ordering.state import PAGE_BITS, PAGE_CELLS, State, Trait
+from engines.ordering.state import PAGE_BITS, PAGE_CELLS, AccessTrait, ModelState
 
 
 @inline
-def _bytes_with(state: State, index: u32, traits: u32) -> u32:
+def _bytes_with(state: ModelState, index: u32, traits: u32) -> u32:
     touched = u32(0)
     while index:
         entry = history.record(state, index)
-        if entry.traits & (Trait.WRITES | Trait.UPDATES) == traits:
+        if entry.traits & (AccessTrait.WRITES | AccessTrait.UPDATES) == traits:
             touched |= history.bytes_of(entry)
         index = entry.next
     return touched
 
 
 @function
-def ranges(state: State, traits: u32, out: Ptr[u64], room: u64) -> u64:
+def ranges(state: ModelState, traits: u32, out: Ptr[u64], room: u64) -> u64:
     """Writes (start, end) for each run of bytes that an access with exactly these of WRITES and UPDATES met.
 
     The runs are in no order. Gives how many there are, which may be more than there is room for.

@@ -7,41 +7,41 @@ once for each lane.
 from cdna import native
 from cdna.native import Ptr, boolean, function, inline, u32, u64
 from engines.ordering import pairs, rule
-from engines.ordering.knowledge import join, union
 from engines.ordering.rule import has
-from engines.ordering.state import Fault, Loss, Record, State, Trait
+from engines.ordering.state import AccessRecord, AccessTrait, Loss, MissingEdge, ModelState
+from engines.ordering.vector_clock import join, union
 
 # Of unordered accesses that are alike and already known to conflict with a store, this many are kept.
 _CONFLICTING_KEPT = 32
 _CLASSES = 32
 
 
-def record(state: State, index: u32) -> Record:
-    pool: Ptr[Record] = native.pointer(Record, state.records.base)
+def record(state: ModelState, index: u32) -> AccessRecord:
+    pool: Ptr[AccessRecord] = native.pointer(AccessRecord, state.records.base)
     return pool[index]
 
 
-def bytes_of(entry: Record) -> u32:
+def bytes_of(entry: AccessRecord) -> u32:
     return entry.bytes_and_stale & 15
 
 
-def likeness(entry: Record, bytes_and_stale: u32) -> u64:
+def likeness(entry: AccessRecord, bytes_and_stale: u32) -> u64:
     """Equal for records that conflict with the same accesses, whoever made them."""
     return u64(entry.site) << 32 | u64(entry.traits) << 8 | bytes_and_stale
 
 
 @inline
-def first_writer(state: State, history: u32) -> u32:
-    return history if has(record(state, history), Trait.WRITES) else record(state, history).writer
+def first_writer(state: ModelState, history: u32) -> u32:
+    return history if has(record(state, history), AccessTrait.WRITES) else record(state, history).writer
 
 
 @inline
-def _first_plain(state: State, history: u32) -> u32:
-    return record(state, history).plain if has(record(state, history), Trait.ATOMIC) else history
+def _first_plain(state: ModelState, history: u32) -> u32:
+    return record(state, history).plain if has(record(state, history), AccessTrait.ATOMIC) else history
 
 
 @inline
-def push(state: State, entry: Record, bytes_and_stale: u32, release: u32, below: u32) -> u32:
+def push(state: ModelState, entry: AccessRecord, bytes_and_stale: u32, release: u32, below: u32) -> u32:
     """A history of a copy of `entry` on top of `below`; 0 if there is no room."""
     index = state.records.used
     if index == state.records.capacity:
@@ -63,7 +63,7 @@ def push(state: State, entry: Record, bytes_and_stale: u32, release: u32, below:
 
 
 @inline
-def _settled(state: State, entry: Record) -> boolean:
+def _settled(state: ModelState, entry: AccessRecord) -> boolean:
     """Whether a barrier has ordered an LDS access before all that is still to come."""
     if not state.in_lds or not state.shortcuts:
         return False
@@ -71,7 +71,7 @@ def _settled(state: State, entry: Record) -> boolean:
 
 
 @inline
-def _read_from(state: State, history: u32, wanted: u32) -> u32:
+def _read_from(state: ModelState, history: u32, wanted: u32) -> u32:
     """What the writes that these bytes come from have published."""
     knowledge, index = u32(0), first_writer(state, history)
     while index and wanted:
@@ -84,15 +84,15 @@ def _read_from(state: State, history: u32, wanted: u32) -> u32:
 
 
 @function
-def _judge(state: State, earlier: Record, place: Ptr[u32]) -> u32:
+def _judge(state: ModelState, earlier: AccessRecord, place: Ptr[u32]) -> u32:
     fault, place[0] = rule.judge(state, earlier)
     return fault
 
 
 @inline
-def _check(state: State, history: u32, touched: u32, dword: u64) -> None:
+def _check(state: ModelState, history: u32, touched: u32, dword: u64) -> None:
     """Checks a load or an atomic, visiting only the kinds of record that it can conflict with."""
-    atomic, place = has(state.now, Trait.ATOMIC), native.local(u32)
+    atomic, place = has(state.now, AccessTrait.ATOMIC), native.local(u32)
     index = _first_plain(state, history) if atomic else first_writer(state, history)
     while index:
         entry = record(state, index)
@@ -104,13 +104,15 @@ def _check(state: State, history: u32, touched: u32, dword: u64) -> None:
 
 
 @inline
-def _check_store(state: State, entry: Record, shared: u32, stale: u32, dword: u64) -> tuple[boolean, boolean]:
+def _check_store(
+    state: ModelState, entry: AccessRecord, shared: u32, stale: u32, dword: u64
+) -> tuple[boolean, boolean]:
     """Whether a record is ordered before the store, and whether it is not and conflicts with it."""
     place = native.local(u32)
     fault = _judge(state, entry, place)
     if not fault or not rule.conflicts(entry, state.now):
-        return fault == Fault.NONE, False
-    if entry.traits & state.now.traits & Trait.HAS_VALUE:
+        return fault == MissingEdge.NONE, False
+    if entry.traits & state.now.traits & AccessTrait.HAS_VALUE:
         state.values_matter = True
         if not stale & shared:
             pairs.count_same_value(state)
@@ -120,7 +122,7 @@ def _check_store(state: State, entry: Record, shared: u32, stale: u32, dword: u6
 
 
 @function
-def _store(state: State, history: u32, touched: u32, changed: u32, dword: u64) -> u32:
+def _store(state: ModelState, history: u32, touched: u32, changed: u32, dword: u64) -> u32:
     """Checks a store against every record, and gives those that must still be remembered.
 
     Of alike records that are ordered before the store only the newest is kept: whatever races with an
@@ -135,10 +137,10 @@ def _store(state: State, history: u32, touched: u32, changed: u32, dword: u64) -
         if _settled(state, entry):
             continue
         shared, stale = bytes_of(entry) & touched, entry.bytes_and_stale >> 4
-        if has(entry, Trait.HAS_VALUE):
+        if has(entry, AccessTrait.HAS_VALUE):
             stale |= changed & bytes_of(entry)
             state.values_matter |= shared & ~(entry.bytes_and_stale >> 4) != 0
-        elif has(entry, Trait.WRITES):
+        elif has(entry, AccessTrait.WRITES):
             changed |= bytes_of(entry)
         ordered, conflicting = _check_store(state, entry, shared, stale, dword) if shared else (False, False)
         covered, mine = shared == bytes_of(entry), rule.same_wave(entry, state.now)
@@ -165,21 +167,21 @@ def _store(state: State, history: u32, touched: u32, changed: u32, dword: u64) -
 
 
 @function
-def step(state: State, history: u32, touched: u32, changed: u32, dword: u64) -> u32:
+def step(state: ModelState, history: u32, touched: u32, changed: u32, dword: u64) -> u32:
     """Adds the access `state.now` to the bytes `touched`, of which a store alters those in `changed`."""
     now = state.now
     state.values_matter, state.repeat = False, False
     while history and _settled(state, record(state, history)):
         history = record(state, history).next
     release = now.release
-    if state.reads_flag or (release and has(now, Trait.UPDATES)):
+    if state.reads_flag or (release and has(now, AccessTrait.UPDATES)):
         seen = _read_from(state, history, touched)
         if state.reads_flag:
             state.learns = union(state, state.learns, seen)
-        if has(now, Trait.UPDATES):
+        if has(now, AccessTrait.UPDATES):
             release = join(state, seen, release)
     if history:
-        if now.traits & (Trait.WRITES | Trait.UPDATES) == Trait.WRITES:
+        if now.traits & (AccessTrait.WRITES | AccessTrait.UPDATES) == AccessTrait.WRITES:
             history = _store(state, history, touched, changed, dword)
         else:
             _check(state, history, touched, dword)

@@ -14,7 +14,7 @@ from typing import Any
 from cdna import native
 from cdna.events import Queue, Sink, Space
 from engines.ordering import state as layout
-from engines.ordering.state import Fault, Loss, Role, Trait
+from engines.ordering.state import AccessTrait, Loss, MissingEdge, SiteFlags
 
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 _LARGEST_POOL = 1 << 28  # entries; address space only, until they are used
@@ -28,7 +28,7 @@ _LOSSES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ground:
+class DispatchInfo:
     """What the model must know of a dispatch beyond its events."""
 
     workgroups: int
@@ -50,7 +50,7 @@ class Actor:
     workgroup: int
     wave: int
     queue: Queue
-    traits: Trait
+    traits: AccessTrait
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Conflict:
 
     earlier: Actor
     later: Actor
-    fault: Fault
+    fault: MissingEdge
     space: Space
     address: int
     size: int
@@ -69,11 +69,11 @@ class Conflict:
     @property
     def key(self) -> tuple[object, ...]:
         """Equal for instances of one finding."""
-        return frozenset({self.earlier.site, self.later.site}), self.space, max(self.fault, Fault.WAIT)
+        return frozenset({self.earlier.site, self.later.site}), self.space, max(self.fault, MissingEdge.WAIT)
 
 
 @dataclass(frozen=True)
-class Judgement:
+class RaceResult:
     conflicts: tuple[Conflict, ...]
     executed: frozenset[int]  # sites
     recorded: frozenset[int]  # sites that touched LDS or global memory in some lane
@@ -102,9 +102,9 @@ def _library() -> native.Library:
 class _Judge:
     """One thread's state, and the mappings that it points into."""
 
-    def __init__(self, ground: Ground, shortcuts: bool, slack: int, capacity: int) -> None:
+    def __init__(self, ground: DispatchInfo, shortcuts: bool, slack: int, capacity: int) -> None:
         self._mappings: list[mmap.mmap] = []
-        self.state = state = native.ctype(layout.State)(
+        self.state = state = native.ctype(layout.ModelState)(
             workgroups=ground.workgroups,
             site_limit=min(ground.site_limit, 1 << 32),
             lds_cells=-(-ground.lds_bytes // 64) * 16,
@@ -122,7 +122,7 @@ class _Judge:
         state.directory = self._reserve(native.u32, state.table_capacity * layout.TABLE_ENTRIES)
         state.pages = self._reserve(layout.Page, state.page_capacity)
         state.page_numbers = self._reserve(native.u32, state.page_capacity)
-        for pool, entry in ((state.records, layout.Record), (state.nodes, layout.Node)):
+        for pool, entry in ((state.records, layout.AccessRecord), (state.nodes, layout.ClockNode)):
             pool.base, pool.spare = self._reserve(entry, capacity), self._reserve(entry, capacity)
             pool.used, pool.capacity, pool.collect_at = 1, capacity, slack
         state.forward = self._reserve(native.u32, capacity)
@@ -131,7 +131,7 @@ class _Judge:
         state.copies = self._reserve(native.u32, layout.SEEN_ENTRIES)
         state.pairs = self._reserve(layout.Pair, layout.PAIR_SLOTS // 2)
         state.pair_slots = self._reserve(native.u32, layout.PAIR_SLOTS)
-        for role, sites in ((Role.POLL, ground.polls), (Role.SEED, ground.seeds)):
+        for role, sites in ((SiteFlags.POLL, ground.polls), (SiteFlags.SEED, ground.seeds)):
             for site in sites:
                 if site < state.site_limit:
                     self.sites[site // 4] |= role
@@ -158,7 +158,7 @@ class _Judge:
             Conflict(
                 _actor(pair.earlier),
                 _actor(pair.later),
-                Fault(pair.fault),
+                MissingEdge(pair.fault),
                 Space(pair.space),
                 pair.start,
                 pair.end - pair.start,
@@ -171,10 +171,10 @@ class _Judge:
 
 def _actor(record: Any) -> Actor:
     wave, queue = divmod(record.wave_and_queue, 4)
-    return Actor(record.site, record.workgroup, wave, Queue(queue), Trait(record.traits))
+    return Actor(record.site, record.workgroup, wave, Queue(queue), AccessTrait(record.traits))
 
 
-class Model:
+class OrderingModel:
     """Judges one dispatch.
 
     Several threads may feed it, each with whole workgroups, only if no workgroup reads a global flag.
@@ -183,7 +183,12 @@ class Model:
     """
 
     def __init__(
-        self, ground: Ground, *, shortcuts: bool = True, slack: int = 1 << 17, capacity: int = _LARGEST_POOL
+        self,
+        ground: DispatchInfo,
+        *,
+        shortcuts: bool = True,
+        slack: int = 1 << 17,
+        capacity: int = _LARGEST_POOL,
     ) -> None:
         self._ground, self._shortcuts, self._slack, self._capacity = ground, shortcuts, slack, capacity
         self._judges: dict[int, _Judge] = {}
@@ -205,11 +210,11 @@ class Model:
         """The global addresses that were read, stored to, and updated atomically. Ask before `finish`."""
         read, written, updated = (
             [span for judge in self._judges.values() for span in judge.ranges(traits)]
-            for traits in (0, Trait.WRITES, Trait.WRITES | Trait.UPDATES)
+            for traits in (0, AccessTrait.WRITES, AccessTrait.WRITES | AccessTrait.UPDATES)
         )
         return read, written, updated
 
-    def finish(self) -> Judgement:
+    def finish(self) -> RaceResult:
         judges = [judge for _, judge in sorted(self._judges.items())]
         self._judges = {}
         if len(judges) > 1:
@@ -228,10 +233,10 @@ class Model:
                 known = conflicts.setdefault(conflict.key, replace(conflict, count=0))
                 best = conflict if conflict.fault > known.fault else known
                 conflicts[conflict.key] = replace(best, count=known.count + conflict.count)
-        return Judgement(
+        return RaceResult(
             conflicts=tuple(conflicts.values()),
-            executed=frozenset(site for site, role in roles.items() if role & Role.EXECUTED),
-            recorded=frozenset(site for site, role in roles.items() if role & Role.RECORDED),
+            executed=frozenset(site for site, role in roles.items() if role & SiteFlags.EXECUTED),
+            recorded=frozenset(site for site, role in roles.items() if role & SiteFlags.RECORDED),
             records=sum(judge.state.accesses for judge in judges),
             same_value_stores=sum(judge.state.same_values for judge in judges),
             losses=tuple(text for loss, text in _LOSSES.items() if losses & loss),

@@ -4,19 +4,19 @@ from cdna import native
 from cdna.events import Space
 from cdna.native import boolean, function, inline, u32, u64
 from engines.ordering.rule import same_wave
-from engines.ordering.state import PAIR_SLOTS, Fault, Loss, Pair, Record, State
+from engines.ordering.state import PAIR_SLOTS, AccessRecord, Loss, MissingEdge, ModelState, Pair
 
 
 @inline
-def _is_entry_for(pair: Pair, earlier: Record, later: Record, fault: u32, space: u32) -> boolean:
+def _is_entry_for(pair: Pair, earlier: AccessRecord, later: AccessRecord, fault: u32, space: u32) -> boolean:
     in_order = pair.earlier.site == earlier.site and pair.later.site == later.site
     swapped = pair.earlier.site == later.site and pair.later.site == earlier.site
-    same_kind = max(pair.fault, Fault.WAIT) == max(fault, Fault.WAIT)  # all up to WAIT are races
+    same_kind = max(pair.fault, MissingEdge.WAIT) == max(fault, MissingEdge.WAIT)  # all up to WAIT are races
     return (in_order or swapped) and same_kind and pair.space == space
 
 
 @function
-def report(state: State, earlier: Record, fault: u32, place: u32, dword: u64, shared: u32) -> None:
+def report(state: ModelState, earlier: AccessRecord, fault: u32, place: u32, dword: u64, shared: u32) -> None:
     """Counts a conflict between `earlier` and now over the bytes `shared` of the dword at an address."""
     now, space = state.now, u32(Space.LDS if state.in_lds else Space.GLOBAL)
     slot = (min(earlier.site, now.site) * 0x9E3779B1 + max(earlier.site, now.site)) * 0x85EBCA6B >> 12
@@ -45,7 +45,7 @@ def report(state: State, earlier: Record, fault: u32, place: u32, dword: u64, sh
 
 
 @inline
-def count_same_value(state: State) -> None:
+def count_same_value(state: ModelState) -> None:
     if state.last_same_value != state.events:
         state.last_same_value = state.events
         state.same_values += 1

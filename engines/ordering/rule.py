@@ -5,44 +5,46 @@
 
 from cdna.events import Queue
 from cdna.native import Ptr, boolean, inline, u32
-from engines.ordering.knowledge import leaf_of, node, waves_of
-from engines.ordering.state import Fault, Progress, Record, State, Trait
+from engines.ordering.state import AccessRecord, AccessTrait, MissingEdge, ModelState, Progress
+from engines.ordering.vector_clock import leaf_of, node, waves_of
 
 
-def wave_of(record: Record) -> u32:
+def wave_of(record: AccessRecord) -> u32:
     return record.wave_and_queue >> 2
 
 
-def queue_of(record: Record) -> u32:
+def queue_of(record: AccessRecord) -> u32:
     return record.wave_and_queue & 3
 
 
-def has(record: Record, traits: Trait) -> boolean:
+def has(record: AccessRecord, traits: AccessTrait) -> boolean:
     return record.traits & traits != 0
 
 
-def same_wave(first: Record, second: Record) -> boolean:
+def same_wave(first: AccessRecord, second: AccessRecord) -> boolean:
     return (first.workgroup == second.workgroup) & (wave_of(first) == wave_of(second))
 
 
 @inline
-def conflicts(first: Record, second: Record) -> boolean:
+def conflicts(first: AccessRecord, second: AccessRecord) -> boolean:
     """Whether two accesses that share a byte need an order."""
-    if not has(first, Trait.WRITES) and not has(second, Trait.WRITES):
+    if not has(first, AccessTrait.WRITES) and not has(second, AccessTrait.WRITES):
         return False
     both = first.traits & second.traits
-    if both & Trait.ATOMIC or (both & Trait.ATOMIC_IN_GROUP and first.workgroup == second.workgroup):
+    if both & AccessTrait.ATOMIC or (
+        both & AccessTrait.ATOMIC_IN_GROUP and first.workgroup == second.workgroup
+    ):
         return False
     for one, other in ((first, second), (second, first)):
-        if has(one, Trait.POLL) and has(other, Trait.WRITES):
+        if has(one, AccessTrait.POLL) and has(other, AccessTrait.WRITES):
             return False
-        if has(one, Trait.SEED) and has(other, Trait.UPDATES):
+        if has(one, AccessTrait.SEED) and has(other, AccessTrait.UPDATES):
             return False
     return True
 
 
 @inline
-def complete(earlier: Record, progress: Progress, in_lds: boolean) -> boolean:
+def complete(earlier: AccessRecord, progress: Progress, in_lds: boolean) -> boolean:
     queue = queue_of(earlier)
     if earlier.op <= progress.done[queue]:
         return True
@@ -56,15 +58,19 @@ def complete(earlier: Record, progress: Progress, in_lds: boolean) -> boolean:
 
 
 @inline
-def unconnected(first: Record, second: Record) -> u32:
+def unconnected(first: AccessRecord, second: AccessRecord) -> u32:
     """What to call a conflict between workgroups that no flag connects."""
-    if first.traits & second.traits & Trait.ATOMIC_IN_GROUP:
-        return u32(Fault.SCOPE)
-    return u32(Fault.ATOMICITY if (first.traits | second.traits) & Trait.UPDATES else Fault.ORDERING)
+    if first.traits & second.traits & AccessTrait.ATOMIC_IN_GROUP:
+        return u32(MissingEdge.SCOPE)
+    return u32(
+        MissingEdge.ATOMICITY
+        if (first.traits | second.traits) & AccessTrait.UPDATES
+        else MissingEdge.ORDERING
+    )
 
 
 @inline
-def judge(state: State, earlier: Record) -> tuple[u32, u32]:
+def judge(state: ModelState, earlier: AccessRecord) -> tuple[u32, u32]:
     """The Fault that keeps `earlier` from being ordered before now, and the site where its edge belongs."""
     if earlier.workgroup != state.now.workgroup:
         fault, place = _between_groups(state, earlier)
@@ -75,53 +81,55 @@ def judge(state: State, earlier: Record) -> tuple[u32, u32]:
     return u32(fault), u32(place)
 
 
-def _refreshed(earlier: Record, invalidated: Ptr[u32]) -> boolean:
+def _refreshed(earlier: AccessRecord, invalidated: Ptr[u32]) -> boolean:
     """Whether a vector store was complete when a cache was last invalidated."""
     return earlier.op <= invalidated[queue_of(earlier) & 1]
 
 
 @inline
-def _within_wave(state: State, earlier: Record) -> u32:
+def _within_wave(state: ModelState, earlier: AccessRecord) -> u32:
     """A wave's accesses are in order, but for reads that take another path than its write did."""
     now, progress = state.now, state.wave[0].clock[wave_of(earlier)]
-    reads = not has(now, Trait.WRITES) or (state.in_lds and has(now, Trait.UPDATES))
-    if not reads or not has(earlier, Trait.WRITES):
-        return Fault.NONE
+    reads = not has(now, AccessTrait.WRITES) or (state.in_lds and has(now, AccessTrait.UPDATES))
+    if not reads or not has(earlier, AccessTrait.WRITES):
+        return MissingEdge.NONE
     if state.in_lds:
         pending = queue_of(earlier) == Queue.VECTOR and not complete(earlier, progress, True)
-        return Fault.OWN_WAIT if pending else Fault.NONE
+        return MissingEdge.OWN_WAIT if pending else MissingEdge.NONE
     if queue_of(now) != Queue.SCALAR or queue_of(earlier) == Queue.SCALAR:
-        return Fault.NONE
+        return MissingEdge.NONE
     if not complete(earlier, progress, False):
-        return Fault.OWN_WAIT
-    fresh = has(now, Trait.COHERENT) or _refreshed(earlier, progress.in_scalar_cache)
-    return Fault.NONE if fresh else Fault.ACQUIRE
+        return MissingEdge.OWN_WAIT
+    fresh = has(now, AccessTrait.COHERENT) or _refreshed(earlier, progress.in_scalar_cache)
+    return MissingEdge.NONE if fresh else MissingEdge.ACQUIRE
 
 
 @inline
-def _within_group(state: State, earlier: Record) -> tuple[u32, u32]:
+def _within_group(state: ModelState, earlier: AccessRecord) -> tuple[u32, u32]:
     now, progress = state.now, state.wave[0].clock[wave_of(earlier)]
     if earlier.op > progress.issued:
-        return Fault.BARRIER, now.site
+        return MissingEdge.BARRIER, now.site
     was_scalar, is_scalar = queue_of(earlier) == Queue.SCALAR, queue_of(now) == Queue.SCALAR
     if not (state.in_lds or state.tgsplit or was_scalar or is_scalar):
-        return Fault.NONE, 0  # one L1 serves both, in the order of issue
+        return MissingEdge.NONE, 0  # one L1 serves both, in the order of issue
     if not complete(earlier, progress, state.in_lds):
-        return Fault.WAIT, progress.site
-    if state.in_lds or not has(earlier, Trait.WRITES):
-        return Fault.NONE, 0
+        return MissingEdge.WAIT, progress.site
+    if state.in_lds or not has(earlier, AccessTrait.WRITES):
+        return MissingEdge.NONE, 0
     if was_scalar:
-        visible = is_scalar or has(earlier, Trait.COHERENT) or earlier.op <= progress.scalar_flushed
-        return Fault.NONE if visible else Fault.RELEASE, progress.site
+        visible = is_scalar or has(earlier, AccessTrait.COHERENT) or earlier.op <= progress.scalar_flushed
+        return MissingEdge.NONE if visible else MissingEdge.RELEASE, progress.site
     if is_scalar:
-        fresh = has(now, Trait.COHERENT | Trait.WRITES) or _refreshed(earlier, progress.in_scalar_cache)
+        fresh = has(now, AccessTrait.COHERENT | AccessTrait.WRITES) or _refreshed(
+            earlier, progress.in_scalar_cache
+        )
     else:
-        fresh = has(now, Trait.PAST_L1) or _refreshed(earlier, progress.in_l1)
-    return Fault.NONE if fresh else Fault.ACQUIRE, now.site
+        fresh = has(now, AccessTrait.PAST_L1) or _refreshed(earlier, progress.in_l1)
+    return MissingEdge.NONE if fresh else MissingEdge.ACQUIRE, now.site
 
 
 @inline
-def _published(state: State, earlier: Record, knowledge: u32) -> boolean:
+def _published(state: ModelState, earlier: AccessRecord, knowledge: u32) -> boolean:
     """Whether that knowledge says that the access is over, and its data out of its workgroup's caches."""
     leaf = leaf_of(state, knowledge, earlier.workgroup)
     if not leaf:
@@ -132,42 +140,44 @@ def _published(state: State, earlier: Record, knowledge: u32) -> boolean:
     return not _needs_write_back(earlier) and complete(earlier, progress, False)
 
 
-def _needs_write_back(record: Record) -> boolean:
-    return record.traits & (Trait.WRITES | Trait.COHERENT) == Trait.WRITES
+def _needs_write_back(record: AccessRecord) -> boolean:
+    return record.traits & (AccessTrait.WRITES | AccessTrait.COHERENT) == AccessTrait.WRITES
 
 
 @inline
-def _between_groups(state: State, earlier: Record) -> tuple[u32, u32]:
+def _between_groups(state: ModelState, earlier: AccessRecord) -> tuple[u32, u32]:
     now, wave = state.now, state.wave[0]
     if not _published(state, earlier, wave.observed):
         return _why_unpublished(state, earlier)
-    if not has(earlier, Trait.WRITES) or has(now, Trait.COHERENT):
-        return Fault.NONE, 0  # no stale line can come into it
+    if not has(earlier, AccessTrait.WRITES) or has(now, AccessTrait.COHERENT):
+        return MissingEdge.NONE, 0  # no stale line can come into it
     if not _published(state, earlier, wave.acquired):
-        narrow = has(now, Trait.PAST_L1) or _published(state, earlier, wave.acquired_for_l1)
-        return Fault.SCOPE if narrow else Fault.ACQUIRE, now.site
+        narrow = has(now, AccessTrait.PAST_L1) or _published(state, earlier, wave.acquired_for_l1)
+        return MissingEdge.SCOPE if narrow else MissingEdge.ACQUIRE, now.site
     # L2 is fresh. The cache in front of it is too, unless that is the scalar one or another unit's.
     if queue_of(now) == Queue.SCALAR:
         fresh = _published(state, earlier, wave.acquired_for_scalars)
     else:
         fresh = (
-            not state.tgsplit or has(now, Trait.PAST_L1) or _published(state, earlier, wave.acquired_for_l1)
+            not state.tgsplit
+            or has(now, AccessTrait.PAST_L1)
+            or _published(state, earlier, wave.acquired_for_l1)
         )
-    return Fault.NONE if fresh else Fault.ACQUIRE, now.site
+    return MissingEdge.NONE if fresh else MissingEdge.ACQUIRE, now.site
 
 
 @inline
-def _why_unpublished(state: State, earlier: Record) -> tuple[u32, u32]:
+def _why_unpublished(state: ModelState, earlier: AccessRecord) -> tuple[u32, u32]:
     leaf = leaf_of(state, state.wave[0].observed, earlier.workgroup)
     if not leaf:
         return unconnected(earlier, state.now), 0
     flag, progress = node(state, leaf).right, waves_of(node(state, leaf))[wave_of(earlier)]
     if earlier.op > progress.issued:
         # Either its own wave wrote the flag too early, or another wave wrote it without waiting for this one.
-        return (unconnected(earlier, state.now), 0) if progress.signal else (Fault.BARRIER, flag)
+        return (unconnected(earlier, state.now), 0) if progress.signal else (MissingEdge.BARRIER, flag)
     if not _needs_write_back(earlier):
-        return Fault.WAIT, progress.site
+        return MissingEdge.WAIT, progress.site
     if earlier.op <= progress.flush_issued:
-        return Fault.WAIT, flag
-    narrow = has(earlier, Trait.PAST_L1) or earlier.op <= progress.flushed_narrowly
-    return Fault.SCOPE if narrow else Fault.RELEASE, flag
+        return MissingEdge.WAIT, flag
+    narrow = has(earlier, AccessTrait.PAST_L1) or earlier.op <= progress.flushed_narrowly
+    return MissingEdge.SCOPE if narrow else MissingEdge.RELEASE, flag

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from cdna import native
-from cdna.events import Form, Part
+from cdna.events import AddressForm, Part
 from cdna.native import Ptr, Vector, function, i64, inline, u32, u64
 from engines.ordering import history, pairs
 from engines.ordering.rule import has
@@ -12,12 +12,12 @@ from engines.ordering.state import (
     PAGE_BITS,
     PAGE_CELLS,
     TABLE_ENTRIES,
-    Fault,
+    AccessTrait,
     Loss,
+    MissingEdge,
+    ModelState,
     Page,
-    State,
-    Step,
-    Trait,
+    Transition,
 )
 
 Addresses = Annotated[Vector, u64, 64]
@@ -29,22 +29,22 @@ _ANY_VALUE = 16  # in a memo key, in place of the changed bytes
 @inline
 def addresses_of(part: Part) -> Vector:
     payload = native.address(part) + native.sizeof(Part)
-    if part.form == Form.STRIDED:
+    if part.form == AddressForm.STRIDED:
         return part.base + u64(native.iota(i64, 64) * part.stride)
-    if part.form == Form.OFFSETS:
+    if part.form == AddressForm.OFFSETS:
         return part.base + u64(native.load(native.vector(u32, 64), payload))
     return native.load(Addresses, payload)
 
 
 @inline
-def find_page(state: State, number: u32) -> u32:
+def find_page(state: ModelState, number: u32) -> u32:
     """The index of the page that shadows 64 KiB of global memory, or 0."""
     table = state.directory[number >> 16]
     return state.directory[u64(table) * TABLE_ENTRIES + number % TABLE_ENTRIES] if table else 0
 
 
 @function
-def _page(state: State, number: u32) -> Page:
+def _page(state: ModelState, number: u32) -> Page:
     """Finds or makes a page. Page 0 absorbs what there is no room for."""
     index = find_page(state, number)
     if not index:
@@ -62,7 +62,7 @@ def _page(state: State, number: u32) -> Page:
 
 
 @inline
-def _locate(state: State, address: u64) -> tuple[Ptr[u32], Ptr[u32], u64]:
+def _locate(state: ModelState, address: u64) -> tuple[Ptr[u32], Ptr[u32], u64]:
     """The cell and the value for an address, and how many cells follow it in one piece."""
     if state.in_lds:
         index = min(address >> 2, state.lds_cells)
@@ -82,22 +82,24 @@ def differing_bytes(first: u32, second: u32) -> u32:
     return result
 
 
-def _memo(state: State, old: u32, touched: u32, changed: u32) -> tuple[Step, u64]:
+def _memo(state: ModelState, old: u32, touched: u32, changed: u32) -> tuple[Transition, u64]:
     key = u64(old) << 16 | touched << 8 | changed
     return state.memo[key * 0x9E3779B97F4A7C15 >> 64 - (MEMO_ENTRIES - 1).bit_length()], key
 
 
 @inline
-def _visit(state: State, old: u32, kept: Ptr[u32], dword: u64, touched: u32, value: u32) -> tuple[u32, u32]:
+def _visit(
+    state: ModelState, old: u32, kept: Ptr[u32], dword: u64, touched: u32, value: u32
+) -> tuple[u32, u32]:
     """Judges the access to one dword. Gives its old history if others with it may follow, and its new one."""
     new = _next_history(state, old, kept, dword, touched, value)
     return old if state.alike else u32(_NO_HISTORY), new
 
 
 @function
-def _next_history(state: State, old: u32, kept: Ptr[u32], dword: u64, touched: u32, value: u32) -> u32:
+def _next_history(state: ModelState, old: u32, kept: Ptr[u32], dword: u64, touched: u32, value: u32) -> u32:
     changed, state.alike = touched, False
-    if has(state.now, Trait.HAS_VALUE):
+    if has(state.now, AccessTrait.HAS_VALUE):
         changed &= differing_bytes(kept[0], value)
         # Bytes of a changing number stay equal by chance. Telling them apart would give each dword a history
         # of its own, so a value that replaces a whole earlier one differs in all its bytes or in none.
@@ -107,8 +109,8 @@ def _next_history(state: State, old: u32, kept: Ptr[u32], dword: u64, touched: u
         kept[0] = kept[0] & ~_spread(touched) | value & _spread(touched)
     if old >= state.watermark:
         again = history.bytes_of(history.record(state, old)) & touched
-        if again & changed and has(state.now, Trait.HAS_VALUE):
-            pairs.report(state, state.now, Fault.LANES, 0, dword, again)
+        if again & changed and has(state.now, AccessTrait.HAS_VALUE):
+            pairs.report(state, state.now, MissingEdge.LANES, 0, dword, again)
         if again == touched:
             return old
     if state.records.used != state.watermark:  # otherwise this is the part's first step
@@ -126,12 +128,12 @@ def _next_history(state: State, old: u32, kept: Ptr[u32], dword: u64, touched: u
 
 
 @function
-def _visit_lane(state: State, address: u64, width: u32, values: Ptr[u32]) -> None:
+def _visit_lane(state: ModelState, address: u64, width: u32, values: Ptr[u32]) -> None:
     """One lane's access, at any alignment. `values` points to its entry in the first row."""
     skew, spill = u32(address & 3), u64(0)
     for index in range((skew + width + 3) // 4):
         dword = address - skew + index * 4
-        if has(state.now, Trait.HAS_VALUE) and index * 4 < width:
+        if has(state.now, AccessTrait.HAS_VALUE) and index * 4 < width:
             spill |= u64(values[index * 64]) << skew * 8
         first, last = (skew if index == 0 else 0), min(skew + width - index * 4, 4)
         cell, kept, room = _locate(state, dword)
@@ -143,7 +145,7 @@ def _visit_lane(state: State, address: u64, width: u32, values: Ptr[u32]) -> Non
 
 @inline
 def _visit_runs(
-    state: State, base: u64, offsets: Vector, lanes: u64, width: u32, values: Ptr[u32] | None
+    state: ModelState, base: u64, offsets: Vector, lanes: u64, width: u32, values: Ptr[u32] | None
 ) -> u64:
     """Whole dwords, neighbouring lanes together. Gives the lanes that are left for the slow path."""
     by_lane, dwords, stores = native.local(u32, 64), width // 4, values is not None
@@ -199,7 +201,7 @@ def _advance(cells: Ptr[u32], count: u64, old: u32, new: u32) -> u64:
 @inline
 def _offsets_of(part: Part, lanes: u64) -> tuple[u64, Vector, u64]:
     """A base, each lane's distance from it in 32 bits, and the lanes for which that is exact."""
-    if part.form == Form.OFFSETS:
+    if part.form == AddressForm.OFFSETS:
         return (
             part.base,
             native.load(native.vector(u32, 64), native.address(part) + native.sizeof(Part)),
@@ -211,7 +213,7 @@ def _offsets_of(part: Part, lanes: u64) -> tuple[u64, Vector, u64]:
 
 
 @function
-def visit_part(state: State, part: Part, lanes: u64) -> None:
+def visit_part(state: ModelState, part: Part, lanes: u64) -> None:
     """Judges some lanes of a part as the access `state.now`."""
     state.stamp += 1
     state.watermark = state.records.used
@@ -221,7 +223,7 @@ def visit_part(state: State, part: Part, lanes: u64) -> None:
     if state.shortcuts and width % 4 == 0:
         base, offsets, near = _offsets_of(part, lanes)
         if near == lanes and not native.pack(offsets + u32(base) & 3 != 0) & lanes:
-            if has(state.now, Trait.HAS_VALUE):
+            if has(state.now, AccessTrait.HAS_VALUE):
                 lanes = _visit_runs(state, base, offsets, lanes, width, values)
             else:
                 lanes = _visit_runs(state, base, offsets, lanes, width, None)

@@ -20,7 +20,7 @@ ENDED_SILENT = 1  # it wrote no flag, so nothing in this dispatch can be ordered
 ENDED_PUBLISHED = 2
 
 
-class Trait(IntFlag):
+class AccessTrait(IntFlag):
     """What an access is, as far as the rules care."""
 
     WRITES = 1
@@ -34,8 +34,8 @@ class Trait(IntFlag):
     HAS_VALUE = 256
 
 
-class Role(IntFlag):
-    """The bits of a site's entry in `State.sites`."""
+class SiteFlags(IntFlag):
+    """The bits of a site's entry in `ModelState.sites`."""
 
     POLL = 1
     SEED = 2
@@ -43,7 +43,7 @@ class Role(IntFlag):
     RECORDED = 8  # with at least one lane
 
 
-class Fault(IntEnum):
+class MissingEdge(IntEnum):
     """Why two accesses are not ordered. Where one pair of sites shows several, the highest is kept."""
 
     NONE = 0
@@ -68,7 +68,7 @@ class Loss(IntFlag):
 
 
 class Progress(Struct):
-    """How far one wave is known to have got. Its instructions are numbered from 1, in `Record.op`.
+    """How far one wave is known to have got. Its instructions are numbered from 1, in `AccessRecord.op`.
 
     Each number covers the instructions up to and including it. The whole is one vector of 16 u32.
     """
@@ -87,7 +87,7 @@ class Progress(Struct):
     in_l1: Annotated[Array[u32], 2]
 
 
-class Node(Struct):
+class ClockNode(Struct):
     """A node of a Patricia tree from workgroups to their waves' Progress. See knowledge.py."""
 
     prefix: u32  # of a leaf: the workgroup
@@ -96,7 +96,7 @@ class Node(Struct):
     right: u32  # of a leaf: the site of a flag write that published it
 
 
-class Record(Struct):
+class AccessRecord(Struct):
     """One access to a dword. A cell's history is an immutable list of them, newest first."""
 
     op: u32
@@ -116,7 +116,7 @@ class Pending(Struct):
     learns: u32  # knowledge that the wave gains when it completes
 
 
-class Counter(Struct):
+class InstructionQueue(Struct):
     """A wave's latest instructions of one kind, such as those outstanding on an in-order counter."""
 
     issued: u32
@@ -124,7 +124,7 @@ class Counter(Struct):
     ring: Annotated[Array[Pending], 64]
 
 
-class Wave(Struct):
+class WaveState(Struct):
     clock: Annotated[Array[Progress], MAX_WAVES]  # the workgroup clock; its own entry is its own progress
     # The agent clock: what flags have told it, and that as it stood at its last invalidation of each kind.
     observed: u32
@@ -136,22 +136,22 @@ class Wave(Struct):
     flat: Pending
     vector_drained: u32  # its last instruction before a vmcnt(0)
     ended: boolean
-    ds: Counter
-    vector: Counter
+    ds: InstructionQueue
+    vector: InstructionQueue
     # Its latest acquires, with what each covered, for the waves that hear of them through a flag.
-    acquires: Counter
-    scalar_acquires: Counter
+    acquires: InstructionQueue
+    scalar_acquires: InstructionQueue
 
 
-class Group(Struct):
+class WorkgroupState(Struct):
     index: u32
     size: u32
     arrived: u32
     ended: u32
     published: boolean
-    previous: Ptr[Group]
-    following: Ptr[Group]
-    waves: Ptr[Wave]
+    previous: Ptr[WorkgroupState]
+    following: Ptr[WorkgroupState]
+    waves: Ptr[WaveState]
     cells: Ptr[u32]  # for each dword of LDS its history; then as many values
     settled: Annotated[Array[Progress], MAX_WAVES]  # what every wave knew after the last barrier
 
@@ -166,8 +166,8 @@ class Page(Struct):
 class Pair(Struct):
     """The first instance of a conflict between two sites."""
 
-    earlier: Record
-    later: Record
+    earlier: AccessRecord
+    later: AccessRecord
     start: u64
     end: u64
     count: u64
@@ -178,7 +178,7 @@ class Pair(Struct):
     space: u8
 
 
-class Step(Struct):
+class Transition(Struct):
     """What the current part turned one history into."""
 
     stamp: u64
@@ -196,7 +196,7 @@ class Kept(Struct):
     stale: u32
 
 
-class Pool(Struct):
+class RecordPool(Struct):
     """Two spaces that the collector copies between. Index 0 means none."""
 
     base: u64
@@ -206,7 +206,7 @@ class Pool(Struct):
     collect_at: u32
 
 
-class State(Struct):
+class ModelState(Struct):
     # The dispatch.
     workgroups: u64
     site_limit: u64
@@ -220,7 +220,7 @@ class State(Struct):
     # Tables, all of them zeroed and mapped lazily.
     sites: Ptr[u8]  # a Role for each dword of code
     groups: Ptr[u64]
-    live: Ptr[Group]
+    live: Ptr[WorkgroupState]
     directory: Ptr[u32]  # its first TABLE_ENTRIES index further tables, which index pages
     tables: u32
     table_capacity: u32
@@ -228,8 +228,8 @@ class State(Struct):
     page_numbers: Ptr[u32]
     pages_used: u32
     page_capacity: u32
-    records: Pool
-    nodes: Pool
+    records: RecordPool
+    nodes: RecordPool
     forward: Ptr[u32]
     kept: Ptr[Kept]
     seen: Ptr[Seen]
@@ -239,9 +239,9 @@ class State(Struct):
     pairs_used: u32
 
     # The part being judged.
-    group: Ptr[Group]
-    wave: Ptr[Wave]
-    now: Record
+    group: Ptr[WorkgroupState]
+    wave: Ptr[WaveState]
+    now: AccessRecord
     in_lds: boolean
     reads_flag: boolean
     values_matter: boolean  # the last step depended on the stored value
@@ -251,7 +251,7 @@ class State(Struct):
     alone: Annotated[Array[u32], 16]  # the history of just this part, for each set of bytes
     learns: u32
     stamp: u64
-    memo: Annotated[Array[Step], MEMO_ENTRIES]
+    memo: Annotated[Array[Transition], MEMO_ENTRIES]
 
     # Totals.
     events: u64

@@ -3,16 +3,16 @@
 from cdna.native import function, inline, u32, u64
 from engines.ordering import history, pairs, rule
 from engines.ordering.shadow import differing_bytes, find_page
-from engines.ordering.state import PAGE_BITS, PAGE_CELLS, Record, State, Trait
+from engines.ordering.state import PAGE_BITS, PAGE_CELLS, AccessRecord, AccessTrait, ModelState
 
 
 @inline
-def _compare_records(state: State, earlier: Record, differing: u32, dword: u64) -> None:
+def _compare_records(state: ModelState, earlier: AccessRecord, differing: u32, dword: u64) -> None:
     now = state.now
     shared = history.bytes_of(earlier) & history.bytes_of(now)
     if shared and rule.conflicts(earlier, now):
         stale = (earlier.bytes_and_stale | now.bytes_and_stale) >> 4
-        if earlier.traits & now.traits & Trait.HAS_VALUE and not (stale | differing) & shared:
+        if earlier.traits & now.traits & AccessTrait.HAS_VALUE and not (stale | differing) & shared:
             pairs.count_same_value(state)
         else:
             pairs.report(state, earlier, rule.unconnected(earlier, now), 0, dword, shared)
@@ -20,11 +20,11 @@ def _compare_records(state: State, earlier: Record, differing: u32, dword: u64) 
 
 @function
 def _compare_histories(
-    state: State, other: State, ours: u32, theirs: u32, differing: u32, dword: u64
+    state: ModelState, other: ModelState, ours: u32, theirs: u32, differing: u32, dword: u64
 ) -> None:
     while theirs:
         state.now = history.record(other, theirs)
-        writes = rule.has(state.now, Trait.WRITES)
+        writes = rule.has(state.now, AccessTrait.WRITES)
         index = ours if writes else history.first_writer(state, ours)
         while index:
             earlier = history.record(state, index)
@@ -34,7 +34,7 @@ def _compare_histories(
 
 
 @function
-def compare(state: State, other: State) -> None:
+def compare(state: ModelState, other: ModelState) -> None:
     """Adds to `state` the conflicts between its accesses and those of `other`."""
     state.in_lds = False
     for index in range(1, other.pages_used + 1):

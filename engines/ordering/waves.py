@@ -4,7 +4,17 @@ from cdna import native
 from cdna.events import Queue, Scope
 from cdna.isa.memory import LGKMCNT_MAX, VMCNT_MAX
 from cdna.native import Ptr, Vector, function, inline, u32, u64
-from engines.ordering.knowledge import (
+from engines.ordering.state import (
+    ENDED_PUBLISHED,
+    ENDED_SILENT,
+    InstructionQueue,
+    Loss,
+    ModelState,
+    Progress,
+    WaveState,
+    WorkgroupState,
+)
+from engines.ordering.vector_clock import (
     UNION,
     join,
     lane_of,
@@ -18,30 +28,29 @@ from engines.ordering.knowledge import (
     waves_of,
     worked_out,
 )
-from engines.ordering.state import ENDED_PUBLISHED, ENDED_SILENT, Counter, Group, Loss, Progress, State, Wave
 
 
-def own(state: State) -> Progress:
+def own(state: ModelState) -> Progress:
     """The progress of the wave whose event is being judged."""
     return state.wave[0].clock[state.now.wave_and_queue >> 2]
 
 
-def _private_lanes(state: State) -> Vector:
+def _private_lanes(state: ModelState) -> Vector:
     """In tgsplit mode waves have different caches, so one wave's invalidation does nothing for another."""
     return (native.iota(u32, 16) >= lane_of("in_scalar_cache")) & state.tgsplit
 
 
 @function
-def open_group(state: State, index: u32, size: u32) -> Ptr[Group]:
-    waves_bytes = u64(size) * native.sizeof(Wave)
-    total = native.sizeof(Group) + waves_bytes + u64(state.lds_cells) * 8
-    made: Ptr[Group] = native.external("calloc", Ptr[Group], 1, total)
+def open_group(state: ModelState, index: u32, size: u32) -> Ptr[WorkgroupState]:
+    waves_bytes = u64(size) * native.sizeof(WaveState)
+    total = native.sizeof(WorkgroupState) + waves_bytes + u64(state.lds_cells) * 8
+    made: Ptr[WorkgroupState] = native.external("calloc", Ptr[WorkgroupState], 1, total)
     if not made:
         state.losses |= Loss.MEMORY
         return made
     group = made[0]
     group.index, group.size = index, size
-    group.waves = native.pointer(Wave, made + 1)
+    group.waves = native.pointer(WaveState, made + 1)
     group.cells = native.pointer(u32, group.waves + size)
     group.following = state.live
     if state.live:
@@ -52,7 +61,7 @@ def open_group(state: State, index: u32, size: u32) -> Ptr[Group]:
 
 
 @function
-def close_group(state: State, group: Group) -> None:
+def close_group(state: ModelState, group: WorkgroupState) -> None:
     if group.previous:
         group.previous[0].following = group.following
     else:
@@ -64,7 +73,7 @@ def close_group(state: State, group: Group) -> None:
 
 
 @function
-def snapshot(state: State) -> u32:
+def snapshot(state: ModelState) -> u32:
     """The wave's workgroup clock as a map of one leaf."""
     group = state.group[0]
     index = new_node(state, group.index, u32(0), group.size, u32(0))
@@ -77,7 +86,7 @@ def snapshot(state: State) -> u32:
 
 
 @inline
-def publication(state: State) -> u32:
+def publication(state: ModelState) -> u32:
     """All that a reader of the flag write being judged will learn, that write included."""
     index = snapshot(state)
     if index:
@@ -89,7 +98,7 @@ def publication(state: State) -> u32:
 
 
 @inline
-def _acquired_by(acquires: Counter, op: u32) -> u32:
+def _acquired_by(acquires: InstructionQueue, op: u32) -> u32:
     """What a wave had acquired by one of its instructions; if that is long ago, the earliest it recalls."""
     position = acquires.issued
     while position != acquires.retired and acquires.ring[(position - 1) % 64].op > op:
@@ -100,7 +109,7 @@ def _acquired_by(acquires: Counter, op: u32) -> u32:
 
 
 @inline
-def _recall(state: State, acquires: Counter) -> None:
+def _recall(state: ModelState, acquires: InstructionQueue) -> None:
     newest = acquires.ring[acquires.issued % 64]
     newest.op, newest.learns = state.now.op, state.wave[0].observed
     acquires.issued += 1
@@ -108,7 +117,7 @@ def _recall(state: State, acquires: Counter) -> None:
 
 
 @function
-def _learn_of_own_group(state: State, knowledge: u32) -> None:
+def _learn_of_own_group(state: ModelState, knowledge: u32) -> None:
     wave, group, top = state.wave[0], state.group[0], node(state, knowledge)
     if top.bit == UNION:
         _learn_of_own_group(state, top.left)
@@ -127,7 +136,7 @@ def _learn_of_own_group(state: State, knowledge: u32) -> None:
 
 
 @function
-def _learn(state: State, knowledge: u32) -> None:
+def _learn(state: ModelState, knowledge: u32) -> None:
     wave = state.wave[0]
     if knowledge != wave.last_learnt:  # as after a failed poll
         wave.last_learnt = knowledge
@@ -136,7 +145,7 @@ def _learn(state: State, knowledge: u32) -> None:
 
 
 @inline
-def _retire(state: State, counter: Counter, queue: Queue, leave: u32) -> None:
+def _retire(state: ModelState, counter: InstructionQueue, queue: Queue, leave: u32) -> None:
     while counter.issued - counter.retired > leave:
         oldest = counter.ring[counter.retired % 64]
         counter.retired += 1
@@ -148,7 +157,7 @@ def _retire(state: State, counter: Counter, queue: Queue, leave: u32) -> None:
 
 
 @inline
-def _enqueue(state: State, counter: Counter, queue: Queue, capacity: int) -> None:
+def _enqueue(state: ModelState, counter: InstructionQueue, queue: Queue, capacity: int) -> None:
     newest = counter.ring[counter.issued % 64]
     newest.op, newest.learns = state.now.op, state.learns
     counter.issued += 1
@@ -156,7 +165,7 @@ def _enqueue(state: State, counter: Counter, queue: Queue, capacity: int) -> Non
 
 
 @inline
-def issue(state: State, queue: u32) -> None:
+def issue(state: ModelState, queue: u32) -> None:
     """Makes the instruction outstanding. The wave gains `state.learns` when it completes.
 
     In tgsplit mode there is no LDS, so a FLAT access is one more vector access.
@@ -174,7 +183,7 @@ def issue(state: State, queue: u32) -> None:
 
 
 @function
-def wait(state: State, vmcnt: u32, lgkmcnt: u32) -> None:
+def wait(state: ModelState, vmcnt: u32, lgkmcnt: u32) -> None:
     wave, mine = state.wave[0], own(state)
     _retire(state, wave.vector, Queue.VECTOR, vmcnt)
     _retire(state, wave.ds, Queue.DS, lgkmcnt)
@@ -193,7 +202,7 @@ def wait(state: State, vmcnt: u32, lgkmcnt: u32) -> None:
 
 
 @inline
-def write_back(state: State, scope: u32) -> None:
+def write_back(state: ModelState, scope: u32) -> None:
     """buffer_wbl2 covers all that is ordered before it in the workgroup, once it is complete."""
     for other in range(state.group[0].size):
         progress = state.wave[0].clock[other]
@@ -212,7 +221,7 @@ def write_back(state: State, scope: u32) -> None:
 
 
 @inline
-def write_back_scalars(state: State) -> None:
+def write_back_scalars(state: ModelState) -> None:
     state.learns = snapshot(state)
     if state.learns:
         for other in range(state.group[0].size):
@@ -221,7 +230,7 @@ def write_back_scalars(state: State) -> None:
 
 
 @inline
-def _note_invalidation(state: State, cache: str) -> None:
+def _note_invalidation(state: ModelState, cache: str) -> None:
     for other in range(state.group[0].size):
         progress = state.wave[0].clock[other]
         for queue in (Queue.VECTOR, Queue.FLAT):
@@ -229,7 +238,7 @@ def _note_invalidation(state: State, cache: str) -> None:
 
 
 @inline
-def invalidate(state: State, scope: u32) -> None:
+def invalidate(state: ModelState, scope: u32) -> None:
     wave = state.wave[0]
     if scope & Scope.SC1:
         wave.acquired = wave.observed
@@ -240,14 +249,14 @@ def invalidate(state: State, scope: u32) -> None:
 
 
 @inline
-def invalidate_scalars(state: State) -> None:
+def invalidate_scalars(state: ModelState) -> None:
     state.wave[0].acquired_for_scalars = state.wave[0].observed
     _recall(state, state.wave[0].scalar_acquires)
     _note_invalidation(state, "in_scalar_cache")
 
 
 @inline
-def _share(state: State, group: Group, field: str) -> None:
+def _share(state: ModelState, group: WorkgroupState, field: str) -> None:
     joined = u32(0)
     for index in range(group.size):
         known = getattr(group.waves[index], field)
@@ -258,7 +267,7 @@ def _share(state: State, group: Group, field: str) -> None:
 
 
 @function
-def _leave_barrier(state: State, group: Group) -> None:
+def _leave_barrier(state: ModelState, group: WorkgroupState) -> None:
     """Every wave learns what any knew, ended ones too: the barrier could not open before they ended."""
     private = _private_lanes(state)
     for subject in range(group.size):
@@ -278,7 +287,7 @@ def _leave_barrier(state: State, group: Group) -> None:
 
 
 @inline
-def arrive(state: State) -> None:
+def arrive(state: ModelState) -> None:
     group = state.group[0]
     own(state).site = state.now.site
     group.arrived += 1
@@ -287,7 +296,7 @@ def arrive(state: State) -> None:
 
 
 @inline
-def end(state: State) -> None:
+def end(state: ModelState) -> None:
     """s_endpgm waits for all that is outstanding."""
     group = state.group[0]
     wait(state, 0, 0)

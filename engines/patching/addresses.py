@@ -7,8 +7,8 @@ rarely reaches it pays nothing for saving them. A scalar access appears in every
 
 from __future__ import annotations
 
-from cdna.isa import Access
-from cdna.isa.memory import Mode
+from cdna.isa import MemoryAccess
+from cdna.isa.memory import AddressMode
 from engines.patching.operands import Names
 from patcher.probes import sgprs, vgprs
 
@@ -21,40 +21,40 @@ _STRIDE_EXTENSION = 4 << 16 | 15  # in the fourth: where the lane's number is ad
 _INDEX_STRIDE_FIELD = 2 << 16 | 21  # in the fourth: so many lanes, 8 to 64, have their dwords side by side
 
 
-def locate(access: Access, names: Names, piece: int = 0) -> list[str]:
+def locate(access: MemoryAccess, names: Names, piece: int = 0) -> list[str]:
     """Where one piece of an access begins. For a direct-to-LDS load this is the source.
 
     A buffer's lanes count only if all their bytes pass the range check. Buffers that swizzle or add the
     lane's number give no lanes: see `locate_byte`.
     """
     match access.mode:
-        case Mode.DS | Mode.DS_LANE | Mode.DS_COUNTER:
+        case AddressMode.DS | AddressMode.DS_LANE | AddressMode.DS_COUNTER:
             return _in_lds(lds_offset(access, names, piece))
-        case Mode.GLOBAL:
+        case AddressMode.GLOBAL:
             return _global(access, names)
-        case Mode.FLAT:
+        case AddressMode.FLAT:
             return _flat(access, names)
-        case Mode.BUFFER:
+        case AddressMode.BUFFER:
             return _buffer(access, names)
-        case Mode.SCALAR | Mode.SCALAR_BUFFER:
+        case AddressMode.SCALAR | AddressMode.SCALAR_BUFFER:
             return _scalar(access, names)
     raise ValueError(f"The addressing {access.mode.value} reaches no shared memory.")
 
 
-def locate_delivery(access: Access) -> list[str]:
+def locate_delivery(access: MemoryAccess) -> list[str]:
     """Where a direct-to-LDS load writes."""
     return _in_lds(delivery_offset(access))
 
 
-def locate_byte(access: Access, names: Names, byte: str) -> list[str]:
+def locate_byte(access: MemoryAccess, names: Names, byte: str) -> list[str]:
     """Where one byte of an access to memory is, for every kind of buffer, and with the range check made
     dword by dword. `byte` is an SGPR. This also uses `{r}`, `{hit}` and the VGPR pair `{c[0:1]}`.
     """
-    if access.mode is Mode.BUFFER:
+    if access.mode is AddressMode.BUFFER:
         return _byte_of_buffer(access, names, byte)
     lines = [*locate(access, names), f"s_mov_b32 {{k[0]}}, {byte}", "s_mov_b32 {k[1]}, 0"]
     lines.append("v_lshl_add_u64 {at}, {at}, 0, {k}")
-    if access.mode is not Mode.SCALAR_BUFFER:
+    if access.mode is not AddressMode.SCALAR_BUFFER:
         return lines
     assert access.srsrc is not None
     _, high, records, _ = names.dwords(access.srsrc)
@@ -75,19 +75,19 @@ def locate_byte(access: Access, names: Names, byte: str) -> list[str]:
     ]
 
 
-def lds_offset(access: Access, names: Names, piece: int = 0) -> list[str]:
+def lds_offset(access: MemoryAccess, names: Names, piece: int = 0) -> list[str]:
     """Only `{at[0]}`, for a `ds_*` instruction."""
     offset = access.offset + access.pieces[piece].offset
-    if access.mode is Mode.DS:
+    if access.mode is AddressMode.DS:
         return [f"v_add_u32 {{at[0]}}, {names.constant(offset)}, {names.operand(access.vaddr)}"]
-    return _from_m0(0xFFFF, offset, 4 if access.mode is Mode.DS_LANE else 0)
+    return _from_m0(0xFFFF, offset, 4 if access.mode is AddressMode.DS_LANE else 0)
 
 
-def delivery_offset(access: Access) -> list[str]:
+def delivery_offset(access: MemoryAccess) -> list[str]:
     return _from_m0(0x3FFFF, access.offset, access.lds_stride)
 
 
-def is_per_lane(access: Access, names: Names) -> list[str]:
+def is_per_lane(access: MemoryAccess, names: Names) -> list[str]:
     """Sets SCC if a buffer swizzles or adds the lane's number."""
     assert access.srsrc is not None
     _, second, _, fourth = names.dwords(access.srsrc)
@@ -112,7 +112,7 @@ def _from_m0(mask: int, offset: int, stride: int) -> list[str]:
     ]
 
 
-def _global(access: Access, names: Names) -> list[str]:
+def _global(access: MemoryAccess, names: Names) -> list[str]:
     assert access.vaddr is not None
     vaddr, offset, sign = names.operand(access.vaddr), names.constant(access.offset), -(access.offset < 0)
     if access.saddr is None:
@@ -129,7 +129,7 @@ def _global(access: Access, names: Names) -> list[str]:
     return [*lines, f"v_lshl_add_u64 {{at}}, {vaddr}, 0, {{k}}", "s_mov_b64 {lanes}, exec"]
 
 
-def _flat(access: Access, names: Names) -> list[str]:
+def _flat(access: MemoryAccess, names: Names) -> list[str]:
     assert access.vaddr is not None
     _, high = names.dwords(access.vaddr)
     return [
@@ -142,14 +142,14 @@ def _flat(access: Access, names: Names) -> list[str]:
     ]
 
 
-def _buffer_offset(access: Access, names: Names) -> str:
+def _buffer_offset(access: MemoryAccess, names: Names) -> str:
     offset = names.constant(access.offset)
     if access.offen and access.vaddr:
         return f"v_add_u32 {{at[0]}}, {offset}, {names.dwords(access.vaddr)[-1]}"
     return f"v_mov_b32 {{at[0]}}, {offset}"
 
 
-def _buffer_base(access: Access, names: Names) -> list[str]:
+def _buffer_base(access: MemoryAccess, names: Names) -> list[str]:
     """Into `{k}`, with the scalar offset."""
     assert access.srsrc is not None
     low, high, _, _ = names.dwords(access.srsrc)
@@ -160,7 +160,7 @@ def _buffer_base(access: Access, names: Names) -> list[str]:
     ]
 
 
-def _buffer(access: Access, names: Names) -> list[str]:
+def _buffer(access: MemoryAccess, names: Names) -> list[str]:
     assert access.srsrc is not None
     _, high, records, _ = names.dwords(access.srsrc)
     vaddr, soffset = names.dwords(access.vaddr) if access.vaddr else [], names.operand(access.soffset)
@@ -191,7 +191,7 @@ def _buffer(access: Access, names: Names) -> list[str]:
     ]
 
 
-def _byte_of_buffer(access: Access, names: Names, byte: str) -> list[str]:
+def _byte_of_buffer(access: MemoryAccess, names: Names, byte: str) -> list[str]:
     """`{c[0]}` is the offset, `{at[1]}` the index and `{r[0]}` the stride. An atomic is all or nothing."""
     assert access.srsrc is not None
     _, high, records, flags = names.dwords(access.srsrc)
@@ -240,11 +240,11 @@ def _byte_of_buffer(access: Access, names: Names, byte: str) -> list[str]:
     ]
 
 
-def _scalar_offset(access: Access, names: Names) -> str:
+def _scalar_offset(access: MemoryAccess, names: Names) -> str:
     return names.operand(access.soffset) if access.soffset else "0"
 
 
-def _scalar(access: Access, names: Names) -> list[str]:
+def _scalar(access: MemoryAccess, names: Names) -> list[str]:
     base = access.saddr or access.srsrc
     assert base is not None
     low, high, *rest = names.dwords(base)

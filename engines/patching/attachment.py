@@ -8,7 +8,7 @@ from typing import Protocol, runtime_checkable
 
 from cdna.codeobject import CodeObject
 from cdna.device import Allocation, Device, Launch, Module
-from engines.patching.target import is_outdated
+from engines.patching.patched_object import is_outdated
 from patcher import abi
 from patcher.manifest import read_manifest
 from patcher.probes import UnknownInstrumenter, find_instrumenter

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from cdna.codeobject import CodeObject
     from cdna.device import Device
-    from engines.engine import Options, Session
-    from engines.findings import Evidence
+    from engines.engine import EngineOptions, Session
+    from engines.findings import EngineResult
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,9 +21,9 @@ class PatchingEngine(ABC):
     dispatches: bool = True
 
     @abstractmethod
-    def open(self, code: CodeObject, device: Device, options: Options) -> Session: ...
+    def open(self, code: CodeObject, device: Device, options: EngineOptions) -> Session: ...
 
-    def survey(self, code: CodeObject, options: Options) -> Evidence:
+    def survey(self, code: CodeObject, options: EngineOptions) -> EngineResult:
         from engines.patching.session import survey
         from patcher.probes import find_instrumenter
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
-from cdna.isa import Access, File, Operand, registers
-from cdna.isa.memory import Half, Mode
+from cdna.isa import File, MemoryAccess, Operand, registers
+from cdna.isa.memory import AddressMode, Half
 from patcher.probes import Clobber, Hook, Probe, Tuple
 
 _VECTOR_SIZES = {1: "ubyte", 2: "ushort", 4: "dword", 8: "dwordx2", 12: "dwordx3", 16: "dwordx4"}
@@ -95,7 +95,7 @@ def only_if(*comparison: str) -> list[str]:
     return [*comparison, "s_and_b64 {hit}, {hit}, {k}"]
 
 
-def copy_stored(access: Access, names: Names, into: str, dword: int, piece: int = 0) -> list[str]:
+def copy_stored(access: MemoryAccess, names: Names, into: str, dword: int, piece: int = 0) -> list[str]:
     """Puts one dword of what a store writes in a VGPR."""
     first = access.pieces[piece].data
     assert first is not None
@@ -103,32 +103,38 @@ def copy_stored(access: Access, names: Names, into: str, dword: int, piece: int 
     return [names.copy(into, first + dword), *shift]
 
 
-def can_reload(access: Access) -> bool:
+def can_reload(access: MemoryAccess) -> bool:
     """Whether `reload` can spell every piece of an access."""
-    if access.mode is Mode.DS:
+    if access.mode is AddressMode.DS:
         return all(access.offset + piece.offset < _LDS_OFFSET_LIMIT for piece in access.pieces)
-    return access.mode in (Mode.FLAT, Mode.GLOBAL, Mode.BUFFER, Mode.SCALAR, Mode.SCALAR_BUFFER)
+    return access.mode in (
+        AddressMode.FLAT,
+        AddressMode.GLOBAL,
+        AddressMode.BUFFER,
+        AddressMode.SCALAR,
+        AddressMode.SCALAR_BUFFER,
+    )
 
 
-def reload(access: Access, names: Names, into: str, piece: int = 0) -> str:
+def reload(access: MemoryAccess, names: Names, into: str, piece: int = 0) -> str:
     """A load of the bytes that one piece of an access touches, past every cache that may be stale."""
     offset = access.offset + access.pieces[piece].offset
     vaddr, base = names.operand(access.vaddr), names.operand(access.saddr or access.srsrc)
     match access.mode:
-        case Mode.DS:
+        case AddressMode.DS:
             return f"ds_read_{_LDS_SIZES[access.width]} {into}, {vaddr} offset:{offset}"
-        case Mode.FLAT:
+        case AddressMode.FLAT:
             return f"flat_load_{_VECTOR_SIZES[access.width]} {into}, {vaddr} offset:{offset} sc0 sc1"
-        case Mode.GLOBAL:
+        case AddressMode.GLOBAL:
             return (
                 f"global_load_{_VECTOR_SIZES[access.width]} {into}, {vaddr}, {base} offset:{offset} sc0 sc1"
             )
-        case Mode.BUFFER:
+        case AddressMode.BUFFER:
             enabled = " idxen" * access.idxen + " offen" * access.offen
             where = f"{vaddr}, {base}, {names.operand(access.soffset)}{enabled} offset:{offset}"
             return f"buffer_load_{_VECTOR_SIZES[access.width]} {into}, {where} sc0 sc1"
-        case Mode.SCALAR | Mode.SCALAR_BUFFER:
-            family = "s_load" if access.mode is Mode.SCALAR else "s_buffer_load"
+        case AddressMode.SCALAR | AddressMode.SCALAR_BUFFER:
+            family = "s_load" if access.mode is AddressMode.SCALAR else "s_buffer_load"
             size = "dword" if access.width == 4 else f"dwordx{access.width // 4}"
             where = f"{names.operand(access.soffset)} offset:{offset}" if access.soffset else str(offset)
             return f"{family}_{size} {into}, {base}, {where} glc"

@@ -6,28 +6,32 @@ from cdna.events import Space
 from cdna.isa.memory import Scope
 from engines.findings import Finding
 from engines.ordering import Actor, Conflict
-from engines.ordering.state import Fault, Trait
-from engines.patching.notebook import Catch
-from engines.patching.noting import split
+from engines.ordering.state import AccessTrait, MissingEdge
+from engines.patching.report_buffer import Hit
+from engines.patching.report_session import split
 from engines.races import Explainer
 from engines.sites import Class, Site
 
 
 def explain_pair(
-    explainer: Explainer, other: Site, who: int, catch: Catch, fault: Fault | None = None
+    explainer: Explainer, other: Site, who: int, catch: Hit, fault: MissingEdge | None = None
 ) -> Finding:
     """`who` made the earlier access, at `other`. With no `fault`, nothing at all separates the two."""
     earlier, later = _actor(other, who, catch.in_lds), _actor(catch.site, catch.who, catch.in_lds)
     if fault is None and earlier.workgroup == later.workgroup:
-        fault = Fault.BARRIER
+        fault = MissingEdge.BARRIER
     elif (
         fault is None
-        and earlier.traits & later.traits & Trait.ATOMIC_IN_GROUP
+        and earlier.traits & later.traits & AccessTrait.ATOMIC_IN_GROUP
         and _is_narrow(other, catch.site)
     ):
-        fault = Fault.SCOPE
+        fault = MissingEdge.SCOPE
     elif fault is None:
-        fault = Fault.ATOMICITY if (earlier.traits | later.traits) & Trait.UPDATES else Fault.ORDERING
+        fault = (
+            MissingEdge.ATOMICITY
+            if (earlier.traits | later.traits) & AccessTrait.UPDATES
+            else MissingEdge.ORDERING
+        )
     space, address = (
         (Space.LDS, catch.address & 0xFFFFFFFF) if catch.in_lds else (Space.GLOBAL, catch.address)
     )
@@ -41,11 +45,11 @@ def _is_narrow(*sites: Site) -> bool:
 
 def _actor(site: Site, who: int, in_lds: bool) -> Actor:
     assert site.access is not None
-    traits = Trait(0)
+    traits = AccessTrait(0)
     if site.kind is Class.ATOMIC:
-        traits = Trait.WRITES | Trait.UPDATES
+        traits = AccessTrait.WRITES | AccessTrait.UPDATES
     elif site.kind is Class.STORE or (in_lds and site.access.to_lds):
-        traits = Trait.WRITES
+        traits = AccessTrait.WRITES
     if site.kind is Class.ATOMIC or site.access.scope:
-        traits |= Trait.ATOMIC_IN_GROUP
+        traits |= AccessTrait.ATOMIC_IN_GROUP
     return Actor(site.address, *split(who), site.access.queue, traits)

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 from cdna.codeobject import CodeObject
 from cdna.device import Allocation, Completion, Device, Launch, Module, Schedule
 from cdna.emulator import Emulator, is_switch_point
-from engines.engine import Options
+from engines.engine import EngineOptions
 from engines.faults import findings_of
-from engines.findings import Evidence, Finding
+from engines.findings import EngineResult, Finding
 from engines.patching.attachment import arm
 from engines.patching.mapping import Added, in_original
-from engines.patching.target import prepare
+from engines.patching.patched_object import prepare
+from engines.result_builder import ResultBuilder
 from engines.sites import Sites
-from engines.tally import Tally
 from patcher import abi
 from patcher.manifest import KernelMap
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class DispatchOutcome:
     """How a dispatch went, in terms of the original object."""
 
     completion: Completion
@@ -37,11 +37,11 @@ class ProbedSession:
     """A session but for `dispatch`, which an engine writes around `run` and ends with `tally.add`."""
 
     def __init__(
-        self, code: CodeObject, device: Device, options: Options, instrumenter: Instrumenter
+        self, code: CodeObject, device: Device, options: EngineOptions, instrumenter: Instrumenter
     ) -> None:
         self.device, self._options = device, options
         self.target = prepare(code, instrumenter, options.kernels)
-        self.tally = Tally(self.target.original, device)
+        self.tally = ResultBuilder(self.target.original, device)
         if self.target.renewed:
             self.tally.note(
                 "The object has the probes of an earlier wavesan, so its original was patched again for this "
@@ -65,7 +65,7 @@ class ProbedSession:
         schedule: Schedule,
         buffer: Allocation | None = None,
         interrupt: Callable[[], None] | None = None,
-    ) -> Outcome:
+    ) -> DispatchOutcome:
         """Runs a launch of the original's kernel, or of its patched copy, whose probes get `buffer`."""
         name, device, module = launch.kernel.name, self.device, self.module
         layout, sites = self.target.map_of(name), self.tally.sites(launch.kernel)
@@ -100,9 +100,9 @@ class ProbedSession:
             gaps.append(
                 f"{missed:,} waves of {launch.kernel.demangled} found no tool buffer, and ran unwatched."
             )
-        return Outcome(completion, faults, tuple(gaps))
+        return DispatchOutcome(completion, faults, tuple(gaps))
 
-    def evidence(self) -> Evidence:
+    def evidence(self) -> EngineResult:
         return self.tally.evidence()
 
     def close(self) -> None:
@@ -119,10 +119,10 @@ class ProbedSession:
         return self._switch_points[layout.name]
 
 
-def survey(code: CodeObject, instrumenter: Instrumenter, options: Options) -> Evidence:
+def survey(code: CodeObject, instrumenter: Instrumenter, options: EngineOptions) -> EngineResult:
     """Patches and runs nothing: the gaps are the kernels and sites that could not be watched."""
     target = prepare(code, instrumenter, options.kernels)
-    tally = Tally(target.original, None)
+    tally = ResultBuilder(target.original, None)
     for kernel in target.original.select(options.kernels):
         sites = tally.sites(kernel)
         if sites is not None and sites.watched and target.map_of(kernel.name) is None:

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from cdna.codeobject import CodeObject
     from cdna.device import Device
-    from engines.engine import Options, Session
-    from engines.findings import Evidence
+    from engines.engine import EngineOptions, Session
+    from engines.findings import EngineResult
 
 NAME = "record-replay"
 TRACE_MAGIC = b"\x89WAVESAN TRACE\r\n"
@@ -28,12 +28,12 @@ class RecordReplay:
     name: str = NAME
     dispatches: bool = True
 
-    def open(self, code: CodeObject, device: Device, options: Options) -> Session:
+    def open(self, code: CodeObject, device: Device, options: EngineOptions) -> Session:
         from engines.record_replay.session import Recording
 
         return Recording(self, code, device, options)
 
-    def survey(self, code: CodeObject, options: Options) -> Evidence:
+    def survey(self, code: CodeObject, options: EngineOptions) -> EngineResult:
         from engines.patching.session import survey
         from engines.record_replay.probes import INSTRUMENTER
 
@@ -51,7 +51,7 @@ def is_trace(path: Path) -> bool:
         return False
 
 
-def replay_trace(path: Path) -> tuple[Evidence, list[CodeObject]]:
+def replay_trace(path: Path) -> tuple[EngineResult, list[CodeObject]]:
     """Judges a kept trace anew, and gives the code that it holds. Raises EngineError if it is damaged."""
     from engines.record_replay.playback import play
 

@@ -19,7 +19,7 @@ _WINDOW_BYTES = 2 << 20
 _BATCH = 64  # chunks granted ahead, at least: few enough to stay in the processor's cache
 
 
-class Writer(NamedTuple):
+class TracedWave(NamedTuple):
     """A wave, as it introduced itself."""
 
     workgroup: Dim3
@@ -28,10 +28,10 @@ class Writer(NamedTuple):
     private_aperture: int
 
 
-class Piece(NamedTuple):
+class RecordBatch(NamedTuple):
     """A wave's next whole records."""
 
-    writer: Writer
+    writer: TracedWave
     records: bytes
     starts: bool
     ends: bool
@@ -42,7 +42,7 @@ class Piece(NamedTuple):
 class _Loan:
     address: int
     is_taken: bool = False
-    writer: Writer | None = None
+    writer: TracedWave | None = None
     collected: int = 0  # bytes
 
 
@@ -61,7 +61,7 @@ class TraceBuffer:
         places = range(first, first + chunks * layout.CHUNK_BYTES, layout.CHUNK_BYTES)
         self._free = [address for address in reversed(places) if layout.is_usable(address)]
         self._loans: dict[int, _Loan] = {}  # by ticket, rising
-        self._heirs: dict[int, Writer] = {}  # the waves that sealed a chunk, by the ticket of their next
+        self._heirs: dict[int, TracedWave] = {}  # the waves that sealed a chunk, by the ticket of their next
         self._granted = 0
         self._is_closed, self._is_static = not refills, not refills
         self._window = (0, b"")
@@ -73,7 +73,7 @@ class TraceBuffer:
         """How many waves asked for a chunk in vain."""
         return max(self._tickets() - self._granted, 0)
 
-    def collect(self) -> Iterator[Piece]:
+    def collect(self) -> Iterator[RecordBatch]:
         """All that waves have published since the last call, each wave's in its own order."""
         tickets = self._tickets()
         for ticket, loan in list(self._loans.items()):
@@ -86,7 +86,7 @@ class TraceBuffer:
             loan.is_taken = True
             starts = loan.writer is None and wave >= layout.FIRST
             if starts:
-                loan.writer = Writer((x, y, z), wave - layout.FIRST, shared >> 32, private >> 32)
+                loan.writer = TracedWave((x, y, z), wave - layout.FIRST, shared >> 32, private >> 32)
             elif loan.writer is None:
                 # The seal that names this chunk may have landed after the look at its predecessor.
                 loan.writer = self._heirs.pop(ticket, None)
@@ -98,7 +98,7 @@ class TraceBuffer:
                 loan.collected = filled
                 if link:
                     self._take_back(ticket, link, loan.writer)
-                yield Piece(loan.writer, records, starts, link == layout.ENDED)
+                yield RecordBatch(loan.writer, records, starts, link == layout.ENDED)
 
     def _read(self, address: int, size: int) -> bytes:
         """Once the dispatch is over, many chunks come in one copy: each copy from a GPU has a fixed cost."""
@@ -111,12 +111,12 @@ class TraceBuffer:
             start, data = self._window = start, self._device.read(start, end - start)
         return data[address - start : address - start + size]
 
-    def salvage(self) -> Iterator[Piece]:
+    def salvage(self) -> Iterator[RecordBatch]:
         """What stopped waves had yet to publish. This is only sound if every store of theirs has landed."""
         for loan in self._loans.values():
             if loan.writer is not None:
                 rest = self._device.read(loan.address + loan.collected, layout.TRAILER_AT - loan.collected)
-                yield Piece(loan.writer, rest, starts=False, ends=False, is_padded=True)
+                yield RecordBatch(loan.writer, rest, starts=False, ends=False, is_padded=True)
 
     def refill(self) -> None:
         """Grants chunks to the waves that wait for one, and some more. Call `collect` first."""
@@ -130,7 +130,7 @@ class TraceBuffer:
         count: int = _WORD.unpack(self._device.read(self._address + layout.TICKETS, _WORD.size))[0]
         return count
 
-    def _take_back(self, ticket: int, link: int, writer: Writer) -> None:
+    def _take_back(self, ticket: int, link: int, writer: TracedWave) -> None:
         loan = self._loans.pop(ticket)
         address = loan.address
         self._device.write(address, bytes(loan.collected))

@@ -18,15 +18,15 @@ from msgspec import structs
 
 from cdna import emulator
 from cdna.device import Launch
-from cdna.events import Kind, Queue, Space
+from cdna.events import EventKind, Queue, Space
 from cdna.isa import wait_of
 from engines.faults import findings_of
 from engines.findings import Finding, Severity
-from engines.places import mention
+from engines.locations import mention
 from engines.record_replay.routes import Route, Routes
 from engines.sites import Site, Sites
 from engines.waitcheck.flight import Gate
-from engines.waitcheck.uses import EarlyUse, missing_waits
+from engines.waitcheck.uses import StaticEarlyUse, missing_waits
 
 _EVENT = struct.Struct("<IB2xB6s2xQ8x")  # size, kind, parts, the workgroup and the wave, site
 _PART = struct.Struct("<Q13xB10x")  # lanes, space
@@ -57,7 +57,7 @@ class _Suspects:
 
     def __init__(self, sites: Sites) -> None:
         self.sites = sites
-        self.pairs: dict[tuple[int, int], EarlyUse] = {}
+        self.pairs: dict[tuple[int, int], StaticEarlyUse] = {}
         self._uses: dict[int, dict[Gate, set[int]]] = defaultdict(lambda: defaultdict(set))
         for fix in missing_waits(sites.program, sites.graph):
             for use in fix.uses:
@@ -139,10 +139,10 @@ class EarlyUses:
                 return
             lanes, space = _PART.unpack_from(chunk, start + _EVENT.size) if parts else (0, None)
             start += size
-            if kind == Kind.START:
+            if kind == EventKind.START:
                 waves[who] = _Wave()
             elif who in waves:
-                ends = kind == Kind.END
+                ends = kind == EventKind.END
                 waves[who], hits = step(waves[who], None if ends else site, lanes, space == Space.LDS)
                 if hits:
                     self._counts[hits] += 1

@@ -5,10 +5,10 @@ that the probes leave out. Whatever bytes it is given, it reads none outside the
 from typing import Annotated
 
 from cdna import native
-from cdna.events import Effect, Event, Form, Kind, Part, Space
+from cdna.events import AddressForm, Effect, Event, EventKind, Part, Space
 from cdna.native import Array, Ptr, Struct, Vector, boolean, function, i32, i64, inline, u8, u16, u32, u64
 from engines.record_replay.layout import ROW_BYTES
-from engines.record_replay.script import ABSENT, Addressing, Line, Passage
+from engines.record_replay.script import ABSENT, Addressing, Passage, ScriptLine
 from engines.record_replay.segments import STEPS_MAX
 from engines.record_replay.sequencer import Sequencer, accept
 
@@ -34,7 +34,7 @@ class Expander(Struct):
     is_wide: boolean
     passages: Ptr[Passage]
     mask: u32
-    lines: Ptr[Line]
+    lines: Ptr[ScriptLine]
     sequencer: Ptr[Sequencer]
     output: Ptr[u8]
     used: u64
@@ -67,7 +67,7 @@ def _row(record: Ptr[u8], place: u32) -> Vector:
 
 
 @inline
-def _data(line: Line, record: Ptr[u8], place: u32) -> Vector:
+def _data(line: ScriptLine, record: Ptr[u8], place: u32) -> Vector:
     if line.is_scalar:
         return native.splat(_scalar(record, place), LANES)
     return native.load(Row, record + place)
@@ -107,7 +107,7 @@ def _add_part(state: Expander, lanes: u64, space: u8, effect: u8, width: u32) ->
     first, last = u32(native.trailing_zeros(lanes)), u32(63 - native.leading_zeros(lanes))
     if state.is_wide:
         if native.pack(state.high != highs[first]) & lanes:
-            part.form = Form.ABSOLUTE
+            part.form = AddressForm.ABSOLUTE
             addresses = native.pointer(u64, _grow(state, part, 8 * LANES))
             for lane in range(LANES):
                 addresses[lane] = origin + (u64(highs[lane]) << 32 | lows[lane])
@@ -117,17 +117,17 @@ def _add_part(state: Expander, lanes: u64, space: u8, effect: u8, width: u32) ->
     stride = i32(span // max(i64(last - first), 1))
     expected = (_lane() - first) * u32(stride) + lows[first]
     if i64(stride) * i64(last - first) == span and not native.pack(low != expected) & lanes:
-        part.form, part.stride = Form.STRIDED, stride
+        part.form, part.stride = AddressForm.STRIDED, stride
         part.base = origin + lows[first] - u64(i64(stride) * i64(first))
     else:
-        part.form, part.base = Form.OFFSETS, origin
+        part.form, part.base = AddressForm.OFFSETS, origin
         native.store(_grow(state, part, ROW_BYTES), low)
     return part
 
 
 @function
 def _touch(
-    state: Expander, line: Line, record: Ptr[u8], lanes: u64, space: u8, width: u32, dword: u32
+    state: Expander, line: ScriptLine, record: Ptr[u8], lanes: u64, space: u8, width: u32, dword: u32
 ) -> None:
     """Adds what some lanes do to `width` bytes, which begin with dword `dword` of the instruction's data."""
     if line.seen[0] != ABSENT:
@@ -176,7 +176,7 @@ def _within_lds(state: Expander, lanes: u64, width: u32) -> u64:
 
 
 @function
-def _lds(state: Expander, line: Line, record: Ptr[u8], lanes: u64) -> None:
+def _lds(state: Expander, line: ScriptLine, record: Ptr[u8], lanes: u64) -> None:
     start = _row(record, line.low) + u32(line.offset)
     if line.m0 != ABSENT:
         start += _scalar(record, line.m0) & 0xFFFF
@@ -191,7 +191,7 @@ def _lds(state: Expander, line: Line, record: Ptr[u8], lanes: u64) -> None:
 
 
 @function
-def _global(state: Expander, line: Line, record: Ptr[u8], lanes: u64) -> None:
+def _global(state: Expander, line: ScriptLine, record: Ptr[u8], lanes: u64) -> None:
     if line.addressing == Addressing.FLAT:
         high = _row(record, line.high)
         shared = native.pack(high == state.shared_aperture) & lanes
@@ -208,12 +208,12 @@ def _global(state: Expander, line: Line, record: Ptr[u8], lanes: u64) -> None:
 
 
 @inline
-def _soffset(line: Line, record: Ptr[u8]) -> u32:
+def _soffset(line: ScriptLine, record: Ptr[u8]) -> u32:
     return _scalar(record, line.soffset) if line.soffset != ABSENT else line.constant
 
 
 @function
-def _buffer(state: Expander, line: Line, record: Ptr[u8], lanes: u64) -> None:
+def _buffer(state: Expander, line: ScriptLine, record: Ptr[u8], lanes: u64) -> None:
     second, records, fourth = (_scalar(record, line.base + 4 * word) for word in (1, 2, 3))
     stride, swizzled, adds_lane = second >> 16 & 0x3FFF, second >> 31 != 0, fourth >> 23 & 1 != 0
     offset, index = _row(record, line.low) + u32(line.offset), _row(record, line.high)
@@ -253,7 +253,7 @@ def _in_range(offset: Vector, end: u32, records: u32, lanes: u64) -> u64:
 
 
 @function
-def _scalar_access(state: Expander, line: Line, record: Ptr[u8]) -> None:
+def _scalar_access(state: Expander, line: ScriptLine, record: Ptr[u8]) -> None:
     offset, base = i64(line.offset) + i64(_soffset(line, record)), _pair(record, line.base)
     width = i64(line.width)
     if line.addressing == Addressing.SCALAR_BUFFER:
@@ -267,7 +267,7 @@ def _scalar_access(state: Expander, line: Line, record: Ptr[u8]) -> None:
 
 
 @function
-def _deliver(state: Expander, line: Line, record: Ptr[u8], lanes: u64) -> None:
+def _deliver(state: Expander, line: ScriptLine, record: Ptr[u8], lanes: u64) -> None:
     """The LDS write of a direct load. Dwords that failed the range check write 0."""
     state.low = _lane() * u32(line.lds_stride) + ((_scalar(record, line.m0) & 0x3FFFF) + u32(line.offset))
     inside = _within_lds(state, lanes, line.lds_width)
@@ -278,7 +278,7 @@ def _deliver(state: Expander, line: Line, record: Ptr[u8], lanes: u64) -> None:
 
 
 @function
-def _access(state: Expander, line: Line, record: Ptr[u8]) -> None:
+def _access(state: Expander, line: ScriptLine, record: Ptr[u8]) -> None:
     if line.is_scalar:
         _scalar_access(state, line, record)
         return
@@ -322,7 +322,7 @@ def _hand_over(state: Expander) -> None:
 def expand(state: Expander, records: Ptr[u8], size: u64, ends: u32) -> boolean:
     """Gives the sequencer the events of one wave's next records; false if they are not what probes write."""
     if ends & STARTS:
-        _begin(state, Kind.START, 0).operand = state.waves
+        _begin(state, EventKind.START, 0).operand = state.waves
     done = u64(0)
     while done + 4 <= size:
         site = _scalar(records + done, 0)
@@ -337,6 +337,6 @@ def expand(state: Expander, records: Ptr[u8], size: u64, ends: u32) -> boolean:
         if state.used >= _BATCH:
             _hand_over(state)
     if done == size and ends & ENDS:
-        _begin(state, Kind.END, 0)
+        _begin(state, EventKind.END, 0)
     _hand_over(state)
     return done == size

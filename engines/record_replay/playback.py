@@ -11,11 +11,11 @@ import msgspec
 
 from cdna.codeobject import CodeObject, CodeObjectError
 from cdna.device import Allocation, Completion, Device, Launch
-from engines.findings import Evidence
-from engines.ordering import Judgement
+from engines.findings import EngineResult
+from engines.ordering import RaceResult
 from engines.record_replay.early_uses import EarlyUses
-from engines.record_replay.trace import Finish, Frame, Start, damaged, read_frames
-from engines.tally import Tally
+from engines.record_replay.trace import Finish, FrameKind, Start, damaged, read_frames
+from engines.result_builder import ResultBuilder
 
 Content = TypeVar("Content", Start, Finish)
 
@@ -32,7 +32,9 @@ class _Buffers:
         return next((each for each in self.known if 0 <= address - each.address < each.size), None)
 
 
-def settle(tally: Tally, launch: Launch, judgement: Judgement, early: EarlyUses, finish: Finish) -> None:
+def settle(
+    tally: ResultBuilder, launch: Launch, judgement: RaceResult, early: EarlyUses, finish: Finish
+) -> None:
     """Counts one dispatch, live or from a file."""
     findings, gaps = early.conclude(finish.faults)
     tally.found((*finish.faults, *findings))
@@ -42,21 +44,21 @@ def settle(tally: Tally, launch: Launch, judgement: Judgement, early: EarlyUses,
     tally.add(launch, judgement, completion, finish.dropped)
 
 
-def play(path: Path) -> tuple[Evidence, CodeObject]:
+def play(path: Path) -> tuple[EngineResult, CodeObject]:
     frames = read_frames(path)
     code, buffers = _code(frames), _Buffers()
-    tally = Tally(code, cast(Device, buffers))
+    tally = ResultBuilder(code, cast(Device, buffers))
     for kind, content in frames:
-        if kind is not Frame.START:
+        if kind is not FrameKind.START:
             raise damaged("a dispatch has no start")
         launch = _launch(code, _decode(content, Start))
         model, early = tally.model(launch), EarlyUses(tally.sites(launch.kernel), launch)
         for kind, content in frames:
-            if kind is not Frame.EVENTS:
+            if kind is not FrameKind.EVENTS:
                 break
             model.consume(content)
             early.consume(content)
-        if kind is not Frame.FINISH:
+        if kind is not FrameKind.FINISH:
             raise damaged("a dispatch has no end")
         finish = _decode(content, Finish)
         if any(access.kernel != launch.kernel.name for fault in finish.faults for access in fault.accesses):
@@ -66,9 +68,9 @@ def play(path: Path) -> tuple[Evidence, CodeObject]:
     return tally.evidence(), code
 
 
-def _code(frames: Iterator[tuple[Frame, bytes]]) -> CodeObject:
-    kind, content = next(frames, (Frame.END, b""))
-    if kind is not Frame.CODE:
+def _code(frames: Iterator[tuple[FrameKind, bytes]]) -> CodeObject:
+    kind, content = next(frames, (FrameKind.END, b""))
+    if kind is not FrameKind.CODE:
         raise damaged("it holds no code object")
     try:
         return CodeObject(content)

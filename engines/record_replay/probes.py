@@ -11,7 +11,7 @@ from cdna.isa import Unit, registers
 from engines.patching.operands import Names, probe, reload
 from engines.record_replay import NAME, layout
 from engines.record_replay.buffer import USUAL_CHUNKS, TraceBuffer
-from engines.record_replay.segments import Logged, Segment, Step, plan_segments
+from engines.record_replay.segments import Logged, LoggedSite, LogSegment, plan_segments
 from engines.sites import Sites, sites_in
 from patcher.probes import Clobber, Hook, Instrumentation, Probe, sgprs, vgprs
 
@@ -145,7 +145,7 @@ _MAKE_ROOM = [
 ]
 
 
-def _commit(segment: Segment, publish: bool) -> list[str]:
+def _commit(segment: LogSegment, publish: bool) -> list[str]:
     """Completes a segment's record, whose name goes in last."""
     skipped = (
         [] if segment.skipped is None else [f"s_buffer_store_dword {{skipped}}, {{log}}, {segment.skipped}"]
@@ -159,12 +159,12 @@ def _commit(segment: Segment, publish: bool) -> list[str]:
     ]
 
 
-def _store_row(register: str, segment: Segment, row: int) -> str:
+def _store_row(register: str, segment: LogSegment, row: int) -> str:
     offset = segment.header_bytes + row * layout.ROW_BYTES
     return f"buffer_store_dword {register}, off, {{log}}, 0 offset:{offset} sc0 sc1"
 
 
-def _log(item: Logged, segment: Segment, names: Names) -> Iterator[str]:
+def _log(item: Logged, segment: LogSegment, names: Names) -> Iterator[str]:
     source = names.of(item.first, item.dwords)
     if item.first >= registers.VGPR0:
         yield _store_row(source, segment, item.slot)
@@ -205,7 +205,7 @@ _UNLOCK = [
 ]
 
 
-def _outcome(step: Step, segment: Segment, names: Names) -> tuple[list[str], list[str]]:
+def _outcome(step: LoggedSite, segment: LogSegment, names: Names) -> tuple[list[str], list[str]]:
     """Logs what a compare-exchange found in memory: the lines before it, and those after.
 
     One that returns nothing is preceded by a load, which sees the same: flags change only under the lock.
@@ -226,7 +226,7 @@ def _outcome(step: Step, segment: Segment, names: Names) -> tuple[list[str], lis
     return ([reload(access, names, "{seen}"), _WAIT, *stores], []) if result is None else ([], stores)
 
 
-def _hook(step: Step, segment: Segment, makes_room: bool) -> Hook:
+def _hook(step: LoggedSite, segment: LogSegment, makes_room: bool) -> Hook:
     names = Names()
     before = [line for item in step.logged for line in _log(item, segment, names)]
     after: list[str] = []
@@ -242,13 +242,13 @@ def _hook(step: Step, segment: Segment, makes_room: bool) -> Hook:
     return names.hook(_probe(before, seen, vector), _probe(after))
 
 
-def _hooks(segment: Segment, makes_room: bool) -> list[tuple[int, Hook]]:
+def _hooks(segment: LogSegment, makes_room: bool) -> list[tuple[int, Hook]]:
     """Each hook of a segment, with its offset in the block."""
     steps = [*(step for step in segment.steps[:-1] if step.logged), segment.steps[-1]]
     return [(step.offset, _hook(step, segment, makes_room)) for step in steps]
 
 
-def _placed(sites: Sites) -> Iterator[tuple[Block, Segment, bool]]:
+def _placed(sites: Sites) -> Iterator[tuple[Block, LogSegment, bool]]:
     """Each segment, and whether its probe must see to room. Most need not, which keeps the code short."""
     segments = {block.index: found for block, found in plan_segments(sites)}
     unchecked: list[int] = []  # the most bytes since the last look, at the end of each block
@@ -275,7 +275,7 @@ class RecordingInstrumenter:
         sites = sites_in(program, graph)
         if not sites.watched:
             return None
-        known: dict[tuple[Segment, bool], list[tuple[int, Hook]]] = program.cache("record-replay hooks")
+        known: dict[tuple[LogSegment, bool], list[tuple[int, Hook]]] = program.cache("record-replay hooks")
         hooks: dict[int, Hook] = {}
         for block, segment, makes_room in _placed(sites):
             key = segment, makes_room

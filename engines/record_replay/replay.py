@@ -12,7 +12,7 @@ from typing import Any
 from cdna import native
 from cdna.device import WAVE_SIZE, Launch
 from engines.record_replay import expansion, sequencer
-from engines.record_replay.buffer import Piece, Writer
+from engines.record_replay.buffer import RecordBatch, TracedWave
 from engines.record_replay.script import Script
 
 Consumer = Callable[[bytes], None]
@@ -92,7 +92,7 @@ class Replay:
         self.waves_started = 0
         self.is_damaged = False
 
-    def feed(self, piece: Piece) -> None:
+    def feed(self, piece: RecordBatch) -> None:
         """After damage it takes nothing more, since what is missing might have ordered what follows."""
         if self.is_damaged or not self._introduce(piece.writer):
             self.is_damaged = True
@@ -104,7 +104,7 @@ class Replay:
         if self._order.is_due:
             self._order.release()
 
-    def _introduce(self, writer: Writer) -> bool:
+    def _introduce(self, writer: TracedWave) -> bool:
         """Tells the native code whose records come next; False if the launch has no such wave."""
         (x, y, z), (width, height, depth), launch = writer.workgroup, self._grid, self._launch
         if x >= width or y >= height or z >= depth:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
-from cdna.flow import Block, Mode
+from cdna.flow import Block, VectorMode
 from cdna.isa import Instruction, Unit, registers
 from engines.sites import Sites
 
@@ -32,7 +32,7 @@ class Route(NamedTuple):
             self.narrows or other.narrows,
         )
 
-    def passing(self, address: int, mode: Mode) -> Route:
+    def passing(self, address: int, mode: VectorMode) -> Route:
         return self._replace(
             may=self.may | {address},
             must=self.must if mode else self.must | {address},
@@ -90,7 +90,7 @@ class Routes:
             address, instruction = block.address + body.offsets[position], body.instructions[position]
             if address in self._sites.at:
                 _arrive(ends, address, route)
-                if Mode.VSKIP not in modes[position] or instruction.unit not in (Unit.LDS, Unit.VMEM):
+                if VectorMode.VSKIP not in modes[position] or instruction.unit not in (Unit.LDS, Unit.VMEM):
                     return None
                 continue
             if address in self._marked:

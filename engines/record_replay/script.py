@@ -7,12 +7,12 @@ from enum import IntEnum
 from typing import Annotated, Any
 
 from cdna import native
-from cdna.events import Effect, Kind
-from cdna.isa import Access, Unit, wait_of
-from cdna.isa.memory import Mode, Operation
+from cdna.events import Effect, EventKind
+from cdna.isa import MemoryAccess, Unit, wait_of
+from cdna.isa.memory import AddressMode, MemoryOperation
 from cdna.native import Array, Struct, boolean, i32, u8, u16, u32, u64
 from engines.record_replay import layout
-from engines.record_replay.segments import Plan, Segment, Step
+from engines.record_replay.segments import LoggedSite, LogSegment, Plan
 from engines.sites import Class
 
 ABSENT = 0  # no operand is at a record's very start, where its name is
@@ -30,7 +30,7 @@ class Addressing(IntEnum):
     SCALAR_BUFFER = 8
 
 
-class Line(Struct):
+class ScriptLine(Struct):
     """One event of a segment. The operands are byte offsets in its record, or ABSENT."""
 
     site: u64
@@ -72,20 +72,20 @@ class Passage(Struct):
 
 
 _KINDS = {
-    Operation.WRITE_BACK: Kind.WRITE_BACK,
-    Operation.INVALIDATE: Kind.INVALIDATE,
-    Operation.SCALAR_WRITE_BACK: Kind.SCALAR_WRITE_BACK,
-    Operation.SCALAR_INVALIDATE: Kind.SCALAR_INVALIDATE,
+    MemoryOperation.WRITE_BACK: EventKind.WRITE_BACK,
+    MemoryOperation.INVALIDATE: EventKind.INVALIDATE,
+    MemoryOperation.SCALAR_WRITE_BACK: EventKind.SCALAR_WRITE_BACK,
+    MemoryOperation.SCALAR_INVALIDATE: EventKind.SCALAR_INVALIDATE,
 }
 _ADDRESSINGS = {
-    Mode.DS: Addressing.LDS,
-    Mode.DS_LANE: Addressing.LDS_LANE,
-    Mode.DS_COUNTER: Addressing.LDS_COUNTER,
-    Mode.FLAT: Addressing.FLAT,
-    Mode.GLOBAL: Addressing.GLOBAL,
-    Mode.BUFFER: Addressing.BUFFER,
-    Mode.SCALAR: Addressing.SCALAR,
-    Mode.SCALAR_BUFFER: Addressing.SCALAR_BUFFER,
+    AddressMode.DS: Addressing.LDS,
+    AddressMode.DS_LANE: Addressing.LDS_LANE,
+    AddressMode.DS_COUNTER: Addressing.LDS_COUNTER,
+    AddressMode.FLAT: Addressing.FLAT,
+    AddressMode.GLOBAL: Addressing.GLOBAL,
+    AddressMode.BUFFER: Addressing.BUFFER,
+    AddressMode.SCALAR: Addressing.SCALAR,
+    AddressMode.SCALAR_BUFFER: Addressing.SCALAR_BUFFER,
 }
 
 
@@ -96,7 +96,7 @@ class Script:
         placed = [(block.address, segment) for block, segments in plan for segment in segments]
         self.mask = (1 << (2 * len(placed)).bit_length()) - 1
         self.passages = (native.ctype(Passage) * (self.mask + 1))()
-        self.lines = (native.ctype(Line) * sum(len(segment.steps) for _, segment in placed))()
+        self.lines = (native.ctype(ScriptLine) * sum(len(segment.steps) for _, segment in placed))()
         first = 0
         for address, segment in placed:
             self._add(address + segment.steps[-1].offset, first, segment)
@@ -109,7 +109,7 @@ class Script:
     def addresses(self) -> tuple[int, int]:
         return ctypes.addressof(self.passages), ctypes.addressof(self.lines)
 
-    def _add(self, site: int, first: int, segment: Segment) -> None:
+    def _add(self, site: int, first: int, segment: LogSegment) -> None:
         place = site >> 2 & self.mask
         while self.passages[place].site:
             place = place + 1 & self.mask
@@ -118,14 +118,14 @@ class Script:
         passage.size, passage.skipped = segment.size, segment.skipped or ABSENT
 
 
-def _describe(line: Any, step: Step, segment: Segment) -> None:
+def _describe(line: Any, step: LoggedSite, segment: LogSegment) -> None:
     access = step.access
     if access is None:
         wait = wait_of(step.instruction)
-        line.kind = Kind.BARRIER if wait is None else Kind.WAIT
+        line.kind = EventKind.BARRIER if wait is None else EventKind.WAIT
         line.operand = 0 if wait is None else wait.vmcnt | wait.lgkmcnt << 8
         return
-    line.kind = _KINDS.get(access.operation, Kind.ACCESS)
+    line.kind = _KINDS.get(access.operation, EventKind.ACCESS)
     line.queue, line.scope = access.queue, access.scope
     line.can_be_skipped = step.instruction.unit in (Unit.LDS, Unit.VMEM)
     if step.kind in (Class.LOAD, Class.STORE, Class.ATOMIC) and not step.treatment.is_blind:
@@ -133,7 +133,7 @@ def _describe(line: Any, step: Step, segment: Segment) -> None:
         _place_operands(line, step, access, segment)
 
 
-def _describe_access(line: Any, step: Step, access: Access) -> None:
+def _describe_access(line: Any, step: LoggedSite, access: MemoryAccess) -> None:
     line.addressing, line.is_scalar = _ADDRESSINGS[access.mode], not line.can_be_skipped
     if step.kind is Class.ATOMIC:
         line.effect = Effect.FETCH_UPDATE if access.returns else Effect.UPDATE
@@ -147,7 +147,7 @@ def _describe_access(line: Any, step: Step, access: Access) -> None:
         line.constant = access.soffset.value
 
 
-def _place_operands(line: Any, step: Step, access: Access, segment: Segment) -> None:
+def _place_operands(line: Any, step: LoggedSite, access: MemoryAccess, segment: LogSegment) -> None:
     def places(role: str) -> list[int]:
         slots = step.slots.get(role, [])
         return slots if line.is_scalar else [segment.header_bytes + row * layout.ROW_BYTES for row in slots]

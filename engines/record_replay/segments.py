@@ -13,15 +13,14 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-from cdna.flow import Block, Body, Mode
-from cdna.isa import Access, Instruction, Unit, access_of, registers
-from cdna.isa.memory import Mode as Addressing
-from cdna.isa.memory import Operation, Queue
+from cdna.flow import Block, Body, VectorMode
+from cdna.isa import Instruction, MemoryAccess, Unit, access_of, registers
+from cdna.isa.memory import AddressMode, MemoryOperation, Queue
 from engines.record_replay import layout
 from engines.sites import Class, Sites
 
 STEPS_MAX = 128
-_PRIVATE = (Addressing.SCRATCH, Addressing.SCALAR_SCRATCH)
+_PRIVATE = (AddressMode.SCRATCH, AddressMode.SCALAR_SCRATCH)
 _SMEM = Unit.SMEM
 _SCALAR_BYTES_A_SITE = 64  # EXEC, a descriptor, an offset, M0, scalar data and a sequence number
 
@@ -43,23 +42,23 @@ class Logged(NamedTuple):
 
 
 @dataclass(slots=True)
-class Step:
+class LoggedSite:
     """One site, and the slots that hold its operands. Those of a scalar site are all in the header."""
 
     offset: int  # of the instruction in its block
     instruction: Instruction
     kind: Class
-    access: Access | None
+    access: MemoryAccess | None
     treatment: Treatment
     logged: list[Logged] = field(default_factory=list)  # what this site's probe stores
     slots: dict[str, list[int]] = field(default_factory=dict)  # by role; some are from earlier sites
 
 
 @dataclass(eq=False)
-class Segment:
+class LogSegment:
     """Its record is known by the address of its last site, whose probe completes it."""
 
-    steps: list[Step] = field(default_factory=list)
+    steps: list[LoggedSite] = field(default_factory=list)
     rows: int = 0
     scalar_bytes: int = 4
     skipped: int | None = None  # the slot that says whether VSKIP was on, where it may be
@@ -84,13 +83,13 @@ class Segment:
 _PLAIN = Treatment()
 _Runs = tuple[tuple[int, int], ...]  # of registers: the first, and how many
 
-Plan = list[tuple[Block, tuple[Segment, ...]]]
-_Key = tuple[Body, tuple[Treatment, ...], tuple[Mode, ...], bool]
+Plan = list[tuple[Block, tuple[LogSegment, ...]]]
+_Key = tuple[Body, tuple[Treatment, ...], tuple[VectorMode, ...], bool]
 
 
 def plan_segments(sites: Sites) -> Plan:
     """Blocks with equal code and equal needs share their segments, across the kernels of an object."""
-    known: dict[_Key, tuple[Segment, ...]] = sites.program.cache("record-replay segments")
+    known: dict[_Key, tuple[LogSegment, ...]] = sites.program.cache("record-replay segments")
     graph, treatments = sites.graph, _treatments(sites)
     modes = sites.program.modes(graph)
     # VGPRs past accum_offset are AGPRs by another name, so a write may change an operand unseen.
@@ -105,7 +104,7 @@ def plan_segments(sites: Sites) -> Plan:
         segments = known.get(key)
         if segments is None:
             steps = [
-                Step(site.address - block.address, site.instruction, site.kind, site.access, need)
+                LoggedSite(site.address - block.address, site.instruction, site.kind, site.access, need)
                 for site, need in zip(found, needs, strict=True)
             ]
             segments = known[key] = tuple(_cut(block.body, steps, key[2], aliased))
@@ -123,7 +122,9 @@ def _treatments(sites: Sites) -> dict[int, Treatment]:
     return found
 
 
-def _cut(body: Body, steps: list[Step], modes: tuple[Mode, ...], aliased: bool) -> Iterator[Segment]:
+def _cut(
+    body: Body, steps: list[LoggedSite], modes: tuple[VectorMode, ...], aliased: bool
+) -> Iterator[LogSegment]:
     record, done = _Record(), 0
     for step in steps:
         position, written = bisect_left(body.offsets, step.offset), 0
@@ -131,7 +132,7 @@ def _cut(body: Body, steps: list[Step], modes: tuple[Mode, ...], aliased: bool) 
             writes = body.instructions[index].writes
             written |= writes
             if modes or aliased:
-                if writes & registers.ALL_VECTORS and (aliased or Mode.INDEXED in modes[index]):
+                if writes & registers.ALL_VECTORS and (aliased or VectorMode.INDEXED in modes[index]):
                     written |= registers.ALL_VECTORS
                 if modes and writes & registers.MODE_MASK and record.segment.steps:
                     yield record.segment
@@ -141,7 +142,7 @@ def _cut(body: Body, steps: list[Step], modes: tuple[Mode, ...], aliased: bool) 
         if not record.has_room(wanted):
             yield record.segment
             record = _Record()
-        record.add(step, wanted, may_skip=bool(modes) and Mode.VSKIP in modes[position])
+        record.add(step, wanted, may_skip=bool(modes) and VectorMode.VSKIP in modes[position])
         if step.treatment.is_published:
             yield record.segment
             record = _Record()
@@ -161,7 +162,7 @@ class _Record:
     """A segment in the making, and which registers its record holds as they are now."""
 
     def __init__(self) -> None:
-        self.segment = Segment()
+        self.segment = LogSegment()
         # VSKIP skips the probes of vector sites only, so scalar sites cannot rely on what those log.
         self._slots: dict[tuple[int, int, bool], int] = {}
         self._held = 0
@@ -183,7 +184,7 @@ class _Record:
             and self.segment.scalar_bytes + _SCALAR_BYTES_A_SITE <= layout.HEADER_BYTES_MAX
         )
 
-    def add(self, step: Step, wanted: _Wanted, may_skip: bool) -> None:
+    def add(self, step: LoggedSite, wanted: _Wanted, may_skip: bool) -> None:
         segment, vector = self.segment, step.instruction.unit is not _SMEM
         segment.steps.append(step)
         if may_skip and segment.skipped is None:
@@ -197,7 +198,7 @@ class _Record:
                 segment.take_row() if vector else segment.take_scalars(1) for _ in range(wanted.seen)
             ]
 
-    def _slot(self, step: Step, first: int, count: int, vector: bool) -> int:
+    def _slot(self, step: LoggedSite, first: int, count: int, vector: bool) -> int:
         key = first, count, vector
         if key not in self._slots:
             is_row = first >= registers.VGPR0
@@ -221,10 +222,10 @@ def _operands(instruction: Instruction, treatment: Treatment) -> _Wanted:
         wanted["base"] = ((base.number, base.dwords),)
     if access.soffset is not None and access.soffset.is_register:
         wanted["soffset"] = ((access.soffset.number, 1),)
-    if access.to_lds or access.mode in (Addressing.DS_LANE, Addressing.DS_COUNTER):
+    if access.to_lds or access.mode in (AddressMode.DS_LANE, AddressMode.DS_COUNTER):
         wanted["m0"] = ((registers.M0, 1),)
     dwords, seen = -(-access.width // 4), 0
-    if access.operation is Operation.STORE:
+    if access.operation is MemoryOperation.STORE:
         firsts = [piece.data for piece in access.pieces if piece.data is not None]
         wanted["data"] = tuple(run for first in firsts for run in _singles(first, dwords))
     elif access.compared is not None and treatment.is_sequenced:

@@ -10,7 +10,7 @@ from enum import IntEnum
 from typing import Annotated
 
 from cdna import native
-from cdna.events import Effect, Event, Kind, Part, Queue
+from cdna.events import Effect, Event, EventKind, Part, Queue
 from cdna.native import Array, Ptr, Struct, boolean, function, i32, inline, u8, u32, u64
 
 WAVES_MAX = 16
@@ -228,10 +228,10 @@ def _repeats_poll(state: Sequencer, stream: Stream, event: Event) -> boolean:
 def _repeats_tail(stream: Stream, event: Event) -> boolean:
     """Whether an event after a poll only repeats what followed it in the rounds that were kept."""
     poll = stream.poll[0]
-    if event.kind != Kind.WAIT and event.kind != Kind.INVALIDATE:
+    if event.kind != EventKind.WAIT and event.kind != EventKind.INVALIDATE:
         stream.is_polling = False
         return False
-    if event.kind == Kind.WAIT:
+    if event.kind == EventKind.WAIT:
         queue = native.at(Event, poll.event).queue
         vector_done = event.operand & 0xFF == 0 or queue == Queue.DS or queue == Queue.SCALAR
         poll.is_settled |= vector_done and (event.operand >> 8 == 0 or queue == Queue.VECTOR)
@@ -301,17 +301,17 @@ def _advance(state: Sequencer, stream: Stream, start: u64) -> u64:
             native.copy(state.output + used, event, event.size)
             used += event.size
             state.released += 1
-        if kind == Kind.START:
+        if kind == EventKind.START:
             group.waves = event.operand
         run = stream.first[0]
         run.done += event.size
         if run.done == run.size:
             _drop_run(state, stream)
-        if kind == Kind.BARRIER or kind == Kind.END:
-            stream.status = Status.ENDED if kind == Kind.END else Status.AT_BARRIER
-            group.arrived += u32(kind == Kind.BARRIER)
-            group.ended += u32(kind == Kind.END)
-            state.waves_ended += u64(kind == Kind.END)
+        if kind == EventKind.BARRIER or kind == EventKind.END:
+            stream.status = Status.ENDED if kind == EventKind.END else Status.AT_BARRIER
+            group.arrived += u32(kind == EventKind.BARRIER)
+            group.ended += u32(kind == EventKind.END)
+            state.waves_ended += u64(kind == EventKind.END)
             _meet(state, group)
             return used
     stream.status = Status.STARVED

@@ -9,10 +9,10 @@ from cdna.codeobject import CodeObject
 from cdna.device import Completion, Device, Launch, Schedule
 from cdna.emulator import Execution
 from cdna.events import Space
-from engines.engine import Options
+from engines.engine import EngineOptions
 from engines.footprint import with_footprint
-from engines.ordering import Judgement, Model
-from engines.patching.session import Outcome, ProbedSession
+from engines.ordering import OrderingModel, RaceResult
+from engines.patching.session import DispatchOutcome, ProbedSession
 from engines.record_replay import layout
 from engines.record_replay.buffer import USUAL_CHUNKS, TraceBuffer
 from engines.record_replay.early_uses import EarlyUses
@@ -21,7 +21,7 @@ from engines.record_replay.probes import INSTRUMENTER
 from engines.record_replay.replay import CausalOrder, Replay
 from engines.record_replay.script import Script
 from engines.record_replay.segments import plan_segments
-from engines.record_replay.trace import Finish, Frame, Start, TraceWriter
+from engines.record_replay.trace import Finish, FrameKind, Start, TraceWriter
 from engines.sites import Sites
 
 if TYPE_CHECKING:
@@ -31,7 +31,9 @@ _SPARE_CHUNKS = 128
 
 
 class Recording(ProbedSession):
-    def __init__(self, engine: RecordReplay, code: CodeObject, device: Device, options: Options) -> None:
+    def __init__(
+        self, engine: RecordReplay, code: CodeObject, device: Device, options: EngineOptions
+    ) -> None:
         super().__init__(code, device, options, INSTRUMENTER)
         self._engine = engine
         self._scripts: dict[str, Script] = {}
@@ -45,7 +47,7 @@ class Recording(ProbedSession):
 
     def dispatch(self, launch: Launch, schedule: Schedule) -> Completion:
         self._is_in_dispatch = True
-        self._keep(Frame.START, Start(launch.kernel.name, launch.grid, launch.block, launch.lds))
+        self._keep(FrameKind.START, Start(launch.kernel.name, launch.grid, launch.block, launch.lds))
         model, sites = self.tally.model(launch), self.probed_sites(launch)
         early = EarlyUses(sites, launch)
         gaps: tuple[str, ...]
@@ -66,7 +68,7 @@ class Recording(ProbedSession):
             faults=outcome.faults,
             buffers=self._buffers(judgement),
         )
-        self._keep(Frame.FINISH, finish)
+        self._keep(FrameKind.FINISH, finish)
         self._is_in_dispatch = False
         settle(self.tally, launch, judgement, early, finish)
         return completion
@@ -80,10 +82,10 @@ class Recording(ProbedSession):
             trace.close()
 
     def _record(
-        self, launch: Launch, schedule: Schedule, sites: Sites, model: Model, early: EarlyUses
-    ) -> tuple[Outcome, int, tuple[str, ...]]:
+        self, launch: Launch, schedule: Schedule, sites: Sites, model: OrderingModel, early: EarlyUses
+    ) -> tuple[DispatchOutcome, int, tuple[str, ...]]:
         def consume(chunk: bytes) -> None:
-            self._keep(Frame.EVENTS, chunk)
+            self._keep(FrameKind.EVENTS, chunk)
             model.consume(chunk)
             early.consume(chunk)
 
@@ -131,11 +133,11 @@ class Recording(ProbedSession):
         wanted = 2 * waves + _SPARE_CHUNKS
         return min(most, min(wanted, USUAL_CHUNKS) if self.can_interrupt else max(wanted, USUAL_CHUNKS))
 
-    def _buffers(self, judgement: Judgement) -> tuple[tuple[int, int, str], ...]:
+    def _buffers(self, judgement: RaceResult) -> tuple[tuple[int, int, str], ...]:
         addresses = (conflict.address for conflict in judgement.conflicts if conflict.space == Space.GLOBAL)
         found = dict.fromkeys(filter(None, map(self.device.find, addresses)))
         return tuple((each.address, each.size, each.name) for each in found)
 
-    def _keep(self, kind: Frame, content: bytes | Start | Finish) -> None:
+    def _keep(self, kind: FrameKind, content: bytes | Start | Finish) -> None:
         if self._trace:
             self._trace.write(kind, content)

@@ -23,7 +23,7 @@ from cdna.codeobject.limits import OBJECT_BYTES
 from engines.engine import EngineError
 from engines.findings import Finding
 from engines.record_replay import TRACE_MAGIC, is_trace
-from quarantine.files import staging
+from wavesan_support.files import staging
 
 VERSION = 1 << 16 | events.VERSION
 
@@ -35,7 +35,7 @@ _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Extent = Annotated[int, msgspec.Meta(ge=1, lt=1 << 32)]
 
 
-class Frame(IntEnum):
+class FrameKind(IntEnum):
     CODE = 1
     START = 2
     EVENTS = 3
@@ -79,9 +79,9 @@ class TraceWriter:
         except OSError as error:
             self.abandon()
             raise self._unwritable(error) from None
-        self.write(Frame.CODE, code)
+        self.write(FrameKind.CODE, code)
 
-    def write(self, kind: Frame, content: bytes | Start | Finish) -> None:
+    def write(self, kind: FrameKind, content: bytes | Start | Finish) -> None:
         """A failure waits for `close`, so that a full disk does not stop a kernel halfway."""
         if self._error is None:
             raw = content if isinstance(content, bytes) else msgspec.msgpack.encode(content)
@@ -92,7 +92,7 @@ class TraceWriter:
                 self._error = error
 
     def close(self) -> None:
-        self.write(Frame.END, b"")
+        self.write(FrameKind.END, b"")
         try:
             self._file.close()
             if self._error is not None:
@@ -115,7 +115,7 @@ def damaged(what: str) -> EngineError:
     return EngineError(f"The trace is damaged ({what}); record it again.")
 
 
-def read_frames(path: Path) -> Iterator[tuple[Frame, bytes]]:
+def read_frames(path: Path) -> Iterator[tuple[FrameKind, bytes]]:
     """Every frame before the last. Raises EngineError unless the whole file is sound."""
     try:
         with path.open("rb") as file:
@@ -125,7 +125,7 @@ def read_frames(path: Path) -> Iterator[tuple[Frame, bytes]]:
             (version,) = _VERSION.unpack(_exactly(file, _VERSION.size, size))
             if version != VERSION:
                 raise EngineError("The trace was written by another version of wavesan; record it again.")
-            while (frame := _read_frame(file, size))[0] is not Frame.END:
+            while (frame := _read_frame(file, size))[0] is not FrameKind.END:
                 yield frame
             if file.tell() != size:
                 raise damaged("something follows its end")
@@ -140,18 +140,18 @@ def _exactly(file: BinaryIO, count: int, size: int) -> bytes:
     return data
 
 
-def _read_frame(file: BinaryIO, size: int) -> tuple[Frame, bytes]:
+def _read_frame(file: BinaryIO, size: int) -> tuple[FrameKind, bytes]:
     where = f"at byte {file.tell():,}"
     number, length, checksum = _FRAME.unpack(_exactly(file, _FRAME.size, size))
     payload = _exactly(file, length, size)
     if zlib.crc32(payload, number) != checksum:
         raise damaged(f"the checksum {where} is wrong")
     try:
-        kind = Frame(number)
+        kind = FrameKind(number)
         if (
             not 0
             <= zstandard.frame_content_size(payload)
-            <= (OBJECT_BYTES if kind is Frame.CODE else _LARGEST)
+            <= (OBJECT_BYTES if kind is FrameKind.CODE else _LARGEST)
         ):
             raise damaged(f"the frame {where} is too large")
         return kind, zstandard.decompress(payload)

@@ -12,7 +12,7 @@ from engines.patching.engine import PatchingEngine
 if TYPE_CHECKING:
     from cdna.codeobject import CodeObject
     from cdna.device import Device
-    from engines.engine import Options, Session
+    from engines.engine import EngineOptions, Session
 
 NAME = "sampled"
 PERIOD_VARIABLE = "WAVESAN_SAMPLE_PERIOD"
@@ -27,7 +27,7 @@ class Sampled(PatchingEngine):
     period: int | None = None
     name: str = NAME
 
-    def open(self, code: CodeObject, device: Device, options: Options) -> Session:
+    def open(self, code: CodeObject, device: Device, options: EngineOptions) -> Session:
         from engines.sampled.session import Sampling
 
         return Sampling(code, device, options, self.period or _chosen_period())

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from engines.patching import addresses, notebook
+from engines.patching import addresses, report_buffer
 from engines.patching.instrumenter import NotingInstrumenter
-from engines.patching.notebook import WAVE_BITS, Notebook
 from engines.patching.operands import Names, copy_stored, probe
+from engines.patching.report_buffer import WAVE_BITS, ReportBuffer
 from engines.sampled import DEFAULT_PERIOD, NAME, watchpoints
 from engines.sampled.groups import groups_of
 from engines.sampled.uses import has_value
@@ -28,8 +28,14 @@ _SHORT_KERNEL = 8
 _WARM_WORKGROUPS = 8
 _FRACTION_BITS = 11
 
-_STATE = {**notebook.STATE, **notebook.DICE, "skip": sgprs(), "span": sgprs(), "generation": sgprs()}
-_TEMPORARIES = addresses.TEMPORARIES | notebook.TEMPORARIES | watchpoints.TEMPORARIES
+_STATE = {
+    **report_buffer.STATE,
+    **report_buffer.DICE,
+    "skip": sgprs(),
+    "span": sgprs(),
+    "generation": sgprs(),
+}
+_TEMPORARIES = addresses.TEMPORARIES | report_buffer.TEMPORARIES | watchpoints.TEMPORARIES
 
 
 def setting_for(period: int) -> int:
@@ -39,12 +45,12 @@ def setting_for(period: int) -> int:
 
 # Leaves the index of the chosen site in `{r[2]}`, less the group's size, and the size of LDS in `{r[0]}`.
 _DRAW = [
-    f"s_buffer_load_dwordx2 {{r[0:1]}}, {{book}}, {notebook.LDS_AND_SETTING}",
+    f"s_buffer_load_dwordx2 {{r[0:1]}}, {{book}}, {report_buffer.LDS_AND_SETTING}",
     "s_mov_b32 {stamp}, 1",
-    f"s_buffer_atomic_add {{stamp}}, {{book}}, {notebook.ENGINE_COUNTER} glc",
+    f"s_buffer_atomic_add {{stamp}}, {{book}}, {report_buffer.ENGINE_COUNTER} glc",
     "s_mov_b32 {r[2]}, {skip}",
     "s_lshl1_add_u32 {span}, {span}, 1",
-    notebook.ROLL,
+    report_buffer.ROLL,
     "s_waitcnt lgkmcnt(0)",
     "s_min_u32 {span}, {span}, {r[1]}",
     f"s_lshr_b32 {{r[1]}}, {{span}}, {_FRACTION_BITS}",
@@ -128,7 +134,7 @@ def _sample(group: list[Site], names: Names, has_flags: bool, granule: int) -> l
     ]
 
 
-def _hook(site: Site, group: list[Site] | None, sites: Sites, book: Notebook, mix: Mix) -> Hook | None:
+def _hook(site: Site, group: list[Site] | None, sites: Sites, book: ReportBuffer, mix: Mix) -> Hook | None:
     names, run = Names(), book.runs.get(site.address)
     lines = [*run.lines] if run else []
     constants = book.constants(site) | {
@@ -159,9 +165,9 @@ def _entry(is_short: bool) -> Probe | None:
         "s_cselect_b32 {span}, 0, {span}",
     ]
     lines = [
-        *notebook.OPEN,
-        *notebook.SEED_DICE,
-        f"s_buffer_load_dword {{span}}, {{book}}, {notebook.LDS_AND_SETTING + 4}",
+        *report_buffer.OPEN,
+        *report_buffer.SEED_DICE,
+        f"s_buffer_load_dword {{span}}, {{book}}, {report_buffer.LDS_AND_SETTING + 4}",
         "s_waitcnt lgkmcnt(0)",
         *(warm_up if is_short else ()),
         f"s_lshr_b32 {{skip}}, {{span}}, {_FRACTION_BITS + 1}",
@@ -171,17 +177,17 @@ def _entry(is_short: bool) -> Probe | None:
         "s_cselect_b32 {skip}, 0, {skip}",
         "s_mov_b32 {generation}, 0",
     ]
-    return probe(lines, Clobber.SCC, **notebook.TEMPORARIES)
+    return probe(lines, Clobber.SCC, **report_buffer.TEMPORARIES)
 
 
-_EXIT = probe(notebook.CLOSE, Clobber.NONE, **notebook.TEMPORARIES)
+_EXIT = probe(report_buffer.CLOSE, Clobber.NONE, **report_buffer.TEMPORARIES)
 
 
 class SamplingInstrumenter(NotingInstrumenter):
     def place(self, sites: Sites) -> Instrumentation:
         if len(sites.watched) >> 32 - watchpoints.SITE_SHIFT:
             raise CannotInstrument("It has more sites than a watchpoint can name.")
-        book, groups = Notebook(sites), dict(groups_of(sites))
+        book, groups = ReportBuffer(sites), dict(groups_of(sites))
         members = [site for group in groups.values() for site in group]
         mix = Mix.of(members)
         made = {site.address: _hook(site, groups.get(site.address), sites, book, mix) for site in book.sites}
@@ -189,7 +195,7 @@ class SamplingInstrumenter(NotingInstrumenter):
         return Instrumentation(hooks, _STATE, _entry(len(members) <= _SHORT_KERNEL), _EXIT)
 
     def blank_buffer(self, device: Device, launch: Launch, sites: Sites) -> Allocation:
-        return Notebook(sites).allocate(
+        return ReportBuffer(sites).allocate(
             device, launch, 0, watchpoints.TABLE_BYTES, setting_for(DEFAULT_PERIOD)
         )
 

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from cdna.codeobject import CodeObject
 from cdna.device import Allocation, Device, Launch, Schedule
-from engines.engine import Options
-from engines.findings import Evidence, Finding
-from engines.ordering import Judgement
-from engines.patching import notebook
-from engines.patching.notebook import Notebook
-from engines.patching.noting import NotingSession
+from engines.engine import EngineOptions
+from engines.findings import EngineResult, Finding
+from engines.ordering import RaceResult
+from engines.patching import report_buffer
 from engines.patching.pairs import explain_pair
+from engines.patching.report_buffer import ReportBuffer
+from engines.patching.report_session import NotingSession
 from engines.races import Explainer
 from engines.sampled import PERIOD_VARIABLE, probes, watchpoints
 from engines.sampled.uses import use_of
@@ -24,21 +24,21 @@ _BLIND_SPOTS = (
 
 
 class Sampling(NotingSession):
-    def __init__(self, code: CodeObject, device: Device, options: Options, period: int) -> None:
+    def __init__(self, code: CodeObject, device: Device, options: EngineOptions, period: int) -> None:
         super().__init__(code, device, options, probes.INSTRUMENTER)
         self._setting = probes.setting_for(period)
         self._watched = self._accesses = 0
 
-    def prepare(self, launch: Launch, schedule: Schedule, sites: Sites) -> tuple[Notebook, Allocation]:
-        book = Notebook(sites)
+    def prepare(self, launch: Launch, schedule: Schedule, sites: Sites) -> tuple[ReportBuffer, Allocation]:
+        book = ReportBuffer(sites)
         return book, book.allocate(self.device, launch, schedule.seed, watchpoints.TABLE_BYTES, self._setting)
 
     def read(
-        self, launch: Launch, sites: Sites, book: Notebook, data: bytes
-    ) -> tuple[Judgement, list[Finding]]:
-        watched, executed = notebook.engine_counter(data), book.executed(data)
+        self, launch: Launch, sites: Sites, book: ReportBuffer, data: bytes
+    ) -> tuple[RaceResult, list[Finding]]:
+        watched, executed = report_buffer.engine_counter(data), book.executed(data)
         self._watched += watched
-        self._accesses += max(notebook.accesses(data), watched)
+        self._accesses += max(report_buffer.accesses(data), watched)
         if not watched and any(use_of(sites.at[address]) for address in executed):
             self.tally.gap(
                 f"The sample missed every access of {launch.kernel.demangled}; lower {PERIOD_VARIABLE}."
@@ -51,9 +51,9 @@ class Sampling(NotingSession):
             explain_pair(explainer, book.sites[catch.word >> watchpoints.SITE_SHIFT], catch.other, catch)
             for catch in catches
         ]
-        return Judgement((), executed, executed, watched, 0, ()), findings
+        return RaceResult((), executed, executed, watched, 0, ()), findings
 
-    def evidence(self) -> Evidence:
+    def evidence(self) -> EngineResult:
         evidence = super().evidence()
         share = self._watched / max(self._accesses, 1)
         sample = (

@@ -7,7 +7,7 @@ from enum import IntFlag
 from engines.sites import Class, Role, Site
 
 
-class Use(IntFlag):
+class WatchUse(IntFlag):
     READ = 1
     WRITE = 2
     ATOMIC_READ = 4
@@ -15,23 +15,23 @@ class Use(IntFlag):
 
 
 CONFLICTS = {
-    Use.READ: Use.WRITE | Use.ATOMIC_WRITE,
-    Use.WRITE: Use.READ | Use.WRITE | Use.ATOMIC_READ | Use.ATOMIC_WRITE,
-    Use.ATOMIC_READ: Use.WRITE,
-    Use.ATOMIC_WRITE: Use.READ | Use.WRITE,
+    WatchUse.READ: WatchUse.WRITE | WatchUse.ATOMIC_WRITE,
+    WatchUse.WRITE: WatchUse.READ | WatchUse.WRITE | WatchUse.ATOMIC_READ | WatchUse.ATOMIC_WRITE,
+    WatchUse.ATOMIC_READ: WatchUse.WRITE,
+    WatchUse.ATOMIC_WRITE: WatchUse.READ | WatchUse.WRITE,
 }
 
 
-def use_of(site: Site) -> Use | None:
+def use_of(site: Site) -> WatchUse | None:
     """None for a site that is never watched. Of a direct-to-LDS load, the write is."""
     if site.access is None or not site.touches_memory or site.role not in (Role.DATA, Role.FLAG):
         return None
     if site.access.to_lds:
-        return Use.WRITE
+        return WatchUse.WRITE
     if site.role is Role.FLAG:
         # A compare-exchange may fail, and then it only reads.
-        return Use.ATOMIC_READ if site.kind is Class.LOAD or site.compares else Use.ATOMIC_WRITE
-    return Use.READ if site.kind is Class.LOAD else Use.WRITE
+        return WatchUse.ATOMIC_READ if site.kind is Class.LOAD or site.compares else WatchUse.ATOMIC_WRITE
+    return WatchUse.READ if site.kind is Class.LOAD else WatchUse.WRITE
 
 
 def has_value(site: Site) -> bool:

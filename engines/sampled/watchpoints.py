@@ -11,11 +11,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from cdna.isa import Access
-from engines.patching import notebook
-from engines.patching.notebook import WAVE_BITS
+from cdna.isa import MemoryAccess
+from engines.patching import report_buffer
 from engines.patching.operands import only_if
-from engines.sampled.uses import CONFLICTS, Use, has_value, use_of
+from engines.patching.report_buffer import WAVE_BITS
+from engines.sampled.uses import CONFLICTS, WatchUse, has_value, use_of
 from engines.sites import Site
 from patcher.probes import sgprs, vgprs
 
@@ -30,7 +30,7 @@ _SECOND, _THIRD, _BALLOT = 16, 32, 48
 _WIDEST_GRANULE_SHIFT = 4
 GENERATION_BYTES = 4 << _GENERATION_BITS
 _TABLE_SHIFT = _WATCHPOINTS.bit_length() - 1 + _WATCHPOINT_SHIFT
-TABLE_BYTES = GENERATION_BYTES + (len(Use) << _TABLE_SHIFT)
+TABLE_BYTES = GENERATION_BYTES + (len(WatchUse) << _TABLE_SHIFT)
 
 # The word of an access has its site's index, whether it has a value, its width less one, the uses that
 # conflict with it, and its own.
@@ -54,11 +54,11 @@ TEMPORARIES = {
 }
 
 
-def width_of(access: Access) -> int:
+def width_of(access: MemoryAccess) -> int:
     return access.lds_width or access.width
 
 
-def word_of(site: Site, index: int, present: Use) -> int:
+def word_of(site: Site, index: int, present: WatchUse) -> int:
     """`present` has all the uses of the kernel."""
     use = use_of(site)
     assert site.access is not None and use is not None
@@ -69,13 +69,13 @@ def word_of(site: Site, index: int, present: Use) -> int:
 class Mix(NamedTuple):
     """What accesses a kernel has."""
 
-    uses: Use
+    uses: WatchUse
     granule: int  # as a shift. Accesses that overlap must share a watchpoint, so it is as wide as the widest
 
     @staticmethod
     def of(sites: Collection[Site]) -> Mix:
         widest = max((width_of(site.access) for site in sites if site.access), default=1)
-        uses = Use(sum({use_of(site) or 0 for site in sites}))
+        uses = WatchUse(sum({use_of(site) or 0 for site in sites}))
         return Mix(uses, min((widest - 1).bit_length(), _WIDEST_GRANULE_SHIFT))
 
 
@@ -97,7 +97,7 @@ def watch(granule: int, *, has_flags: bool, has_values: bool) -> list[str]:
     return [
         *_place(granule),
         *([*_OWN_GENERATION, "s_buffer_load_dword {generation}, {book}, {k[0]} glc"] if has_flags else ()),
-        f"s_bfe_u32 {{rivals}}, {{word}}, {len(Use) << 16 | _CONFLICTS_SHIFT}",
+        f"s_bfe_u32 {{rivals}}, {{word}}, {len(WatchUse) << 16 | _CONFLICTS_SHIFT}",
         "s_cbranch_scc0 set",
         "rival:",
         "s_ff1_i32_b32 {table}, {rivals}",
@@ -217,9 +217,9 @@ _REPORT = [
     f"s_lshr_b32 {{k[0]}}, {{word}}, {SITE_SHIFT}",
     "s_cmp_eq_u32 {r[3]}, {word}",
     "s_addc_u32 {k[0]}, {k[0]}, {k[0]}",
-    f"s_mul_i32 {{k[0]}}, {{k[0]}}, {notebook.CATCH_BYTES}",
+    f"s_mul_i32 {{k[0]}}, {{k[0]}}, {report_buffer.CATCH_BYTES}",
     "s_add_u32 {k[0]}, {k[0]}, {catches}",
-    *notebook.keep_catch(),
+    *report_buffer.keep_catch(),
 ]
 
 

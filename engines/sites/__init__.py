@@ -1,6 +1,6 @@
 """The one discovery of memory and synchronization instructions that every engine shares."""
 
 from engines.sites.discovery import Sites, discover, sites_in
-from engines.sites.site import Class, Role, Site, Space
+from engines.sites.site import Class, Role, Site, SiteSpace
 
-__all__ = ["Class", "Role", "Site", "Sites", "Space", "discover", "sites_in"]
+__all__ = ["Class", "Role", "Site", "SiteSpace", "Sites", "discover", "sites_in"]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from cdna.isa import File, Instruction, Operand, Special, access_of, registers
-from cdna.isa.memory import Mode, Operation
+from cdna.isa.memory import AddressMode, MemoryOperation
 
 
 class Spilled(NamedTuple):
@@ -64,18 +64,22 @@ class Transfer(NamedTuple):
 
 def transfer_of(instruction: Instruction, known: Known) -> Transfer | None:
     access = access_of(instruction)
-    if access is None or access.operation not in (Operation.LOAD, Operation.STORE) or access.to_lds:
+    if (
+        access is None
+        or access.operation not in (MemoryOperation.LOAD, MemoryOperation.STORE)
+        or access.to_lds
+    ):
         return None
-    if access.mode not in (Mode.FLAT, Mode.SCRATCH):
+    if access.mode not in (AddressMode.FLAT, AddressMode.SCRATCH):
         return None
-    start = access.offset - (_PRIVATE << 32 if access.mode is Mode.FLAT else 0)
+    start = access.offset - (_PRIVATE << 32 if access.mode is AddressMode.FLAT else 0)
     for operand in filter(None, (access.vaddr, access.saddr)):
         if (value := _value(operand, known)) is None:
             return None
         start += value
     if not 0 <= start <= _DWORD:
         return None
-    loads = access.operation is Operation.LOAD
+    loads = access.operation is MemoryOperation.LOAD
     whole = start % 4 == 0 and access.width % 4 == 0
     return Transfer(STACK + start // 4, instruction["vdst" if loads else "vdata"], loads, whole)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cdna.flow import Block, Graph
 from cdna.isa import File, Instruction, Unit, access_of, registers
-from cdna.isa.memory import Mode, Operation
+from cdna.isa.memory import AddressMode, MemoryOperation
 
 # The registers that hold the low halves of such pointers, and those that hold the high halves.
 _Halves = tuple[int, int]
@@ -51,10 +51,17 @@ def _follow(block: Block, halves: _Halves) -> tuple[list[int], _Halves]:
 
 def _loads_through(instruction: Instruction, lows: int, highs: int) -> bool:
     access = access_of(instruction)
-    if access is None or access.operation is not Operation.LOAD or access.to_lds or access.saddr is None:
+    if (
+        access is None
+        or access.operation is not MemoryOperation.LOAD
+        or access.to_lds
+        or access.saddr is None
+    ):
         return False
     first = access.saddr.number
-    return access.mode in (Mode.SCALAR, Mode.GLOBAL) and bool(lows >> first & highs >> first + 1 & 1)
+    return access.mode in (AddressMode.SCALAR, AddressMode.GLOBAL) and bool(
+        lows >> first & highs >> first + 1 & 1
+    )
 
 
 def _carry(instruction: Instruction, holders: int) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 
 from cdna.flow import Block, Graph
-from cdna.isa import Access, Instruction, Operand, access_of, registers
+from cdna.isa import Instruction, MemoryAccess, Operand, access_of, registers
 from engines.sites.constants import COPIES
 
 # After the `s_` or `v_` of a mnemonic.
@@ -105,7 +105,7 @@ def copied_from(instruction: Instruction, register: int) -> int | None:
     return instruction["src0"].number + register - instruction.operands[0].number
 
 
-def address_operands(access: Access) -> list[Operand]:
+def address_operands(access: MemoryAccess) -> list[Operand]:
     return [operand for operand in (access.vaddr, access.saddr, access.srsrc, access.soffset) if operand]
 
 

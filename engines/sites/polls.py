@@ -11,7 +11,7 @@ from cdna.flow import Block, Exit, Graph, Loop
 from cdna.isa import Instruction, access_of, registers
 from cdna.isa.memory import Atomic
 from engines.sites.origins import address_operands, inputs, reads_memory, uses
-from engines.sites.site import Class, Role, Site, Space
+from engines.sites.site import Class, Role, Site, SiteSpace
 from engines.sites.sums import same_address
 
 # How many blocks may lie between a loop and the copy of its first test that a compiler puts before it.
@@ -47,7 +47,7 @@ def find_polls(graph: Graph, loops: tuple[Loop, ...], sites: Mapping[int, Site])
 
 def _is_known_to_be_plain(site: Site) -> bool:
     """Unlike `ds_read`, a FLAT load has scope bits if it is atomic or volatile."""
-    return site.space is Space.FLAT and site.role is Role.DATA
+    return site.space is SiteSpace.FLAT and site.role is Role.DATA
 
 
 def _only_spins(graph: Graph, loop: Loop, sites: Mapping[int, Site], deciding: set[int]) -> bool:

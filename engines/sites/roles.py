@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from cdna.flow import Graph, Loop, loops
-from cdna.isa.memory import Mode
+from cdna.isa.memory import AddressMode
 from engines.sites.polls import calls_that_reach, find_polls
 from engines.sites.seeds import find_seeds
-from engines.sites.site import Role, Site, Space
+from engines.sites.site import Role, Site, SiteSpace
 from engines.sites.unfolding import unfold
 
 
@@ -43,7 +43,7 @@ def _lives_on_the_stack(graph: Graph, sites: Mapping[int, Site]) -> bool:
     if not graph.kernel.descriptor.enable_private_segment:
         return False
     modes = [site.access.mode for site in sites.values() if site.access and site.access.touches_memory]
-    return 2 * (modes.count(Mode.FLAT) + modes.count(Mode.SCRATCH)) > len(modes)
+    return 2 * (modes.count(AddressMode.FLAT) + modes.count(AddressMode.SCRATCH)) > len(modes)
 
 
 def _synchronizes_in_calls(graph: Graph, cycles: tuple[Loop, ...], sites: Mapping[int, Site]) -> bool:
@@ -54,7 +54,7 @@ def _synchronizes_in_calls(graph: Graph, cycles: tuple[Loop, ...], sites: Mappin
         graph.locate(site.address)[0].index
         for site in sites.values()
         if site.compares
-        or (site.observes and site.may_touch_lds and (site.space is Space.LDS or site.role is Role.FLAG))
+        or (site.observes and site.may_touch_lds and (site.space is SiteSpace.LDS or site.role is Role.FLAG))
     }
     calls = calls_that_reach(graph, suspects)
     return any(not calls.isdisjoint(loop.blocks) for loop in cycles)

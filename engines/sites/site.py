@@ -6,8 +6,8 @@ from enum import StrEnum
 from functools import cache
 from typing import NamedTuple
 
-from cdna.isa import Access, File, Instruction, access_of, registers, wait_of
-from cdna.isa.memory import Mode, Operation, Scope
+from cdna.isa import File, Instruction, MemoryAccess, access_of, registers, wait_of
+from cdna.isa.memory import AddressMode, MemoryOperation, Scope
 
 
 class Class(StrEnum):
@@ -21,10 +21,10 @@ class Class(StrEnum):
     UNCLASSIFIED = "unclassified"
 
 
-class Space(StrEnum):
+class SiteSpace(StrEnum):
     NONE = "none"
     LDS = "lds"
-    GLOBAL = "global"  # with direct-to-LDS loads: see `Access.to_lds`
+    GLOBAL = "global"  # with direct-to-LDS loads: see `MemoryAccess.to_lds`
     FLAT = "flat"  # LDS, scratch or global, lane by lane
 
 
@@ -40,16 +40,16 @@ class Role(StrEnum):
 
 # Reading a member from its enum is slow, and a library has 100,000s of sites.
 _ACCESSES = (Class.LOAD, Class.STORE, Class.ATOMIC)
-_MAY_BE_LDS, _MAY_BE_GLOBAL = (Space.LDS, Space.FLAT), (Space.GLOBAL, Space.FLAT)
+_MAY_BE_LDS, _MAY_BE_GLOBAL = (SiteSpace.LDS, SiteSpace.FLAT), (SiteSpace.GLOBAL, SiteSpace.FLAT)
 
 
 class Site(NamedTuple):
     address: int
     instruction: Instruction
     kind: Class
-    space: Space
+    space: SiteSpace
     role: Role
-    access: Access | None  # addressing, scope and operation; None for barriers and waits
+    access: MemoryAccess | None  # addressing, scope and operation; None for barriers and waits
 
     @property
     def touches_memory(self) -> bool:
@@ -76,48 +76,48 @@ class Site(NamedTuple):
 
 
 _CLASSES = {
-    Operation.LOAD: Class.LOAD,
-    Operation.STORE: Class.STORE,
-    Operation.ATOMIC: Class.ATOMIC,
-    Operation.WRITE_BACK: Class.FENCE,
-    Operation.INVALIDATE: Class.FENCE,
-    Operation.SCALAR_WRITE_BACK: Class.FENCE,
-    Operation.SCALAR_INVALIDATE: Class.FENCE,
-    Operation.COUNTED: Class.COUNTED,
-    Operation.UNMODELLED: Class.UNCLASSIFIED,
+    MemoryOperation.LOAD: Class.LOAD,
+    MemoryOperation.STORE: Class.STORE,
+    MemoryOperation.ATOMIC: Class.ATOMIC,
+    MemoryOperation.WRITE_BACK: Class.FENCE,
+    MemoryOperation.INVALIDATE: Class.FENCE,
+    MemoryOperation.SCALAR_WRITE_BACK: Class.FENCE,
+    MemoryOperation.SCALAR_INVALIDATE: Class.FENCE,
+    MemoryOperation.COUNTED: Class.COUNTED,
+    MemoryOperation.UNMODELLED: Class.UNCLASSIFIED,
 }
 _SPACES = {
-    Mode.DS: Space.LDS,
-    Mode.DS_LANE: Space.LDS,
-    Mode.DS_COUNTER: Space.LDS,
-    Mode.FLAT: Space.FLAT,
-    Mode.GLOBAL: Space.GLOBAL,
-    Mode.BUFFER: Space.GLOBAL,
-    Mode.SCALAR: Space.GLOBAL,
-    Mode.SCALAR_BUFFER: Space.GLOBAL,
+    AddressMode.DS: SiteSpace.LDS,
+    AddressMode.DS_LANE: SiteSpace.LDS,
+    AddressMode.DS_COUNTER: SiteSpace.LDS,
+    AddressMode.FLAT: SiteSpace.FLAT,
+    AddressMode.GLOBAL: SiteSpace.GLOBAL,
+    AddressMode.BUFFER: SiteSpace.GLOBAL,
+    AddressMode.SCALAR: SiteSpace.GLOBAL,
+    AddressMode.SCALAR_BUFFER: SiteSpace.GLOBAL,
 }
 
 
 @cache
-def classify(instruction: Instruction) -> tuple[Class, Space, Role, Access | None] | None:
+def classify(instruction: Instruction) -> tuple[Class, SiteSpace, Role, MemoryAccess | None] | None:
     """All that the instruction alone tells; None if it is no site."""
     if instruction.mnemonic == "s_barrier":
-        return Class.BARRIER, Space.NONE, Role.DATA, None
+        return Class.BARRIER, SiteSpace.NONE, Role.DATA, None
     if wait_of(instruction) is not None:
-        return Class.WAIT, Space.NONE, Role.DATA, None
+        return Class.WAIT, SiteSpace.NONE, Role.DATA, None
     access = access_of(instruction)
     if access is None:
         return None
-    kind, space = _CLASSES[access.operation], _SPACES.get(access.mode, Space.NONE)
+    kind, space = _CLASSES[access.operation], _SPACES.get(access.mode, SiteSpace.NONE)
     if not access.touches_memory:
-        return kind, Space.NONE, Role.DATA, access
-    if space is Space.NONE:
+        return kind, SiteSpace.NONE, Role.DATA, access
+    if space is SiteSpace.NONE:
         # Scratch is private, but a direct load from it writes LDS with values that nothing can compare.
         return Class.UNCLASSIFIED if access.to_lds else Class.COUNTED, space, Role.DATA, access
     if access.formatted:
         # The bytes that it touches depend on a format, which may be in the descriptor.
         return Class.UNCLASSIFIED, space, Role.DATA, access
-    if _has_odd_operand(instruction) or (access.mode is Mode.SCALAR_BUFFER and access.offset < 0):
+    if _has_odd_operand(instruction) or (access.mode is AddressMode.SCALAR_BUFFER and access.offset < 0):
         return Class.UNCLASSIFIED, space, Role.DATA, access
     is_flag = kind is Class.ATOMIC or access.scope != Scope.NONE
     return kind, space, Role.FLAG if is_flag else Role.DATA, access

@@ -7,7 +7,7 @@ from itertools import product, takewhile
 
 from msgspec.structs import replace
 
-from engines.findings import Access, Bytes, Evidence, Finding, Kind, Missing, Severity
+from engines.findings import Access, Bytes, EngineResult, Finding, FindingKind, Missing, Severity
 from engines.streams.observer import Operation, Touch, Use
 
 Clock = dict[str, int]  # for each actor, how many of its operations are known to be over
@@ -77,8 +77,8 @@ class StreamChecker:
             if not operations:
                 del self._in_flight[other]
 
-    def evidence(self) -> Evidence:
-        return Evidence(findings=tuple(self._findings.values()))
+    def evidence(self) -> EngineResult:
+        return EngineResult(findings=tuple(self._findings.values()))
 
     def _clock(self, actor: str) -> Clock:
         return self._clocks.setdefault(actor, {})
@@ -168,7 +168,7 @@ def _race(
         "operation belongs a wait for an event recorded after the first, or a synchronization."
     )
     return Finding(
-        kind=Kind.RACE,
+        kind=FindingKind.RACE,
         severity=Severity.WARNING if doubts else Severity.ERROR,
         space="global",
         missing=Missing.STREAM_ORDER,
@@ -185,7 +185,7 @@ def _stale_use(free: Operation, freeing: Touch, user: Operation, touch: Touch) -
     doubts = (_ESTIMATED,) * touch.estimated
     message = f"{touch.buffer} is used after {free.name} has freed it."
     return Finding(
-        kind=Kind.OUT_OF_BOUNDS,
+        kind=FindingKind.OUT_OF_BOUNDS,
         severity=Severity.WARNING if doubts else Severity.ERROR,
         space="global",
         group=f"the free of {touch.buffer}",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol
 
-from engines.findings import Evidence
+from engines.findings import EngineResult
 
 
 class Use(StrEnum):
@@ -79,4 +79,4 @@ class HostObserver(Protocol):
     def settle(self, actor: str) -> None:
         """Every operation still to come will follow this actor. It only saves memory and time."""
 
-    def evidence(self) -> Evidence: ...
+    def evidence(self) -> EngineResult: ...

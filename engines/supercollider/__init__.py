@@ -10,7 +10,7 @@ from engines.patching.engine import PatchingEngine
 if TYPE_CHECKING:
     from cdna.codeobject import CodeObject
     from cdna.device import Device
-    from engines.engine import Options, Session
+    from engines.engine import EngineOptions, Session
 
 NAME = "supercollider"
 
@@ -19,7 +19,7 @@ NAME = "supercollider"
 class SuperCollider(PatchingEngine):
     name: str = NAME
 
-    def open(self, code: CodeObject, device: Device, options: Options) -> Session:
+    def open(self, code: CodeObject, device: Device, options: EngineOptions) -> Session:
         from engines.supercollider.session import Colliding
 
         return Colliding(code, device, options)

@@ -9,12 +9,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cdna.isa import Access
+from cdna.isa import MemoryAccess
 from cdna.isa.memory import Queue
-from engines.patching import addresses, notebook
+from engines.patching import addresses, report_buffer
 from engines.patching.instrumenter import NotingInstrumenter
-from engines.patching.notebook import Notebook
 from engines.patching.operands import Names, can_reload, probe, reload
+from engines.patching.report_buffer import ReportBuffer
 from engines.sites import Class, Role, Site, Sites
 from engines.supercollider import NAME
 from patcher.probes import Clobber, Hook, Instrumentation, sgprs, vgprs
@@ -40,16 +40,16 @@ _WAITS = {
 
 
 def _drawn_delay(again: int | str) -> list[str]:
-    return ["delay:", *_DELAY, notebook.ROLL, f"s_cmp_lt_u32 {{dice}}, {again}", "s_cbranch_scc1 delay"]
+    return ["delay:", *_DELAY, report_buffer.ROLL, f"s_cmp_lt_u32 {{dice}}, {again}", "s_cbranch_scc1 delay"]
 
 
 def _long_or_short(again: int) -> list[str]:
     """Two waves that both wait for long keep in step, so each draws whether it does."""
-    choice = [notebook.ROLL, "s_bitcmp1_b32 {dice}, 30", f"s_cselect_b32 {{k[0]}}, {again}, 0"]
+    choice = [report_buffer.ROLL, "s_bitcmp1_b32 {dice}, 30", f"s_cselect_b32 {{k[0]}}, {again}, 0"]
     return choice + _drawn_delay("{k[0]}")
 
 
-def _delays(sites: Sites, book: Notebook) -> dict[int, list[str]]:
+def _delays(sites: Sites, book: ReportBuffer) -> dict[int, list[str]]:
     """Those that are drawn, by site."""
     checked = [site for site in book.sites if is_checked(site, sites)]
     if len(checked) <= _SHORT_KERNEL:
@@ -79,7 +79,7 @@ def _registers(name: str, first: int, count: int) -> str:
     return f"{{{name}[{first}]}}" if count == 1 else f"{{{name}[{first}:{first + count - 1}]}}"
 
 
-def _check(access: Access, names: Names, delay: list[str]) -> list[str]:
+def _check(access: MemoryAccess, names: Names, delay: list[str]) -> list[str]:
     dwords, pieces = -(-access.width // 4), range(len(access.pieces))
     first, second = (
         [reload(access, names, _registers(name, piece * dwords, dwords), piece) for piece in pieces]
@@ -107,11 +107,11 @@ def _check(access: Access, names: Names, delay: list[str]) -> list[str]:
     else:
         reads = (f"v_readlane_b32 {{r[{half}]}}, {{at[{half}]}}, {{k[0]}}" for half in (0, 1))
         place = ["s_ff1_i32_b64 {k[0]}, vcc", *reads]
-    keep = ["s_mov_b64 {r[2:3]}, 0", "s_mov_b32 {k[0]}, {catch}", *notebook.keep_catch()]
+    keep = ["s_mov_b64 {r[2:3]}, 0", "s_mov_b32 {k[0]}, {catch}", *report_buffer.keep_catch()]
     return [*lines, "caught:", *place, *keep, "done:"]
 
 
-def _hook(site: Site, sites: Sites, book: Notebook, delay: list[str]) -> Hook | None:
+def _hook(site: Site, sites: Sites, book: ReportBuffer, delay: list[str]) -> Hook | None:
     names, run = Names(), book.runs.get(site.address)
     before, after = [*run.lines] if run else [], list[str]()
     clobbers, value = Clobber.SCC, sgprs()
@@ -124,27 +124,27 @@ def _hook(site: Site, sites: Sites, book: Notebook, delay: list[str]) -> Hook | 
         clobbers, value = (clobbers, sgprs(size)) if is_scalar else (clobbers | Clobber.VCC, vgprs(size))
     if not before and not after:
         return None
-    temporaries = addresses.TEMPORARIES | notebook.TEMPORARIES | {"first": value, "second": value}
+    temporaries = addresses.TEMPORARIES | report_buffer.TEMPORARIES | {"first": value, "second": value}
     first = probe(before, Clobber.SCC if after else clobbers, **temporaries)
     return names.hook(first, probe(after, clobbers, **temporaries), constants=book.constants(site))
 
 
-_ENTRY = probe([*notebook.OPEN, *notebook.SEED_DICE], Clobber.SCC, **notebook.TEMPORARIES)
-_EXIT = probe(notebook.CLOSE, Clobber.NONE, **notebook.TEMPORARIES)
+_ENTRY = probe([*report_buffer.OPEN, *report_buffer.SEED_DICE], Clobber.SCC, **report_buffer.TEMPORARIES)
+_EXIT = probe(report_buffer.CLOSE, Clobber.NONE, **report_buffer.TEMPORARIES)
 
 
 class CollidingInstrumenter(NotingInstrumenter):
     def place(self, sites: Sites) -> Instrumentation:
-        book = Notebook(sites)
+        book = ReportBuffer(sites)
         delays = _delays(sites, book)
         made = {
             site.address: _hook(site, sites, book, delays.get(site.address, _DELAY)) for site in book.sites
         }
         hooks = {address: hook for address, hook in made.items() if hook}
-        return Instrumentation(hooks, notebook.STATE | notebook.DICE, _ENTRY, _EXIT)
+        return Instrumentation(hooks, report_buffer.STATE | report_buffer.DICE, _ENTRY, _EXIT)
 
     def blank_buffer(self, device: Device, launch: Launch, sites: Sites) -> Allocation:
-        return Notebook(sites).allocate(device, launch, 0)
+        return ReportBuffer(sites).allocate(device, launch, 0)
 
 
 INSTRUMENTER = CollidingInstrumenter(NAME, trace_version=2)

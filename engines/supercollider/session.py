@@ -5,13 +5,13 @@ from __future__ import annotations
 from cdna.codeobject import CodeObject
 from cdna.device import Device, Launch
 from cdna.isa import TARGETS, decode_range
-from engines.engine import Options
-from engines.findings import Bytes, Finding, Kind, Missing, Severity
-from engines.ordering import Judgement
-from engines.patching import notebook
-from engines.patching.notebook import Catch, Notebook
-from engines.patching.noting import NotingSession, split
-from engines.places import describe
+from engines.engine import EngineOptions
+from engines.findings import Bytes, Finding, FindingKind, Missing, Severity
+from engines.locations import describe
+from engines.ordering import RaceResult
+from engines.patching import report_buffer
+from engines.patching.report_buffer import Hit, ReportBuffer
+from engines.patching.report_session import NotingSession, split
 from engines.races import bytes_at
 from engines.sites import Class, Sites
 from engines.supercollider.probes import INSTRUMENTER
@@ -31,7 +31,7 @@ def _sleeps(code: CodeObject, start: int, end: int) -> list[int]:
 
 
 class Colliding(NotingSession):
-    def __init__(self, code: CodeObject, device: Device, options: Options) -> None:
+    def __init__(self, code: CodeObject, device: Device, options: EngineOptions) -> None:
         super().__init__(code, device, options, INSTRUMENTER)
         self.tally.note(_LIMITS)
 
@@ -46,13 +46,13 @@ class Colliding(NotingSession):
         return found
 
     def read(
-        self, launch: Launch, sites: Sites, book: Notebook, data: bytes
-    ) -> tuple[Judgement, list[Finding]]:
+        self, launch: Launch, sites: Sites, book: ReportBuffer, data: bytes
+    ) -> tuple[RaceResult, list[Finding]]:
         executed = book.executed(data)
-        judgement = Judgement((), executed, executed, notebook.accesses(data), 0, ())
+        judgement = RaceResult((), executed, executed, report_buffer.accesses(data), 0, ())
         return judgement, [self._finding(launch, catch) for catch in book.catches(data)]
 
-    def _finding(self, launch: Launch, catch: Catch) -> Finding:
+    def _finding(self, launch: Launch, catch: Hit) -> Finding:
         site, (workgroup, wave) = catch.site, split(catch.who)
         assert site.access is not None
         action, size = "read" if site.kind is Class.LOAD else "write", site.access.width
@@ -65,7 +65,7 @@ class Colliding(NotingSession):
         else:
             space, missing, memory = "global", Missing.ORDERING, bytes_at(self.device, catch.address, size)
         return Finding(
-            kind=Kind.RACE,
+            kind=FindingKind.RACE,
             severity=Severity.ERROR,
             space=space,
             missing=missing,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cdna.flow import Block, Body, Graph, Program
 from cdna.isa import Instruction, Unit, access_of, wait_of
-from cdna.isa.memory import VMCNT_MAX, Operation, Queue, Scope
+from cdna.isa.memory import VMCNT_MAX, MemoryOperation, Queue, Scope
 
 
 class Act(Enum):
@@ -44,15 +44,15 @@ def act_of(instruction: Instruction) -> Act | None:
     if access is None or access.queue is Queue.SCALAR:
         return None
     if not access.touches_memory:
-        return {Operation.WRITE_BACK: Act.WRITE_BACK, Operation.INVALIDATE: Act.INVALIDATE}.get(
+        return {MemoryOperation.WRITE_BACK: Act.WRITE_BACK, MemoryOperation.INVALIDATE: Act.INVALIDATE}.get(
             access.operation
         )
-    loads = access.operation is Operation.LOAD
+    loads = access.operation is MemoryOperation.LOAD
     if access.to_lds:
         return Act.DIRECT_LOAD
     if access.queue is Queue.DS:
         return Act.LDS_READ if loads else Act.LDS_WRITE
-    if access.operation is Operation.ATOMIC or access.scope != Scope.NONE:
+    if access.operation is MemoryOperation.ATOMIC or access.scope != Scope.NONE:
         return Act.FLAG_READ if loads else Act.FLAG_WRITE
     return None
 

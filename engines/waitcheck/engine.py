@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from cdna.flow import Body, FlowError, Graph, Program
 from cdna.flow.collector import collector_paused
 from cdna.isa import Unit
-from engines.engine import EngineError, Options, Session
-from engines.findings import Coverage, Evidence, Finding, Severity
-from engines.places import describe
+from engines.engine import EngineError, EngineOptions, Session
+from engines.findings import Coverage, EngineResult, Finding, Severity
+from engines.locations import describe
 from engines.waitcheck import wording
 from engines.waitcheck.handover import suspicions
 from engines.waitcheck.spacing import too_close
@@ -30,15 +30,15 @@ class Waitcheck:
     name = "waitcheck"
     dispatches = False
 
-    def open(self, code: CodeObject, device: Device, options: Options) -> Session:
+    def open(self, code: CodeObject, device: Device, options: EngineOptions) -> Session:
         raise EngineError("waitcheck reads the code and runs nothing, so it takes no device.")
 
-    def survey(self, code: CodeObject, options: Options) -> Evidence:
+    def survey(self, code: CodeObject, options: EngineOptions) -> EngineResult:
         with collector_paused():
             return _survey(code, options)
 
 
-def _survey(code: CodeObject, options: Options) -> Evidence:
+def _survey(code: CodeObject, options: EngineOptions) -> EngineResult:
     chosen = set(options.kernels)
     kernels = [kernel for kernel in code.kernels if not chosen or kernel.name in chosen]
     program = Program(code)
@@ -65,7 +65,7 @@ def _survey(code: CodeObject, options: Options) -> Evidence:
                 notes[_INDEXED] = None
         if options.progress:
             options.progress(done, len(kernels))
-    return Evidence(
+    return EngineResult(
         findings=tuple(sorted(findings.values(), key=lambda finding: finding.severity is not Severity.ERROR)),
         coverage=Coverage(sites=sum(sites.values())),
         gaps=tuple(gaps),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cdna.flow import Body, Exit, Graph, Program
 from cdna.isa import Encoding, File, Special, access_of
-from engines.sites import Class, Site, Space, sites_in
+from engines.sites import Class, Site, SiteSpace, sites_in
 from engines.sites.origins import instruction_at, sources
 from engines.sites.sums import constant_part
 from engines.sites.unfolding import Unfolded, unfold
@@ -43,8 +43,8 @@ def flag_writes(program: Program, graph: Graph) -> set[int]:
 
 def _is_in_lds(graph: Graph, address: int, site: Site) -> bool:
     """`volatile` makes a FLAT access of it, whose pointer is seen to come from the LDS aperture."""
-    if site.space is not Space.FLAT:
-        return site.space is Space.LDS
+    if site.space is not SiteSpace.FLAT:
+        return site.space is SiteSpace.LDS
     makers = sources(graph, address, site.instruction["vaddr"].number + 1)
     operands = (operand for maker in makers for operand in instruction_at(graph, maker).operands)
     return any(each.file is File.SPECIAL and each.index == Special.SHARED_BASE.value for each in operands)

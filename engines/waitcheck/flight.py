@@ -9,7 +9,7 @@ from enum import Enum
 from functools import cache
 from heapq import heappop, heappush
 
-from cdna.flow import Block, Body, Graph, Mode, Program
+from cdna.flow import Block, Body, Graph, Program, VectorMode
 from cdna.isa import Instruction, Unit, access_of, wait_of
 from cdna.isa.memory import LGKMCNT_MAX, VMCNT_MAX, Queue
 
@@ -103,7 +103,7 @@ class Lookback:
             yield places[index], counts[index]
 
     def _may_be_skipped(self, block: Block, position: int) -> bool:
-        return self._modes is not None and Mode.VSKIP in self._modes(block)[position]
+        return self._modes is not None and VectorMode.VSKIP in self._modes(block)[position]
 
 
 def _steps(body: Body, gate: Gate) -> _Steps:

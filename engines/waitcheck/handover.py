@@ -13,7 +13,7 @@ from functools import cache
 
 from cdna.flow import Block, Body, Graph, Loop, Program, loops
 from cdna.isa import Instruction, Target, access_of, build, registers
-from cdna.isa.memory import Mode, Operation
+from cdna.isa.memory import AddressMode, MemoryOperation
 from engines.waitcheck.ahead import Act, Lookahead, Spot, act_of
 from engines.waitcheck.flags import flag_writes
 from engines.waitcheck.flight import Gate, InFlight, Lookback
@@ -25,7 +25,7 @@ _WAITS = (Act.VECTOR_WAIT,)
 _BARRIERS = (Act.BARRIER,)
 
 
-class Shape(Enum):
+class HandoverKind(Enum):
     ACROSS_BARRIER = auto()  # an LDS access is in flight at a barrier, and one that could conflict follows
     FLAT_ACROSS_BARRIER = auto()  # a FLAT store is in flight at a barrier, in a kernel that has LDS
     SPLIT_BARRIER = auto()  # a global store is in flight at a barrier, in tgsplit mode
@@ -39,7 +39,7 @@ class Shape(Enum):
 
 @dataclass(frozen=True)
 class Suspicion:
-    shape: Shape
+    shape: HandoverKind
     access: InFlight
     place: int  # the instruction before which a wait would settle it
     other: int  # the access that may come too early
@@ -83,10 +83,10 @@ def _is(*acts: Act) -> Callable[[Instruction], bool]:
     return lambda instruction: act_of(instruction) in acts
 
 
-def _stores(*modes: Mode) -> Callable[[Instruction], bool]:
+def _stores(*modes: AddressMode) -> Callable[[Instruction], bool]:
     def matches(instruction: Instruction) -> bool:
         access = access_of(instruction)
-        return access is not None and access.operation is Operation.STORE and access.mode in modes
+        return access is not None and access.operation is MemoryOperation.STORE and access.mode in modes
 
     return matches
 
@@ -108,15 +108,17 @@ class _Search:
                 yield from self._across(spot, Act.LDS_READ, _LDS_WRITERS)
                 descriptor = self._graph.kernel.descriptor
                 if descriptor.tg_split:
-                    yield from self._nearest(Shape.SPLIT_BARRIER, spot, _stores(Mode.GLOBAL, Mode.BUFFER))
+                    yield from self._nearest(
+                        HandoverKind.SPLIT_BARRIER, spot, _stores(AddressMode.GLOBAL, AddressMode.BUFFER)
+                    )
                 elif descriptor.group_segment_fixed_size and not descriptor.enable_private_segment:
-                    flat = _stores(Mode.FLAT)  # with a stack, it would more likely go there
-                    yield from self._nearest(Shape.FLAT_ACROSS_BARRIER, spot, flat, Gate.ALL_SCALAR)
+                    flat = _stores(AddressMode.FLAT)  # with a stack, it would more likely go there
+                    yield from self._nearest(HandoverKind.FLAT_ACROSS_BARRIER, spot, flat, Gate.ALL_SCALAR)
             case Act.WRITE_BACK:
                 for flag in self._ahead.reach(spot, (Act.FLAG_WRITE,), (Act.FLAG_WRITE, *_WAITS)):
-                    yield from self._nearest(Shape.RELEASE, flag, _is(Act.WRITE_BACK))
+                    yield from self._nearest(HandoverKind.RELEASE, flag, _is(Act.WRITE_BACK))
             case Act.INVALIDATE:
-                yield from self._nearest(Shape.ACQUIRE, spot, _reads_a_flag)
+                yield from self._nearest(HandoverKind.ACQUIRE, spot, _reads_a_flag)
 
     def direct_loads(self) -> Iterator[Suspicion]:
         loads = [spot for spot, act in self._acts(self._graph.blocks) if act is Act.DIRECT_LOAD]
@@ -136,7 +138,7 @@ class _Search:
             spot = Spot(*self._graph.locate(address))
             pending = self._back.in_flight(*spot, Gate.LDS, _is(Act.LDS_READ, Act.LDS_WRITE))
             for access in [each for each in pending if each.address not in writes][:1]:
-                yield Suspicion(Shape.LDS_FLAG, access, address, address)
+                yield Suspicion(HandoverKind.LDS_FLAG, access, address, address)
 
     def _acts(self, blocks: Iterable[Block]) -> Iterator[tuple[Spot, Act]]:
         return ((Spot(block, at), act) for block in blocks for at, act in self._ahead.acts(block))
@@ -152,7 +154,7 @@ class _Search:
         return acts >= {Act.DIRECT_LOAD, Act.BARRIER, Act.LDS_READ}
 
     def _nearest(
-        self, shape: Shape, spot: Spot, wanted: Callable[[Instruction], bool], gate: Gate = Gate.VECTOR
+        self, shape: HandoverKind, spot: Spot, wanted: Callable[[Instruction], bool], gate: Gate = Gate.VECTOR
     ) -> Iterator[Suspicion]:
         for access in self._back.in_flight(*spot, gate, wanted)[:1]:
             yield Suspicion(shape, access, spot.address, spot.address)
@@ -160,7 +162,7 @@ class _Search:
     def _across(self, barrier: Spot, before: Act, after: tuple[Act, ...]) -> Iterator[Suspicion]:
         for access in self._back.in_flight(*barrier, Gate.LDS, _is(before))[:1]:
             if other := self._ahead.first(barrier, after, _BARRIERS):
-                yield Suspicion(Shape.ACROSS_BARRIER, access, barrier.address, other.address)
+                yield Suspicion(HandoverKind.ACROSS_BARRIER, access, barrier.address, other.address)
 
     def _nothing_delivered(self) -> Iterator[Suspicion]:
         """Takes all blocks in a row, so that a write or wait that a branch can skip still counts as there."""
@@ -168,7 +170,7 @@ class _Search:
         for spot, act in self._acts(in_order(self._graph)):
             loading = loading or act is Act.DIRECT_LOAD
             if act is Act.LDS_READ:
-                yield from self._nearest(Shape.NOTHING_DELIVERED, spot, _is(Act.DIRECT_LOAD))
+                yield from self._nearest(HandoverKind.NOTHING_DELIVERED, spot, _is(Act.DIRECT_LOAD))
             if act in (Act.LDS_READ, Act.LDS_WRITE) or (loading and act is Act.VECTOR_WAIT):
                 return
 
@@ -185,7 +187,7 @@ class _Search:
             judged.update(spot.block.index for spot in cycle)
             acts = {act_of(spot.block.body.instructions[spot.position]): spot for spot in reversed(cycle)}
             if Act.BARRIER in acts and Act.LDS_READ in acts:
-                yield from self._nearest(Shape.NEVER_WAITED, acts[Act.LDS_READ], _is(Act.DIRECT_LOAD))
+                yield from self._nearest(HandoverKind.NEVER_WAITED, acts[Act.LDS_READ], _is(Act.DIRECT_LOAD))
 
     def _leads(self, start: Spot, load: Spot) -> bool:
         """Whether a direct load can be reached with no wait on vmcnt."""
@@ -202,7 +204,7 @@ class _Search:
                 continue  # the first of a run of reads speaks for the rest
             if read.block.index in loading or read.position < last_load.get(read.block.index, -1):
                 continue
-            for suspicion in self._nearest(Shape.LAST_READ, read, _is(Act.DIRECT_LOAD)):
+            for suspicion in self._nearest(HandoverKind.LAST_READ, read, _is(Act.DIRECT_LOAD)):
                 if suspicion.access.address not in reported and not self._is_read_again(read):
                     reported.add(suspicion.access.address)
                     yield read, suspicion

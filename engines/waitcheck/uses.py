@@ -9,7 +9,7 @@ from functools import cache
 from cdna.flow import Block, Graph, Pending, Program, with_aliases
 from cdna.isa import Flow, Instruction, Unit, access_of, registers
 from engines.waitcheck.flight import Gate, InFlight, Lookback
-from engines.waitcheck.screen import is_clean
+from engines.waitcheck.prefilter import is_clean
 from engines.waitcheck.tgsplit import without_flat
 
 
@@ -20,11 +20,11 @@ class Fix:
     place: int
     counter: str
     count: int
-    uses: tuple[EarlyUse, ...]
+    uses: tuple[StaticEarlyUse, ...]
 
 
 @dataclass(frozen=True)
-class EarlyUse:
+class StaticEarlyUse:
     load: InFlight
     address: int
     registers: int
@@ -84,7 +84,7 @@ class _EarlyUses:
 
     def _fixes_in(self, block: Block, conflicts: list[tuple[int, int]], counter: str) -> Iterator[Fix]:
         """A wait goes before the first early use, and serves the later ones whose loads precede it."""
-        groups: list[tuple[int, list[tuple[int, EarlyUse]]]] = []
+        groups: list[tuple[int, list[tuple[int, StaticEarlyUse]]]] = []
         for position, mask in conflicts:
             for load in self._loads(block, position, mask, counter):
                 if not groups or load.distance <= position - groups[-1][0]:
@@ -114,14 +114,14 @@ class _EarlyUses:
             block, position, gate, lambda load: load.writes & mask, still_outstanding
         )
 
-    def _use(self, block: Block, position: int, mask: int, load: InFlight) -> EarlyUse:
+    def _use(self, block: Block, position: int, mask: int, load: InFlight) -> StaticEarlyUse:
         instruction = block.body.instructions[position]
         early = mask & load.instruction.writes
         live = self._live(block)[position + 1]
         computes = instruction.unit in (Unit.VALU, Unit.SALU) and instruction.flow is Flow.NEXT
         reads = bool(early & self._with_aliases(instruction.reads))
         unused = computes and not live & (instruction.writes if reads else early)
-        return EarlyUse(load, block.address + block.body.offsets[position], early, reads, unused)
+        return StaticEarlyUse(load, block.address + block.body.offsets[position], early, reads, unused)
 
 
 def _held(state: Pending, gate: Gate) -> int:

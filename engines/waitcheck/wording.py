@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from cdna.isa import hazards, registers
-from engines.findings import Access, Finding, Kind, Missing, Severity
-from engines.places import mention
-from engines.waitcheck.handover import Shape, Suspicion
+from engines.findings import Access, Finding, FindingKind, Missing, Severity
+from engines.locations import mention
+from engines.waitcheck.handover import HandoverKind, Suspicion
 from engines.waitcheck.spacing import TooClose
 from engines.waitcheck.uses import Fix
 
@@ -16,15 +16,18 @@ Place = Callable[[int, str], Access]  # from an address and what the instruction
 # No load returns within this many instructions, so a use that is nearer is not even protected by latency.
 _SHORTEST_LATENCY = 8
 _SHAPES = {
-    Shape.ACROSS_BARRIER: ("lds", "and another wave may touch the same bytes with {}"),
-    Shape.FLAT_ACROSS_BARRIER: ("lds", "which does not order it, if its address is in LDS"),
-    Shape.SPLIT_BARRIER: ("global", "which in tgsplit mode orders only what is complete"),
-    Shape.NOTHING_DELIVERED: ("lds", "which may want its data, since nothing else has written LDS yet"),
-    Shape.NEVER_WAITED: ("lds", "which may want its data, since the loop never waits for it"),
-    Shape.LAST_READ: ("lds", "which may want its data, since nothing reads it after a wait"),
-    Shape.LDS_FLAG: ("lds", "which may be the flag that hands those bytes to another wave"),
-    Shape.RELEASE: ("global", "which may be the flag that publishes what it writes back"),
-    Shape.ACQUIRE: ("global", "which may be the fence that acquires through it"),
+    HandoverKind.ACROSS_BARRIER: ("lds", "and another wave may touch the same bytes with {}"),
+    HandoverKind.FLAT_ACROSS_BARRIER: ("lds", "which does not order it, if its address is in LDS"),
+    HandoverKind.SPLIT_BARRIER: ("global", "which in tgsplit mode orders only what is complete"),
+    HandoverKind.NOTHING_DELIVERED: (
+        "lds",
+        "which may want its data, since nothing else has written LDS yet",
+    ),
+    HandoverKind.NEVER_WAITED: ("lds", "which may want its data, since the loop never waits for it"),
+    HandoverKind.LAST_READ: ("lds", "which may want its data, since nothing reads it after a wait"),
+    HandoverKind.LDS_FLAG: ("lds", "which may be the flag that hands those bytes to another wave"),
+    HandoverKind.RELEASE: ("global", "which may be the flag that publishes what it writes back"),
+    HandoverKind.ACQUIRE: ("global", "which may be the fence that acquires through it"),
 }
 _RULES = {rule.name: rule for rule in hazards.RULES}
 
@@ -35,7 +38,7 @@ def early_uses(fix: Fix, place: Place) -> Iterator[Finding]:
         load, user = place(use.load.address, "load"), place(use.address, "use" if use.reads else "write")
         verb = "reads" if use.reads else "overwrites"
         yield Finding(
-            kind=Kind.MISSING_WAIT,
+            kind=FindingKind.MISSING_WAIT,
             severity=Severity.ERROR,
             space="register",
             missing=Missing.WAIT,
@@ -58,7 +61,7 @@ def wait_states(pair: TooClose, place: Place) -> Finding:
     lacking = pair.required - pair.found
     nops = f"s_nop {lacking - 1}" if lacking <= 16 else f"s_nop 15 and s_nop {lacking - 17}"
     return Finding(
-        kind=Kind.WAIT_STATE,
+        kind=FindingKind.WAIT_STATE,
         severity=Severity.WARNING if rule.cautious else Severity.ERROR,
         space="register",
         group=f"{second.kernel} {rule.name}",
@@ -82,7 +85,7 @@ def suspicion(found: Suspicion, place: Place) -> Finding:
     space, reason = _SHAPES[found.shape]
     wait = f"s_waitcnt {found.access.gate.counter}"
     return Finding(
-        kind=Kind.MISSING_WAIT,
+        kind=FindingKind.MISSING_WAIT,
         severity=Severity.WARNING,
         space=space,
         missing=Missing.WAIT,

@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks import vendor
 from examples import aiter, triton
 from examples.campaign.iree_model import model_recipe
-from wavesan.tomlfile import toml_value
+from wavesan.recipe.tomlfile import toml_value
 
 KERNELS = Path(__file__).parent / "kernels"
 DATA = Path(__file__).parent / "data"

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from quarantine.commandline import ExitCode, JsonFlag, print_json, print_table, printable, progress_bar
+from wavesan_support.commandline import ExitCode, JsonFlag, print_json, print_table, printable, progress_bar
 
 _SHOWN = 20
 

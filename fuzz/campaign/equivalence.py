@@ -5,12 +5,12 @@ from __future__ import annotations
 from cdna.flow import Block, Graph, forward
 from cdna.isa import Instruction, access_of, wait_of
 from cdna.isa.memory import LGKMCNT_MAX, VMCNT_MAX, Queue
-from fuzz.faults.catalogue import Fault
+from fuzz.faults.catalogue import InjectedFault
 
 _Counts = tuple[int, int]  # the most that vmcnt and lgkmcnt can be
 
 
-def idle_waits(graph: Graph) -> set[tuple[Fault, int]]:
+def idle_waits(graph: Graph) -> set[tuple[InjectedFault, int]]:
     """The faults, with their addresses, that touch only counters which no path brings above the wait's."""
     starts = forward(graph.blocks, graph.entries, (0, 0), _through, _higher)
     found = set()
@@ -19,8 +19,8 @@ def idle_waits(graph: Graph) -> set[tuple[Fault, int]]:
             after = _after(counts, instruction)
             if wait_of(instruction) is not None:
                 vector, other = (old == new for old, new in zip(counts, after, strict=True))
-                idle = {Fault.VMCNT_OFF_BY_ONE: vector, Fault.LGKMCNT_OFF_BY_ONE: other}
-                idle[Fault.WAIT_DROPPED] = vector and other
+                idle = {InjectedFault.VMCNT_OFF_BY_ONE: vector, InjectedFault.LGKMCNT_OFF_BY_ONE: other}
+                idle[InjectedFault.WAIT_DROPPED] = vector and other
                 found |= {(fault, address) for fault, holds in idle.items() if holds}
             counts = after
     return found

@@ -13,20 +13,20 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
-from fuzz.campaign.judge import Truth, schedules
+from fuzz.campaign.oracle import Truth, schedules
 from fuzz.campaign.scores import Score, Scored, score_control, score_mutant, tables
 from fuzz.campaign.spec import VERSION, Campaign, Workload, load_campaign, load_workloads
-from fuzz.campaign.trials import CONTROL, Bench, Trial
+from fuzz.campaign.trials import CONTROL, JudgedWorkload, Trial
 from wavesan.build import build_id
 from wavesan.errors import UsageError, about
-from wavesan.files import Folder, write_whole
-from wavesan.job import prepare
-from wavesan.matrix import Budget, Cell, LocalPool, Store, write_evidence
+from wavesan.matrix import Budget, Cell, LocalPool, ResultStore, write_evidence
 from wavesan.matrix.evidence import discard_evidence
 from wavesan.matrix.inputs import Hasher
 from wavesan.matrix.schedule import plan, run_tasks
-from wavesan.recipe import Expect
-from wavesan.report.model import Report, Table, merged
+from wavesan.recipe.files import Folder, write_whole
+from wavesan.recipe.job import prepare
+from wavesan.recipe.model import Expect
+from wavesan.report.model import AcceptanceTable, Report, merged
 
 PIN, RESULTS = "campaign.sha256", "campaign.json"
 # An output that differs with no race is the output check's to find, so no engine is asked about it.
@@ -44,7 +44,7 @@ class Results(msgspec.Struct, frozen=True, kw_only=True):
     hash: str
     build: str
     problems: tuple[str, ...]
-    tables: tuple[Table, ...]
+    tables: tuple[AcceptanceTable, ...]
     controls: dict[str, dict[str, Score]]  # by engine, and then by workload
     mutants: tuple[Entry, ...]
 
@@ -55,7 +55,7 @@ def run_campaign(
     """The same `out` resumes. Raises UsageError."""
     campaign = load_campaign(path)
     workloads = load_workloads(campaign, path)
-    store = Store(out)
+    store = ResultStore(out)
     with store.claimed(), closing(LocalPool(jobs)) as pool:
         digest = _pin(campaign, workloads, store.root)
         discard_evidence(store.root)
@@ -101,11 +101,11 @@ def _pin(campaign: Campaign, workloads: Sequence[Workload], out: Path) -> str:
 
 def _judge(
     campaign: Campaign, workloads: Sequence[Workload], folder: Path, jobs: int | None, progress: Progress
-) -> tuple[dict[str, Bench], list[Trial]]:
+) -> tuple[dict[str, JudgedWorkload], list[Trial]]:
     threads = ThreadPoolExecutor(jobs or len(os.sched_getaffinity(0)))
     try:
         benches = list(
-            threads.map(lambda each: Bench.set_up(campaign, each, folder / _folder(each)), workloads)
+            threads.map(lambda each: JudgedWorkload.set_up(campaign, each, folder / _folder(each)), workloads)
         )
         futures = [threads.submit(bench.trial, mutant) for bench in benches for mutant in bench.mutants()]
         trials = []
@@ -123,7 +123,7 @@ def _folder(workload: Workload) -> str:
     return f"{plain}-{hashlib.sha256(workload.name.encode()).hexdigest()[:8]}"
 
 
-def _cell(bench: Bench, which: str, engine: str, first: int) -> Cell:
+def _cell(bench: JudgedWorkload, which: str, engine: str, first: int) -> Cell:
     """An engine starts with the schedule under which the judge saw the race."""
     campaign = bench.campaign
     schedule = schedules(campaign.seed, first + 1)[first]
@@ -144,7 +144,7 @@ def _cell(bench: Bench, which: str, engine: str, first: int) -> Cell:
 def _conclude(
     campaign: Campaign,
     digest: str,
-    benches: dict[str, Bench],
+    benches: dict[str, JudgedWorkload],
     trials: list[Trial],
     reports: dict[str, Report],
 ) -> Results:

@@ -6,18 +6,18 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 
-from engines.findings import Kind
-from fuzz.campaign.judge import Control, Truth
+from engines.findings import FindingKind
+from fuzz.campaign.oracle import Control, Truth
 from fuzz.campaign.trials import Trial
-from fuzz.faults.catalogue import Fault
-from wavesan.report.model import Report, Table
+from fuzz.faults.catalogue import InjectedFault
+from wavesan.report.model import AcceptanceTable, Report
 
 # The emulator has no caches, so these change no output, and the reference model is their only judge.
 FENCES = (
-    *(Fault.SCOPE_NARROWED, Fault.RELEASE_DROPPED, Fault.RELEASE_MISPLACED),
-    *(Fault.ACQUIRE_DROPPED, Fault.ACQUIRE_MISPLACED),
+    *(InjectedFault.SCOPE_NARROWED, InjectedFault.RELEASE_DROPPED, InjectedFault.RELEASE_MISPLACED),
+    *(InjectedFault.ACQUIRE_DROPPED, InjectedFault.ACQUIRE_MISPLACED),
 )
-_ORDERING = (Kind.RACE, Kind.MISSING_WAIT)
+_ORDERING = (FindingKind.RACE, FindingKind.MISSING_WAIT)
 _COLUMNS = (
     *("applied", "reached", "equivalent", "undecided", "real", "by output"),
     *("detected", "missed", "unsupported", "false alarms"),
@@ -58,7 +58,7 @@ def score_mutant(truth: Truth, report: Report, unmutated: Report, control: Contr
     return Score.MISSED if truth is Truth.RACE else Score.QUIET
 
 
-def _errors(report: Report, control: Control) -> set[tuple[Kind, frozenset[tuple[str, int]]]]:
+def _errors(report: Report, control: Control) -> set[tuple[FindingKind, frozenset[tuple[str, int]]]]:
     """Those that the control's own defects do not explain."""
     return {
         (each.kind, frozenset((at.kernel, at.offset) for at in each.accesses))
@@ -67,19 +67,21 @@ def _errors(report: Report, control: Control) -> set[tuple[Kind, frozenset[tuple
     }
 
 
-def tables(scored: Sequence[Scored], controls: Mapping[str, Sequence[ScoredControl]]) -> list[Table]:
+def tables(
+    scored: Sequence[Scored], controls: Mapping[str, Sequence[ScoredControl]]
+) -> list[AcceptanceTable]:
     """One for each engine of `controls`, and then their rates."""
     rates = tuple((engine, *_rates(scored, engine)) for engine in controls)
     columns = ("engine", "races", "with no flag", "fence faults", "with the undecided")
     return [
         *(_table(scored, engine, each) for engine, each in controls.items()),
-        Table(title="Detection", columns=columns, rows=rates),
+        AcceptanceTable(title="Detection", columns=columns, rows=rates),
     ]
 
 
-def _table(scored: Sequence[Scored], engine: str, controls: Sequence[ScoredControl]) -> Table:
+def _table(scored: Sequence[Scored], engine: str, controls: Sequence[ScoredControl]) -> AcceptanceTable:
     rows: list[tuple[str | int, ...]] = []
-    others = [fault for fault in Fault if fault not in FENCES]
+    others = [fault for fault in InjectedFault if fault not in FENCES]
     for title, faults in (("all but fences", others), ("fences", FENCES)):
         for name, chosen in (*((fault.value, [fault]) for fault in faults), (title, faults)):
             if among := [each for each in scored if each[0].fault in chosen]:
@@ -89,7 +91,7 @@ def _table(scored: Sequence[Scored], engine: str, controls: Sequence[ScoredContr
             found = (tally.total(), "", tally[Score.FLAGGED], tally[Score.QUIET]) if faulty else ("",) * 4
             rest = tally[Score.UNSUPPORTED], tally[Score.FALSE_ALARM]
             rows.append((name, "", tally.total(), "", "", *found, *rest))
-    return Table(title=engine, columns=("fault", *_COLUMNS), rows=tuple(rows))
+    return AcceptanceTable(title=engine, columns=("fault", *_COLUMNS), rows=tuple(rows))
 
 
 def _counts(scored: Sequence[Scored], engine: str) -> tuple[int, ...]:

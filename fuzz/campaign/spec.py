@@ -12,30 +12,30 @@ from typing import Annotated
 from msgspec import Meta, structs
 
 from cdna.toolchain import ToolchainError
-from fuzz.corpus.cases import TRUTH, Variant, load_cases
-from fuzz.faults.catalogue import Fault
+from fuzz.corpus.cases import TRUTH, CaseVariant, load_cases
+from fuzz.faults.catalogue import InjectedFault
 from patcher.outcome import Outcome
 from wavesan.errors import UsageError, about
-from wavesan.files import Folder, read_bytes, write_whole
-from wavesan.job import EXACT, RECORD_REPLAY, engine_name, offering_setup, prepare
+from wavesan.execution.input_file import InputFile
 from wavesan.launch import triton_cache
 from wavesan.launch.steps import bind
-from wavesan.recipe import Count, DeviceName, Recipe, Seconds, Seed, Table, load_recipe
+from wavesan.recipe.files import Folder, read_bytes, write_whole
+from wavesan.recipe.job import EXACT, RECORD_REPLAY, engine_name, offering_setup, prepare
+from wavesan.recipe.model import Count, DeviceName, Recipe, Seconds, Seed, TomlTable, load_recipe
+from wavesan.recipe.tomlfile import convert, load_toml
 from wavesan.report.model import Verdict
-from wavesan.subject import Subject
-from wavesan.tomlfile import convert, load_toml
 
 VERSION = 1
 
 
-class Campaign(Table, frozen=True, kw_only=True):
+class Campaign(TomlTable, frozen=True, kw_only=True):
     version: Annotated[int, Meta(ge=1, le=VERSION)] = VERSION
     setup: str = ""  # makes the recipes; never run, and quoted if they are missing
     recipes: tuple[str, ...] = ()  # globs, from the file's folder
     cases: tuple[str, ...] = ()  # globs over the names of the corpus's correct kernels
     engines: Annotated[tuple[str, ...], Meta(min_length=1)] = (EXACT, RECORD_REPLAY)
     must_detect: tuple[str, ...] = (EXACT, RECORD_REPLAY)  # a race that one of these misses fails the run
-    faults: tuple[Fault, ...] = ()  # none means all
+    faults: tuple[InjectedFault, ...] = ()  # none means all
     sample: Count | None = None  # the most mutants of one fault in one workload
     samples: dict[str, Count] = {}  # noqa: RUF012 (msgspec copies it); in its place, by globs over workloads
     seed: Seed = 0  # of the sample and of the schedules
@@ -102,7 +102,7 @@ def _recipe_files(campaign: Campaign, path: Path) -> Iterator[Path]:
                 yield file
 
 
-def _cases(campaign: Campaign) -> list[Variant]:
+def _cases(campaign: Campaign) -> list[CaseVariant]:
     correct = [each for each in load_cases() if _is_correct(each)] if campaign.cases else []
     for pattern in campaign.cases:
         if not any(fnmatchcase(each.name, pattern) for each in correct):
@@ -110,7 +110,7 @@ def _cases(campaign: Campaign) -> list[Variant]:
     return [each for each in correct if any(fnmatchcase(each.name, pattern) for pattern in campaign.cases)]
 
 
-def _is_correct(variant: Variant) -> bool:
+def _is_correct(variant: CaseVariant) -> bool:
     """It passes under every engine, with no exception stated."""
     plain = not variant.bug and variant.outcome == Outcome.MODIFIED and list(variant.answers) == [TRUTH]
     return plain and all(
@@ -118,7 +118,7 @@ def _is_correct(variant: Variant) -> bool:
     )
 
 
-def _from_case(variant: Variant) -> Workload:
+def _from_case(variant: CaseVariant) -> Workload:
     try:
         return Workload(
             variant.name, convert(dict(variant.recipe), Recipe), variant.path.parent, variant.build()
@@ -133,7 +133,7 @@ def _from_recipe(path: Path) -> Workload:
         if not recipe.launch:
             raise UsageError("A workload needs a [[launch]], since its mutants are judged by running them.")
         job = prepare(recipe, Folder(path.parent))
-        objects = {step.loaded for step in bind(job, Subject(job))}
+        objects = {step.loaded for step in bind(job, InputFile(job))}
         loaded = objects.pop()
         if objects or loaded.manifest is not None:
             raise UsageError("A workload must launch the kernels of one unpatched code object.")

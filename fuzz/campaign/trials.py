@@ -12,17 +12,17 @@ import msgspec
 
 from cdna.codeobject import CodeObject
 from engines.sites import Sites, discover
-from fuzz.campaign import judge
+from fuzz.campaign import oracle
 from fuzz.campaign.equivalence import idle_waits
-from fuzz.campaign.judge import Control, Ruling, Truth
+from fuzz.campaign.oracle import Control, Ruling, Truth
 from fuzz.campaign.spec import Campaign, Workload
-from fuzz.faults.catalogue import Fault, faults_at
+from fuzz.faults.catalogue import InjectedFault, faults_at
 from fuzz.faults.mutants import Mutant, find_mutants, inject
 from patcher.manifest import Change, read_manifest
-from quarantine import bounded
 from wavesan.errors import UsageError
-from wavesan.files import write_whole
-from wavesan.recipe import Recipe
+from wavesan.recipe.files import write_whole
+from wavesan.recipe.model import Recipe
+from wavesan_support import bounded
 
 CONTROL = "control"
 
@@ -32,7 +32,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
 
     workload: str
     id: str
-    fault: Fault
+    fault: InjectedFault
     kernel: str
     offset: int
     instruction: str
@@ -43,7 +43,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Bench:
+class JudgedWorkload:
     """A workload whose control has been judged."""
 
     campaign: Campaign
@@ -54,11 +54,11 @@ class Bench:
     control: Control
 
     @classmethod
-    def set_up(cls, campaign: Campaign, workload: Workload, folder: Path) -> Bench:
+    def set_up(cls, campaign: Campaign, workload: Workload, folder: Path) -> JudgedWorkload:
         recipe = workload.install(folder / f"{CONTROL}.hsaco", workload.data)
         # More schedules than for a mutant, so that a buffer is not taken for stable by chance.
-        tried = judge.schedules(campaign.seed, 2 * campaign.judge_schedules)
-        run = bounded.call(partial(judge.judge_control, recipe, workload.folder, tried), _limits(campaign))
+        tried = oracle.schedules(campaign.seed, 2 * campaign.judge_schedules)
+        run = bounded.call(partial(oracle.judge_control, recipe, workload.folder, tried), _limits(campaign))
         if run.value is None or run.value.failure:
             why = run.value.failure if run.value else f"Its run {run.reason}."
             raise UsageError(f"Workload {workload.name} fails with no fault injected. {why}")
@@ -77,7 +77,7 @@ class Bench:
         ranked = sorted(
             found, key=lambda each: hashlib.sha256(f"{campaign.seed} {each.id}".encode()).digest()
         )
-        for fault in Fault:
+        for fault in InjectedFault:
             yield from [each for each in ranked if each.fault is fault][
                 : campaign.sample_of(self.workload.name)
             ]
@@ -117,10 +117,10 @@ class Bench:
             return Ruling(Truth.NOT_REACHED)
         if (mutant.fault, mutant.offset) in idle_waits(sites.graph):
             return Ruling(Truth.EQUIVALENT, "On no path is more outstanding than the wait allows.")
-        tried = judge.schedules(self.campaign.seed, self.campaign.judge_schedules)
+        tried = oracle.schedules(self.campaign.seed, self.campaign.judge_schedules)
         flags = bool(sites.synchronizing)
         job = partial(
-            judge.judge_mutant, recipe, self.workload.folder, tried, self.control, mutant.kernel, flags
+            oracle.judge_mutant, recipe, self.workload.folder, tried, self.control, mutant.kernel, flags
         )
         run = bounded.call(job, _limits(self.campaign))
         return run.value or Ruling(Truth.UNDECIDED, f"The judge {run.reason}.")

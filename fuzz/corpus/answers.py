@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from engines.findings import Finding, Kind, Missing, Severity
+from engines.findings import Finding, FindingKind, Missing, Severity
 from wavesan.report.model import Report, Verdict
 
 _SPACES = ("lds", "global", "scratch", "register")
@@ -20,7 +20,7 @@ _VERDICTS = (Verdict.PASS, Verdict.NOT_CHECKED, Verdict.ERROR)
 class Pattern:
     """Findings of one kind. A part that is None fits anything."""
 
-    kind: Kind
+    kind: FindingKind
     space: str | None = None
     missing: Missing | None = None
     required: bool = True
@@ -79,13 +79,13 @@ def _answer(text: str) -> Answer:
 
 def _pattern(text: str) -> Pattern:
     kind, *details = text.removeprefix("maybe ").split(" ")
-    if kind not in tuple(Kind):
+    if kind not in tuple(FindingKind):
         raise ValueError(f"{kind!r} is neither a kind of finding nor one of {', '.join(_VERDICTS)}")
     space = details.pop(0) if details and details[0] in _SPACES else None
     missing = Missing(details.pop(0)) if details and details[0] in tuple(Missing) else None
     if details:
         raise ValueError(f"{details[0]!r} is out of place in KIND [SPACE] [MISSING]")
-    return Pattern(Kind(kind), space, missing, required=not text.startswith("maybe "))
+    return Pattern(FindingKind(kind), space, missing, required=not text.startswith("maybe "))
 
 
 def spelled(answers: Iterable[Answer]) -> str:

@@ -16,9 +16,9 @@ from engines.engine import engine_names
 from fuzz.corpus.answers import Answer, parse_answers
 from fuzz.targets.target import GUIDES
 from patcher.listing import case_input
-from patcher.manifest import Rung
+from patcher.manifest import RegisterSource
 from patcher.outcome import Outcome
-from quarantine.commandline import UsageError
+from wavesan_support.commandline import UsageError
 
 FOLDER = Path(__file__).parents[2] / "corpora" / "adversarial"
 PATCHER = "patcher"
@@ -30,7 +30,7 @@ _FIELD = re.compile(r"([a-z][a-z\d, -]{0,80}):\s*(.*)")
 _ANSWER = re.compile(r"(?:expect|(?P<bug>bug)(?: (?P<number>[1-9]\d*))?)(?: (?P<who>[a-z, -]+))?")
 _CHOICES: Mapping[str, Sequence[str]] = {
     "target": tuple(TARGETS),
-    "rung": tuple(Rung),
+    "rung": tuple(RegisterSource),
     "fuzz": tuple(GUIDES),
     "ordered by": ("flags",),
 }
@@ -38,7 +38,7 @@ _FREE = ("engine", "object", "compile")
 
 
 @dataclass(frozen=True)
-class Variant:
+class CaseVariant:
     """One build of a case file: the plain one, or that with BUG defined as a number."""
 
     path: Path
@@ -67,7 +67,7 @@ class Variant:
         return case_input(CodeObject(built)) if "object" in self.settings else built
 
 
-def load_cases(paths: Sequence[Path] = ()) -> list[Variant]:
+def load_cases(paths: Sequence[Path] = ()) -> list[CaseVariant]:
     """The variants of some files and folders; by default, of the corpus that ships with wavesan."""
     files: list[Path] = []
     for path in paths or [FOLDER]:
@@ -78,7 +78,7 @@ def load_cases(paths: Sequence[Path] = ()) -> list[Variant]:
     return [variant for file in dict.fromkeys(files) for variant in read_case(file)]
 
 
-def read_case(path: Path) -> list[Variant]:
+def read_case(path: Path) -> list[CaseVariant]:
     try:
         return _variants(path.absolute(), list(_fields(path.read_text("utf-8-sig", "replace"))))
     except OSError as error:
@@ -94,7 +94,7 @@ def _fields(text: str) -> Iterator[tuple[str, str]]:
             yield " ".join(match[1].split()), match[2]
 
 
-def _variants(path: Path, fields: list[tuple[str, str]]) -> list[Variant]:
+def _variants(path: Path, fields: list[tuple[str, str]]) -> list[CaseVariant]:
     recipe: dict[str, Any] = {"launch": [], "buffers": {}}
     outputs, settings = [], {}
     stated: dict[int, dict[str, str]] = {0: {}}
@@ -133,14 +133,14 @@ def _addressees(text: str | None) -> list[str]:
 
 def _variant(
     path: Path, bug: int, recipe: dict[str, Any], settings: dict[str, str], stated: dict[str, str]
-) -> Variant:
+) -> CaseVariant:
     outcome = stated.get(PATCHER, Outcome.MODIFIED)
     if outcome not in (HANDLED, *Outcome):
         raise ValueError(f"{outcome!r} is no outcome of the patcher")
     if bug and TRUTH not in stated:
         raise ValueError(f"bug {bug} has no line that says what is wrong")
     answers = {name: parse_answers(text) for name, text in stated.items() if name != PATCHER}
-    return Variant(path, bug, recipe, settings, answers, outcome)
+    return CaseVariant(path, bug, recipe, settings, answers, outcome)
 
 
 def _launch(text: str, recipe: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from quarantine.commandline import (
+from wavesan_support.commandline import (
     ExitCode,
     JsonFlag,
     UsageError,
@@ -21,7 +21,7 @@ from quarantine.commandline import (
 )
 
 if TYPE_CHECKING:
-    from fuzz.corpus.trials import Cell
+    from fuzz.corpus.trials import CorpusResult
 
 _MOST_JOBS = 8
 
@@ -48,8 +48,8 @@ def run_corpus(
     from fuzz.corpus import runner
     from fuzz.corpus.cases import PATCHER, load_cases
     from fuzz.corpus.trials import Conditions
-    from quarantine.store import Store
-    from wavesan.recipe import DeviceName
+    from quarantine.store import QuarantineStore
+    from wavesan.recipe.model import DeviceName
 
     where = DeviceName(_one_of("--device", device, list(DeviceName)))
     known = [*runner.usable_engines(where), PATCHER]
@@ -65,7 +65,7 @@ def run_corpus(
             variants, judges, Conditions(where, schedules), workers, lambda *done: show("cases", *done)
         )
         if not (files or only) if findings is None else findings:
-            cells += runner.replay_findings(Store())
+            cells += runner.replay_findings(QuarantineStore())
     if not cells:
         raise UsageError("None of these cases can be put to these engines on this device.")
     differences = [cell for cell in cells if not cell.ok]
@@ -89,7 +89,7 @@ def _chosen(name: str, globs: Sequence[str]) -> bool:
     return any(fnmatchcase(each, glob) for glob in globs for each in (name, name.partition(":")[0]))
 
 
-def _print(cells: Sequence["Cell"], differences: Sequence["Cell"]) -> None:
+def _print(cells: Sequence["CorpusResult"], differences: Sequence["CorpusResult"]) -> None:
     judges = list(dict.fromkeys(cell.judge for cell in cells))
     rows: dict[str, dict[str, str]] = {}
     for cell in cells:

@@ -11,16 +11,17 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from engines.engine import engine_names, find_engine
-from fuzz.corpus.cases import PATCHER, Variant
-from fuzz.corpus.duties import owed, safe_on_hardware
-from fuzz.corpus.trials import FUZZ, NO_FAILURE, Cell, Conditions, expectation, trial
+from fuzz.corpus.cases import PATCHER, CaseVariant
+from fuzz.corpus.expectations import owed, safe_on_hardware
+from fuzz.corpus.trials import FUZZ, NO_FAILURE, Conditions, CorpusResult, expectation, trial
 from fuzz.triage import HANDLER_NAME
-from quarantine import bounded, triage
-from quarantine.entry import State
-from quarantine.limits import GIB
-from quarantine.store import Store
-from wavesan.job import EXACT
-from wavesan.recipe import DeviceName
+from quarantine import triage
+from quarantine.entry import EntryState
+from quarantine.store import QuarantineStore
+from wavesan.recipe.job import EXACT
+from wavesan.recipe.model import DeviceName
+from wavesan_support import bounded
+from wavesan_support.limits import GIB
 
 # Enough for a first run, which compiles the emulator, on a busy machine.
 _SECONDS, _SECONDS_EACH_SCHEDULE = 240, 15
@@ -38,20 +39,20 @@ def usable_engines(device: DeviceName) -> list[str]:
 
 
 def run_cases(
-    variants: Sequence[Variant],
+    variants: Sequence[CaseVariant],
     judges: Sequence[str],
     conditions: Conditions,
     jobs: int = 1,
     progress: Callable[[int, int], None] | None = None,
-) -> list[Cell]:
+) -> list[CorpusResult]:
     """`judges` are engines, and PATCHER. A limit or a crash is a cell that differs, like any other."""
     interrupted = threading.Event()
 
-    def row(variant: Variant) -> list[Cell]:
+    def row(variant: CaseVariant) -> list[CorpusResult]:
         asked = _asked(variant, judges, conditions.device)
         return [_bounded(variant, who, conditions, interrupted) for who in asked if not interrupted.is_set()]
 
-    cells: list[Cell] = []
+    cells: list[CorpusResult] = []
     with _own_quarantine(), ThreadPoolExecutor(jobs) as pool:
         try:
             for done, each in enumerate(pool.map(row, variants), 1):
@@ -63,27 +64,31 @@ def run_cases(
     return cells
 
 
-def replay_findings(store: Store) -> Iterator[Cell]:
+def replay_findings(store: QuarantineStore) -> Iterator[CorpusResult]:
     """Each that still fails is a difference, unless it was resolved as expected or as a duplicate."""
     for entry in store.entries():
-        due = entry.handler == HANDLER_NAME and entry.state in (State.OPEN, State.FIXED)
+        due = entry.handler == HANDLER_NAME and entry.state in (EntryState.OPEN, EntryState.FIXED)
         if due and entry.sample.input is not None:
             failure = triage.replay(store, entry).failure
             got, detail = (failure.outcome, failure.reason) if failure else (NO_FAILURE, "")
-            yield Cell(f"quarantine:{entry.id}", FUZZ, failure is None, NO_FAILURE, got, detail)
+            yield CorpusResult(f"quarantine:{entry.id}", FUZZ, failure is None, NO_FAILURE, got, detail)
 
 
-def _asked(variant: Variant, judges: Sequence[str], device: DeviceName) -> list[str]:
+def _asked(variant: CaseVariant, judges: Sequence[str], device: DeviceName) -> list[str]:
     if FUZZ in variant.settings:
         return [FUZZ]
     runnable = device is DeviceName.EMULATOR or safe_on_hardware(variant)
     return [who for who in judges if who == PATCHER or (runnable and owed(variant, who))]
 
 
-def _bounded(variant: Variant, who: str, conditions: Conditions, interrupted: threading.Event) -> Cell:
+def _bounded(
+    variant: CaseVariant, who: str, conditions: Conditions, interrupted: threading.Event
+) -> CorpusResult:
     limits = bounded.Limits(_SECONDS + _SECONDS_EACH_SCHEDULE * conditions.schedules, 4 * GIB)
     run = bounded.call(partial(trial, variant, who, conditions), limits, stop=interrupted.is_set)
-    aborted = Cell(variant.name, who, False, expectation(variant, who), "aborted", f"It {run.reason}.")
+    aborted = CorpusResult(
+        variant.name, who, False, expectation(variant, who), "aborted", f"It {run.reason}."
+    )
     return run.value or aborted
 
 

@@ -8,19 +8,19 @@ from pathlib import Path
 
 from cdna.toolchain import ToolchainError
 from fuzz.corpus.answers import spelled, summary
-from fuzz.corpus.cases import HANDLED, PATCHER, Variant
-from fuzz.corpus.duties import owed
+from fuzz.corpus.cases import HANDLED, PATCHER, CaseVariant
+from fuzz.corpus.expectations import owed
 from fuzz.targets.target import judge
 from patcher import transaction
-from patcher.outcome import DEFAULT_ENGINE, Outcome, Request
-from quarantine.entry import Case
-from wavesan import runner
+from patcher.outcome import DEFAULT_ENGINE, Outcome, PatchRequest
+from quarantine.entry import FailureCase
 from wavesan.errors import UsageError
-from wavesan.files import Folder
-from wavesan.job import Job, prepare
-from wavesan.recipe import DeviceName, Recipe
+from wavesan.execution import runner
+from wavesan.recipe.files import Folder
+from wavesan.recipe.job import Job, prepare
+from wavesan.recipe.model import DeviceName, Recipe
+from wavesan.recipe.tomlfile import convert
 from wavesan.report.model import Report
-from wavesan.tomlfile import convert
 
 FUZZ = "fuzz"
 NO_FAILURE = "pass"
@@ -36,7 +36,7 @@ class Conditions:
 
 
 @dataclass(frozen=True)
-class Cell:
+class CorpusResult:
     case: str
     judge: str  # an engine, PATCHER or FUZZ
     ok: bool
@@ -45,17 +45,19 @@ class Cell:
     detail: str = ""
 
 
-def expectation(variant: Variant, who: str) -> str:
+def expectation(variant: CaseVariant, who: str) -> str:
     return {PATCHER: str(variant.outcome), FUZZ: NO_FAILURE}.get(who) or spelled(owed(variant, who))
 
 
-def trial(variant: Variant, who: str, conditions: Conditions) -> Cell:
+def trial(variant: CaseVariant, who: str, conditions: Conditions) -> CorpusResult:
     try:
         data = variant.build(conditions.flags)
         if who == PATCHER:
             ok, got, detail = _patch(variant, data)
         elif who == FUZZ:
-            ok, got, detail = _fuzz(variant.settings[FUZZ], [Case(data, {FUZZ: variant.settings[FUZZ]})])
+            ok, got, detail = _fuzz(
+                variant.settings[FUZZ], [FailureCase(data, {FUZZ: variant.settings[FUZZ]})]
+            )
         else:
             report = check(variant, data, who, conditions)
             wrong = [output.message for output in report.outputs if not output.matches]
@@ -65,11 +67,11 @@ def trial(variant: Variant, who: str, conditions: Conditions) -> Cell:
             detail = detail or report.reason
     except (ToolchainError, UsageError) as error:
         ok, got, detail = False, "refused", str(error)
-    return Cell(variant.name, who, ok, expectation(variant, who), got, detail)
+    return CorpusResult(variant.name, who, ok, expectation(variant, who), got, detail)
 
 
 def check(
-    variant: Variant, data: bytes, engine: str, conditions: Conditions, save: Path | None = None
+    variant: CaseVariant, data: bytes, engine: str, conditions: Conditions, save: Path | None = None
 ) -> Report:
     """Runs the variant's launches on an object, as `wavesan check` would."""
     with tempfile.TemporaryDirectory(prefix="wavesan-") as folder:
@@ -78,7 +80,7 @@ def check(
         return runner.run(job_for(variant, path, engine, conditions), runner.Extras(save=save))
 
 
-def job_for(variant: Variant, built: Path, engine: str, conditions: Conditions) -> Job:
+def job_for(variant: CaseVariant, built: Path, engine: str, conditions: Conditions) -> Job:
     table = {"name": variant.name, "object": str(built), "engine": engine, **variant.recipe}
     table |= {"device": conditions.device, "schedules": conditions.schedules}
     if "target" in variant.settings:
@@ -86,20 +88,20 @@ def job_for(variant: Variant, built: Path, engine: str, conditions: Conditions) 
     return prepare(convert(table, Recipe), Folder(variant.path.parent))
 
 
-def _patch(variant: Variant, data: bytes) -> tuple[bool, str, str]:
+def _patch(variant: CaseVariant, data: bytes) -> tuple[bool, str, str]:
     engine, rung = variant.settings.get("engine", DEFAULT_ENGINE), variant.settings.get("rung")
-    result = transaction.attempt(data, Request(engine, force=rung, fail_closed=True))
+    result = transaction.attempt(data, PatchRequest(engine, force=rung, fail_closed=True))
     if variant.outcome != HANDLED:
         return result.outcome == variant.outcome, str(result.outcome), result.reason
     if result.outcome is Outcome.MODIFIED:
         options = [{"engine": engine, "force": rung, "launch": each} for each in range(_FUZZED_LAUNCHES)]
-        same, got, detail = _fuzz(PATCHER, [Case(data, each) for each in options])
+        same, got, detail = _fuzz(PATCHER, [FailureCase(data, each) for each in options])
         if not same:
             return False, got, detail
     return result.outcome not in (Outcome.INVALID, Outcome.ABORTED), str(result.outcome), result.reason
 
 
-def _fuzz(target: str, cases: list[Case]) -> tuple[bool, str, str]:
+def _fuzz(target: str, cases: list[FailureCase]) -> tuple[bool, str, str]:
     for case in cases:
         if failure := judge(target, case).failure:
             return False, failure.outcome, failure.reason

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
-from cdna.isa import GFX950, Access, Instruction, Operand, Unit, access_of, registers
-from cdna.isa.memory import Atomic, Mode
+from cdna.isa import GFX950, Instruction, MemoryAccess, Operand, Unit, access_of, registers
+from cdna.isa.memory import AddressMode, Atomic
 from fuzz.faults.edits import first_valid
 from patcher.probes import Clobber, Probe, sgprs, vgprs
 
@@ -79,7 +79,7 @@ def with_wrong_operation(instruction: Instruction) -> Probe | None:
     verb = _VERB.search(mnemonic)
     names = [_VERB.sub(other, mnemonic) for other in _MISTAKES[verb[1]]] if verb else []
     # Where the type has no other operation, the bits are taken for an integer.
-    if access.mode is Mode.DS:
+    if access.mode is AddressMode.DS:
         names.append(f"ds_add{'_rtn' * access.returns}_u{8 * access.width}")
     else:
         names.append(f"{mnemonic.partition('_atomic_')[0]}_atomic_swap{'_x2' * (access.width == 8)}")
@@ -162,28 +162,28 @@ def _spelled(operand: Operand | None) -> str:
     return registers.name(operand.number, operand.dwords) if operand.is_register else str(operand.signed)
 
 
-def _transfers(access: Access) -> tuple[str, str] | None:
+def _transfers(access: MemoryAccess) -> tuple[str, str] | None:
     """A load into `{old}` and a store of `{new}`, at the atomic's address and with no scope."""
     size, offset = "dword" if access.width == 4 else "dwordx2", f"offset:{access.offset}"
     vaddr, base = _spelled(access.vaddr), _spelled(access.saddr or access.srsrc)
     match access.mode:
-        case Mode.DS:
+        case AddressMode.DS:
             bits = 8 * access.width
             return f"ds_read_b{bits} {{old}}, {vaddr} {offset}", f"ds_write_b{bits} {vaddr}, {{new}} {offset}"
-        case Mode.FLAT:
+        case AddressMode.FLAT:
             return (
                 f"flat_load_{size} {{old}}, {vaddr} {offset}",
                 f"flat_store_{size} {vaddr}, {{new}} {offset}",
             )
-        case Mode.GLOBAL:
+        case AddressMode.GLOBAL:
             load = f"global_load_{size} {{old}}, {vaddr}, {base} {offset}"
             return load, f"global_store_{size} {vaddr}, {{new}}, {base} {offset}"
-        case Mode.BUFFER:
+        case AddressMode.BUFFER:
             enabled = " idxen" * access.idxen + " offen" * access.offen
             where = f"{vaddr}, {base}, {_spelled(access.soffset)}{enabled} {offset}"
             return f"buffer_load_{size} {{old}}, {where}", f"buffer_store_{size} {{new}}, {where}"
-        case Mode.SCALAR | Mode.SCALAR_BUFFER:
-            family = "s" if access.mode is Mode.SCALAR else "s_buffer"
+        case AddressMode.SCALAR | AddressMode.SCALAR_BUFFER:
+            family = "s" if access.mode is AddressMode.SCALAR else "s_buffer"
             where = (
                 f"{base}, {_spelled(access.soffset)} {offset}"
                 if access.soffset
@@ -193,7 +193,7 @@ def _transfers(access: Access) -> tuple[str, str] | None:
     return None
 
 
-def _arithmetic(instruction: Instruction, access: Access) -> Sequence[str] | None:
+def _arithmetic(instruction: Instruction, access: MemoryAccess) -> Sequence[str] | None:
     """Computes `{new}` from `{old}` and `{data}`; a compare-exchange has its comparand in `{spare}`."""
     unit, bits = "s" if instruction.unit is Unit.SMEM else "v", 8 * access.width
     dwords = range(access.width // 4)

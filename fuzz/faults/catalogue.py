@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from cdna.flow import Block, Exit, Graph
 from cdna.isa import Instruction
-from cdna.isa.memory import Operation, Scope
+from cdna.isa.memory import MemoryOperation, Scope
 from engines.sites import Class, Role, Site, Sites
 from fuzz.faults import atomics, edits
 from patcher.probes import DELETE, Probe
@@ -16,7 +16,7 @@ from patcher.probes import DELETE, Probe
 Edit = dict[int, Probe]  # what stands in for the instruction at each address
 
 
-class Fault(StrEnum):
+class InjectedFault(StrEnum):
     BARRIER_DROPPED = "barrier-dropped"
     BARRIER_EARLY = "barrier-early"
     BARRIER_LATE = "barrier-late"
@@ -37,49 +37,58 @@ class Fault(StrEnum):
     CAS_IGNORED = "cas-ignored"
 
 
-_RELEASES = (Operation.WRITE_BACK, Operation.SCALAR_WRITE_BACK)
+_RELEASES = (MemoryOperation.WRITE_BACK, MemoryOperation.SCALAR_WRITE_BACK)
 
 
-def faults_at(sites: Sites, site: Site) -> dict[Fault, Edit]:
+def faults_at(sites: Sites, site: Site) -> dict[InjectedFault, Edit]:
     """Every fault that can be injected at one site."""
-    found: dict[Fault, Edit | None] = {}
+    found: dict[InjectedFault, Edit | None] = {}
     for fault, probe in _in_place(site):
         found[fault] = None if probe is None else {site.address: probe}
     if site.kind is Class.BARRIER:
-        found[Fault.BARRIER_EARLY] = _moved(sites, site, _is_shared, forwards=False)
-        found[Fault.BARRIER_LATE] = _moved(sites, site, _is_shared, forwards=True)
+        found[InjectedFault.BARRIER_EARLY] = _moved(sites, site, _is_shared, forwards=False)
+        found[InjectedFault.BARRIER_LATE] = _moved(sites, site, _is_shared, forwards=True)
     elif site.kind is Class.FENCE and site.access is not None:
         if site.access.operation in _RELEASES:
-            found[Fault.RELEASE_MISPLACED] = _moved(sites, site, _writes_flag, forwards=True)
+            found[InjectedFault.RELEASE_MISPLACED] = _moved(sites, site, _writes_flag, forwards=True)
         else:
-            found[Fault.ACQUIRE_MISPLACED] = _moved(sites, site, _reads_flag, forwards=False)
+            found[InjectedFault.ACQUIRE_MISPLACED] = _moved(sites, site, _reads_flag, forwards=False)
     return {fault: edit for fault, edit in found.items() if edit is not None}
 
 
-def _in_place(site: Site) -> Iterator[tuple[Fault, Probe | None]]:
+def _in_place(site: Site) -> Iterator[tuple[InjectedFault, Probe | None]]:
     instruction, access = site.instruction, site.access
     if site.kind is Class.BARRIER:
-        yield Fault.BARRIER_DROPPED, DELETE
+        yield InjectedFault.BARRIER_DROPPED, DELETE
     elif site.kind is Class.WAIT:
-        yield Fault.WAIT_DROPPED, DELETE
-        yield Fault.VMCNT_OFF_BY_ONE, edits.loosened(instruction, "vmcnt")
-        yield Fault.LGKMCNT_OFF_BY_ONE, edits.loosened(instruction, "lgkmcnt")
+        yield InjectedFault.WAIT_DROPPED, DELETE
+        yield InjectedFault.VMCNT_OFF_BY_ONE, edits.loosened(instruction, "vmcnt")
+        yield InjectedFault.LGKMCNT_OFF_BY_ONE, edits.loosened(instruction, "lgkmcnt")
     if access is None or site.role is Role.KERNARG:
         return
     if site.kind is Class.FENCE:
-        yield Fault.RELEASE_DROPPED if access.operation in _RELEASES else Fault.ACQUIRE_DROPPED, DELETE
+        yield (
+            InjectedFault.RELEASE_DROPPED if access.operation in _RELEASES else InjectedFault.ACQUIRE_DROPPED,
+            DELETE,
+        )
     elif site.touches_memory:
         is_flag = site.role in (Role.FLAG, Role.POLL)
-        yield Fault.WRONG_FLAG_ADDRESS if is_flag else Fault.WRONG_DATA_ADDRESS, edits.displaced(instruction)
+        yield (
+            InjectedFault.WRONG_FLAG_ADDRESS if is_flag else InjectedFault.WRONG_DATA_ADDRESS,
+            edits.displaced(instruction),
+        )
     if access.scope & Scope.SC1:
-        yield Fault.SCOPE_NARROWED, edits.narrowed(instruction)
+        yield InjectedFault.SCOPE_NARROWED, edits.narrowed(instruction)
     if site.kind is Class.ATOMIC:
-        yield Fault.ATOMIC_SPLIT, atomics.split(instruction)
+        yield InjectedFault.ATOMIC_SPLIT, atomics.split(instruction)
         bitwise = access.atomic in atomics.BITWISE
-        yield Fault.WRONG_BITWISE if bitwise else Fault.WRONG_RMW, atomics.with_wrong_operation(instruction)
+        yield (
+            InjectedFault.WRONG_BITWISE if bitwise else InjectedFault.WRONG_RMW,
+            atomics.with_wrong_operation(instruction),
+        )
         if site.compares:
-            yield Fault.CAS_FAILS, atomics.failing(instruction)
-            yield Fault.CAS_IGNORED, atomics.ignored(instruction)
+            yield InjectedFault.CAS_FAILS, atomics.failing(instruction)
+            yield InjectedFault.CAS_IGNORED, atomics.ignored(instruction)
 
 
 def _is_shared(site: Site) -> bool:

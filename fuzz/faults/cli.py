@@ -10,11 +10,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from quarantine.commandline import ExitCode, JsonFlag, UsageError, counted, print_json, print_table, printable
+from wavesan_support.commandline import (
+    ExitCode,
+    JsonFlag,
+    UsageError,
+    counted,
+    print_json,
+    print_table,
+    printable,
+)
 
 if TYPE_CHECKING:
     from cdna.codeobject import CodeObject
-    from fuzz.faults.catalogue import Fault
+    from fuzz.faults.catalogue import InjectedFault
     from fuzz.faults.mutants import Mutant
 
 
@@ -65,13 +73,15 @@ def inject(
         return ExitCode.NOT_CHECKED
 
 
-def _fault(name: str) -> Fault:
-    from fuzz.faults.catalogue import Fault
+def _fault(name: str) -> InjectedFault:
+    from fuzz.faults.catalogue import InjectedFault
 
     try:
-        return Fault(name.strip().lower().replace("_", "-"))
+        return InjectedFault(name.strip().lower().replace("_", "-"))
     except ValueError:
-        raise UsageError(f"There is no fault named {name!r}; choose from {', '.join(Fault)}.") from None
+        raise UsageError(
+            f"There is no fault named {name!r}; choose from {', '.join(InjectedFault)}."
+        ) from None
 
 
 def _objects(file: Path, target: str | None, object_hash: str | None) -> Iterator[CodeObject]:
@@ -87,7 +97,7 @@ def _objects(file: Path, target: str | None, object_hash: str | None) -> Iterato
 
 
 def _list(
-    objects: Iterator[CodeObject], kernels: Sequence[str], faults: Sequence[Fault], as_json: bool
+    objects: Iterator[CodeObject], kernels: Sequence[str], faults: Sequence[InjectedFault], as_json: bool
 ) -> ExitCode:
     from fuzz.faults.mutants import find_mutants
 

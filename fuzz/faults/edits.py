@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 
 from cdna.isa import AssemblyError, Instruction, Unit, Wait, access_of, assemble, wait_of
-from cdna.isa.memory import Operation
+from cdna.isa.memory import MemoryOperation
 from patcher.probes import Probe
 
 
@@ -56,7 +56,7 @@ def displaced(instruction: Instruction) -> Probe | None:
 def narrowed(instruction: Instruction) -> Probe | None:
     """From agent or system scope to the workgroup's. A scalar access has only `glc` to lose."""
     access = access_of(instruction)
-    if access is None or access.operation is Operation.ATOMIC:
+    if access is None or access.operation is MemoryOperation.ATOMIC:
         return None
     bare = re.sub(r" (sc0|sc1|glc)\b", "", instruction.text)
     return first_valid(instruction, bare if instruction.unit is Unit.SMEM else f"{bare} sc0")

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from cdna.codeobject import CodeObject
 from cdna.flow import FlowError, Graph, Program
 from engines.sites import sites_in
-from fuzz.faults.catalogue import Fault, faults_at
+from fuzz.faults.catalogue import InjectedFault, faults_at
 from patcher import transaction
-from patcher.outcome import Request, Result
+from patcher.outcome import PatchRequest, Result
 from patcher.probes import CannotInstrument, Hook, Instrumentation
 
 
 @dataclass(frozen=True)
 class Mutant:
-    fault: Fault
+    fault: InjectedFault
     object: str  # SHA-256 of the original
     kernel: str
     offset: int  # the address of the instruction at fault, in the original
@@ -29,9 +29,9 @@ class Mutant:
         return f"{self.fault}.{kernel_key(self.object, self.kernel)}.{self.offset:x}"
 
     @property
-    def request(self) -> Request:
+    def request(self) -> PatchRequest:
         """What to ask of the patcher."""
-        return Request(Injection(self), (self.kernel,), fail_closed=True)
+        return PatchRequest(Injection(self), (self.kernel,), fail_closed=True)
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,9 @@ def kernel_key(object_hash: str, kernel: str) -> str:
     return hashlib.sha256(f"{object_hash} {kernel}".encode(errors="replace")).hexdigest()[:10]
 
 
-def find_mutants(code: CodeObject, kernels: Sequence[str] = (), faults: Collection[Fault] = ()) -> Survey:
+def find_mutants(
+    code: CodeObject, kernels: Sequence[str] = (), faults: Collection[InjectedFault] = ()
+) -> Survey:
     """Those of the kernels that match a glob, and of the faults; none given means all."""
     program = Program(code)
     mutants: list[Mutant] = []

@@ -10,7 +10,7 @@ from random import Random
 
 from fuzz.inputs.plan import Plan
 from wavesan.errors import UsageError
-from wavesan.space import values_of
+from wavesan.recipe.space import values_of
 
 _DRAWS = 10_000
 _WIDE = 1024  # values in a range
@@ -26,7 +26,7 @@ class Extra(StrEnum):
 
 
 @dataclass(frozen=True)
-class Case:
+class InputCase:
     sizes: Mapping[str, int]
     alignments: Mapping[str, int]
     seed: int  # of the data and of the schedule
@@ -41,8 +41,8 @@ class Case:
         )
 
 
-def parse_case(text: str, plan: Plan) -> Case:
-    sizes, alignments, case = {}, {}, Case({}, {}, 0)
+def parse_case(text: str, plan: Plan) -> InputCase:
+    sizes, alignments, case = {}, {}, InputCase({}, {}, 0)
     try:
         for word in filter(None, text.replace(" ", "").split(",")):
             if "=" in word:
@@ -64,7 +64,7 @@ def parse_case(text: str, plan: Plan) -> Case:
     return replace(case, sizes=sizes, alignments=alignments)
 
 
-def cases(plan: Plan, seed: int, *, extras: bool = True) -> Iterator[Case]:
+def cases(plan: Plan, seed: int, *, extras: bool = True) -> Iterator[InputCase]:
     """Without end. Extras have a stream of their own, so the other cases are the same without them."""
     space = plan.space
     ordinary, second = Random(f"{seed} ordinary"), Random(f"{seed} extras")
@@ -85,12 +85,12 @@ def _ranges(plan: Plan, extra: Extra | None) -> dict[str, range]:
     return {name: values_of(each) for name, each in bounds.items()}
 
 
-def _draw(plan: Plan, chance: Random, extra: Extra | None) -> Case:
+def _draw(plan: Plan, chance: Random, extra: Extra | None) -> InputCase:
     for _ in range(_DRAWS):
         sizes = {name: _size(values, chance) for name, values in _ranges(plan, extra).items()}
         if plan.space.allows(sizes):
             alignments = {name: chance.choice(choices) for name, choices in plan.space.alignments.items()}
-            return Case(sizes, alignments, chance.randrange(1_000_000), chance.random() < 0.5, extra)
+            return InputCase(sizes, alignments, chance.randrange(1_000_000), chance.random() < 0.5, extra)
     raise UsageError(f"None of {_DRAWS:,} draws of the sizes met `require`; use a step or `derived` instead.")
 
 
@@ -110,7 +110,7 @@ def _size(values: range, chance: Random) -> int:
     return chance.choice(values)
 
 
-def smaller(plan: Plan, case: Case) -> Iterator[Case]:
+def smaller(plan: Plan, case: InputCase) -> Iterator[InputCase]:
     """Cases that differ in one thing, the boldest first."""
     if case.extra in (Extra.NEGATIVE, Extra.MASKED):
         yield replace(case, extra=None)

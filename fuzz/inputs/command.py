@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from quarantine.commandline import (
+from wavesan_support.commandline import (
     ExitCode,
     JsonFlag,
     ToolError,

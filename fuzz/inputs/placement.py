@@ -12,11 +12,11 @@ import numpy as np
 
 from cdna.device import Allocation, Device
 from cdna.emulator import Emulator
-from fuzz.inputs.cases import Case, Extra
+from fuzz.inputs.cases import Extra, InputCase
 from wavesan.errors import UsageError
-from wavesan.launch.arrays import Array, Layout, dtype_of
+from wavesan.launch.arrays import Array, ArrayLayout, dtype_of
 from wavesan.launch.elements import TYPES, ElementType, Family
-from wavesan.space import Space
+from wavesan.recipe.space import FuzzSpace
 
 _GUARD_BYTES = 4096
 _USUAL_ALIGNMENT = 256  # what hipMalloc gives
@@ -24,31 +24,31 @@ _GPU_PAGE = 2 << 20  # the runtime packs smaller allocations into blocks of this
 _INTEGER_CANARY = b"\xa5"
 
 
-class Check(StrEnum):
+class InputCheck(StrEnum):
     NAN = "nan-canary"
     LARGE = "large-canary"  # fmax and comparisons drop a NaN, but not this
     TIGHT = "tight-placement"  # even a read whose value is thrown away faults
 
 
-def canary(element: ElementType, check: Check) -> bytes:
+def canary(element: ElementType, check: InputCheck) -> bytes:
     """One element's bytes; one byte, for a packed type."""
     size = element.size()
-    if check is Check.TIGHT:
+    if check is InputCheck.TIGHT:
         return bytes(size)
     if element.family is not Family.FLOAT or element.bits < 8:
         largest = element.limits[1].to_bytes(size, "little") if element.bits >= 8 else b"\x77"
-        return _INTEGER_CANARY * size if check is Check.NAN else largest
+        return _INTEGER_CANARY * size if check is InputCheck.NAN else largest
     import ml_dtypes
 
     dtype = dtype_of(element)
     limits: Any = ml_dtypes.finfo
-    value = np.nan if check is Check.NAN else min(2.0**100, float(limits(dtype).max))
+    value = np.nan if check is InputCheck.NAN else min(2.0**100, float(limits(dtype).max))
     return np.array([value]).astype(dtype).tobytes()
 
 
 @dataclass(frozen=True)
 class Placed:
-    layout: Layout
+    layout: ArrayLayout
     allocation: Allocation
     start: int  # of the first row, in the allocation
     rows: int
@@ -77,10 +77,10 @@ class Placement:
     def __init__(
         self,
         device: Device,
-        space: Space,
-        case: Case,
-        check: Check,
-        layouts: Mapping[str, Layout],
+        space: FuzzSpace,
+        case: InputCase,
+        check: InputCheck,
+        layouts: Mapping[str, ArrayLayout],
         strides: Mapping[str, int],
     ) -> None:
         self._device, self._space, self._case, self._check = device, space, case, check
@@ -89,13 +89,13 @@ class Placement:
         self.buffers: dict[str, Placed] = {}
 
     def allocate(self, size: int, name: str = "") -> Allocation:
-        layout = self._layouts.get(name, Layout(TYPES["u8"], (size,)))
+        layout = self._layouts.get(name, ArrayLayout(TYPES["u8"], (size,)))
         rows, row_bytes, pitch = self._shape(name, layout, size)
         span = (rows - 1) * pitch + row_bytes
         alignment = max(self._case.alignments.get(name, _USUAL_ALIGNMENT), layout.element.size())
-        if self._check is Check.TIGHT and isinstance(self._device, Emulator):
+        if self._check is InputCheck.TIGHT and isinstance(self._device, Emulator):
             start, allocation = 0, self._device.allocate(span, name, tight=alignment)
-        elif self._check is Check.TIGHT:
+        elif self._check is InputCheck.TIGHT:
             allocation = self._device.allocate(span + -span % _GPU_PAGE, name)
             start = (allocation.size - span) // alignment * alignment
         else:
@@ -133,7 +133,7 @@ class Placement:
         for placed in self.buffers.values():
             self._device.free(placed.allocation)
 
-    def _shape(self, name: str, layout: Layout, size: int) -> tuple[int, int, int]:
+    def _shape(self, name: str, layout: ArrayLayout, size: int) -> tuple[int, int, int]:
         if name not in self._strides or not size:
             return 1, size, size
         stride, width, bits = self._strides[name], layout.shape[-1], layout.element.bits
@@ -141,7 +141,7 @@ class Placement:
             raise UsageError(f"A stride of {stride} does not fit {name}, whose rows have {width} elements.")
         return size * 8 // (width * bits), width * bits // 8, stride * bits // 8
 
-    def _with_extra(self, name: str, layout: Layout, data: bytes) -> bytes:
+    def _with_extra(self, name: str, layout: ArrayLayout, data: bytes) -> bytes:
         extra = self._case.extra
         chosen = {Extra.NEGATIVE: self._space.negative, Extra.MASKED: self._space.masked}
         if extra is None or name not in chosen.get(extra, ()):

@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from wavesan.errors import UsageError, about
-from wavesan.files import Folder
-from wavesan.formulas import Number
-from wavesan.job import Job, prepare
-from wavesan.recipe import Recipe
-from wavesan.space import Space, filled, split
-from wavesan.tomlfile import convert, read_table
+from wavesan.recipe.files import Folder
+from wavesan.recipe.formulas import Number
+from wavesan.recipe.job import Job, prepare
+from wavesan.recipe.model import Recipe
+from wavesan.recipe.space import FuzzSpace, filled, split
+from wavesan.recipe.tomlfile import convert, read_table
 
 
 @dataclass(frozen=True)
 class Plan:
     table: dict[str, Any]  # the recipe without `[fuzz]`, its formulas still open
-    space: Space
+    space: FuzzSpace
     folder: Folder
     reference: Callable[[Mapping[str, Any]], Any] | None
 
@@ -41,7 +41,7 @@ def load_plan(path: Path, overrides: Mapping[str, Any]) -> Plan:
         return Plan(table, space, folder, _reference(space, folder))
 
 
-def _reference(space: Space, folder: Folder) -> Callable[[Mapping[str, Any]], Any] | None:
+def _reference(space: FuzzSpace, folder: Folder) -> Callable[[Mapping[str, Any]], Any] | None:
     if space.reference is None:
         return None
     file, _, name = space.reference.rpartition(":")

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 
-from fuzz.inputs.cases import Case, cases, smaller
+from fuzz.inputs.cases import InputCase, cases, smaller
 from fuzz.inputs.plan import Plan
-from fuzz.inputs.trial import Bench, Failure, NotChecked
-from wavesan.devices import open_device
+from fuzz.inputs.trial import InputFailure, InputHarness, NotChecked
+from wavesan.devices.access import open_device
 from wavesan.errors import about
 
 _SHRINK_SECONDS = 60
@@ -20,21 +20,23 @@ _SHRINK_SECONDS = 60
 @dataclass
 class Search:
     passed: Counter[str] = field(default_factory=Counter)  # cases, by their extra
-    case: Case | None = None  # the one that ended the search
-    failure: Failure | None = None
+    case: InputCase | None = None  # the one that ended the search
+    failure: InputFailure | None = None
     not_checked: str = ""
-    warnings: dict[str, tuple[Case, str]] = field(default_factory=dict)
+    warnings: dict[str, tuple[InputCase, str]] = field(default_factory=dict)
 
 
 @contextmanager
-def open_bench(plan: Plan) -> Iterator[Bench]:
+def open_bench(plan: Plan) -> Iterator[InputHarness]:
     with about(""):
         first = plan.job(plan.space.names(next(cases(plan, 0)).sizes), 0)
-        with open_device(first.recipe.device) as device, closing(Bench(plan, first, device)) as bench:
+        with open_device(first.recipe.device) as device, closing(InputHarness(plan, first, device)) as bench:
             yield bench
 
 
-def search(bench: Bench, tried: Iterable[Case], progress: Callable[[int], None] | None = None) -> Search:
+def search(
+    bench: InputHarness, tried: Iterable[InputCase], progress: Callable[[int], None] | None = None
+) -> Search:
     result = Search()
     for case in tried:
         try:
@@ -52,7 +54,9 @@ def search(bench: Bench, tried: Iterable[Case], progress: Callable[[int], None] 
     return result
 
 
-def shrink(plan: Plan, bench: Bench, case: Case, failure: Failure) -> tuple[Case, Failure]:
+def shrink(
+    plan: Plan, bench: InputHarness, case: InputCase, failure: InputFailure
+) -> tuple[InputCase, InputFailure]:
     """Steps down while the same check fails in the same way: by the engine, or by values."""
     deadline = time.monotonic() + _SHRINK_SECONDS
     candidates = smaller(plan, case)

@@ -12,24 +12,24 @@ from msgspec import structs
 
 from cdna.codeobject import elf
 from cdna.device import Device, Schedule
-from engines.engine import Options, Session
-from engines.findings import Evidence, Finding, Severity
-from fuzz.inputs.cases import Case
-from fuzz.inputs.placement import Check, Placement
+from engines.engine import EngineOptions, Session
+from engines.findings import EngineResult, Finding, Severity
+from fuzz.inputs.cases import InputCase
+from fuzz.inputs.placement import InputCheck, Placement
 from fuzz.inputs.plan import Plan
 from wavesan.errors import UsageError, suggestion
-from wavesan.formulas import Number, evaluate
-from wavesan.job import EXACT, Job, find_engine
+from wavesan.execution.input_file import InputFile, InputObject
 from wavesan.launch import arrays, grammar, outputs
-from wavesan.launch.arrays import Array, Layout
-from wavesan.launch.memory import Memory
-from wavesan.launch.steps import Step, bind
-from wavesan.recipe import Output
+from wavesan.launch.arrays import Array, ArrayLayout
+from wavesan.launch.memory import LaunchMemory
+from wavesan.launch.steps import LaunchStep, bind
+from wavesan.recipe.formulas import Number, evaluate
+from wavesan.recipe.job import EXACT, Job, find_engine
+from wavesan.recipe.model import Output
 from wavesan.report.model import Report
 from wavesan.report.suppressions import suppress
-from wavesan.report.verdict import Observations, conclude
+from wavesan.report.verdict import RunResult, conclude
 from wavesan.report.wording import location
-from wavesan.subject import Loaded, Subject
 
 _SECONDS = 120.0
 
@@ -37,8 +37,8 @@ _Expected = dict[str, tuple[Output, Array]]
 
 
 @dataclass(frozen=True)
-class Failure:
-    check: Check
+class InputFailure:
+    check: InputCheck
     reason: str
     report: Report | None = None  # if the engine found it
 
@@ -49,23 +49,25 @@ class NotChecked(Exception):
 
 @dataclass(frozen=True)
 class _Ready:
-    case: Case
+    case: InputCase
     names: Mapping[str, Number]
     job: Job
-    steps: list[Step]
-    layouts: Mapping[str, Layout]
+    steps: list[LaunchStep]
+    layouts: Mapping[str, ArrayLayout]
     strides: Mapping[str, int]
 
 
-class Bench:
+class InputHarness:
     """A plan on a device. It keeps its engine's sessions from case to case while they show nothing."""
 
     def __init__(self, plan: Plan, first: Job, device: Device) -> None:
         self._plan, self._device = plan, device
-        self._subject = Subject(first)
+        self._subject = InputFile(first)
         self._engine = first.default_engine
-        self._sessions: dict[Loaded, Session] = {}
-        self.warnings: dict[str, tuple[Case, str]] = {}  # by place: the first case to show it, and what it is
+        self._sessions: dict[InputObject, Session] = {}
+        self.warnings: dict[
+            str, tuple[InputCase, str]
+        ] = {}  # by place: the first case to show it, and what it is
         if not find_engine(self._engine).dispatches:
             raise UsageError(f"The {self._engine} engine runs nothing, so inputs mean nothing to it.")
 
@@ -73,7 +75,7 @@ class Bench:
         while self._sessions:
             self._sessions.popitem()[1].close()
 
-    def run(self, case: Case, checks: tuple[Check, ...] = tuple(Check)) -> Failure | None:
+    def run(self, case: InputCase, checks: tuple[InputCheck, ...] = tuple(InputCheck)) -> InputFailure | None:
         ready = self._prepare(case)
         expected: _Expected | None = None
         unwatched: list[str] = []
@@ -86,13 +88,13 @@ class Bench:
             if expected is None:
                 expected = self._expected(ready, placement, images)
             for reason in self._faults(placement, images, expected):
-                return Failure(check, reason)
+                return InputFailure(check, reason)
         # Only now, since a wrong result is a failure even where the engine saw nothing.
         if unwatched:
             raise NotChecked(unwatched[0])
         return None
 
-    def _prepare(self, case: Case) -> _Ready:
+    def _prepare(self, case: InputCase) -> _Ready:
         names = self._plan.space.names(case.sizes)
         job = self._plan.job(names, case.seed)
         steps = bind(job, self._subject)
@@ -101,9 +103,9 @@ class Bench:
             specs |= {f"{step.prefix}{index}": slot.argument.value for index, slot in enumerate(step.slots)}
         target, layouts = steps[0].loaded.code.target, {}
         for name, spec in specs.items():
-            if isinstance(spec, grammar.Generated):
-                layouts[name] = Layout(spec.element.on(target), spec.shape)
-            elif isinstance(spec, grammar.Loaded):
+            if isinstance(spec, grammar.GeneratedBuffer):
+                layouts[name] = ArrayLayout(spec.element.on(target), spec.shape)
+            elif isinstance(spec, grammar.LoadedBuffer):
                 layouts[name] = arrays.contents(spec, name, case.seed, target)[1]
         for name in sorted(
             {*self._plan.space.buffers, *(each.buffer for each, _ in job.outputs)} - layouts.keys()
@@ -112,24 +114,24 @@ class Bench:
         strides = {name: int(evaluate(formula, names)) for name, formula in self._plan.space.strides.items()}
         return _Ready(case, names, job, steps, layouts, strides)
 
-    def _session(self, loaded: Loaded, ready: _Ready) -> Session:
+    def _session(self, loaded: InputObject, ready: _Ready) -> Session:
         if loaded not in self._sessions:
             name = self._engine if self._engine == EXACT and ready.job.engine else loaded.carried_engine
             kernels = tuple(dict.fromkeys(step.kernel.name for step in ready.steps if step.loaded is loaded))
             engine = find_engine(name or self._engine)
-            self._sessions[loaded] = engine.open(loaded.code, self._device, Options(kernels))
+            self._sessions[loaded] = engine.open(loaded.code, self._device, EngineOptions(kernels))
         return self._sessions[loaded]
 
     def _dispatch(
-        self, ready: _Ready, placement: Placement, check: Check, unwatched: list[str]
-    ) -> Failure | None:
+        self, ready: _Ready, placement: Placement, check: InputCheck, unwatched: list[str]
+    ) -> InputFailure | None:
         recipe, case = ready.job.recipe, ready.case
-        memory = Memory(cast(Device, placement), ready.steps[0].loaded.code.target, ready.job)
+        memory = LaunchMemory(cast(Device, placement), ready.steps[0].loaded.code.target, ready.job)
         kernargs = [memory.kernarg(step.slots, step.prefix) for step in ready.steps]
         placement.upload()
-        seed = len(Check) * case.seed + list(Check).index(check)
+        seed = len(InputCheck) * case.seed + list(InputCheck).index(check)
         schedule = Schedule(seed, case.hostile or recipe.hostile, seconds=recipe.timeout or _SECONDS)
-        seen = Observations(engine=self._engine)
+        seen = RunResult(engine=self._engine)
         for step, kernarg in zip(ready.steps, kernargs, strict=True):
             done = self._session(step.loaded, ready).dispatch(step.launch(kernarg), schedule)
             if not done.finished:
@@ -150,13 +152,13 @@ class Bench:
             self.close()
         if errors:
             report = conclude(recipe, seen, ready.job.suppressions)
-            return Failure(check, f"{errors[0].kind}: {errors[0].message}", report)
+            return InputFailure(check, f"{errors[0].kind}: {errors[0].message}", report)
         if seen.unfinished:
             raise NotChecked(seen.unfinished[0])
         unwatched += gaps
         return None
 
-    def _strictly(self, evidence: Evidence) -> Evidence:
+    def _strictly(self, evidence: EngineResult) -> EngineResult:
         """The warnings that the recipe forbids are errors."""
         forbidden = self._plan.space.forbid
         findings = (
@@ -230,7 +232,7 @@ def _place(finding: Finding) -> str:
     return " and ".join(dict.fromkeys(map(location, finding.accesses)))
 
 
-def _has_variables(loaded: Loaded) -> bool:
+def _has_variables(loaded: InputObject) -> bool:
     """clang's one-byte marker of the translation unit is never written."""
     code = loaded.originals[0]
     writable = [range(each.address, each.end) for each in code.segments if each.loaded and each.writable]

@@ -13,8 +13,8 @@ from random import Random
 from cdna.asmkernel import AsmKernel
 from cdna.codeobject import CodeObject
 from cdna.device import Completion, Device, Launch, Schedule
-from fuzz.kernels.shape import ITEM_BYTES, Shape
-from fuzz.kernels.writer import Writer
+from fuzz.kernels.shape import ITEM_BYTES, KernelShape
+from fuzz.kernels.writer import KernelWriter
 
 __all__ = ["Generated", "generate"]
 
@@ -50,7 +50,7 @@ class Generated:
 def generate(seed: int, statements: int = 40) -> Generated:
     """`statements` is how many the kernel has at its top level; constructs hold more."""
     random = Random(seed)
-    shape = Shape.draw(random)
-    writer = Writer(f"generated_{seed}", shape, random)
+    shape = KernelShape.draw(random)
+    writer = KernelWriter(f"generated_{seed}", shape, random)
     kernel = writer.kernel(statements)
     return Generated(seed, kernel, shape.block, frozenset(writer.features))

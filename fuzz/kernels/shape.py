@@ -24,7 +24,7 @@ _VECTOR_FILES = ((16, 0, 256), (24, 8, 1024), (128, 0, 1024), (64, 64, 1024), (2
 
 
 @dataclass(frozen=True)
-class Shape:
+class KernelShape:
     vgprs: int
     agprs: int
     max_block: int
@@ -36,7 +36,7 @@ class Shape:
     bulky: bool  # one loop has so many accesses that, with probes, its branch is out of reach
 
     @classmethod
-    def draw(cls, random: Random) -> Shape:
+    def draw(cls, random: Random) -> KernelShape:
         return cls(
             *random.choice(_VECTOR_FILES),
             sgprs=random.choice((40, 102, 102)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from random import Random
 
-from fuzz.kernels.shape import FIRST_FREE_VGPR, INDEX, INPUT, ITEM_BYTES, OUTPUT, Shape
+from fuzz.kernels.shape import FIRST_FREE_VGPR, INDEX, INPUT, ITEM_BYTES, OUTPUT, KernelShape
 
 RESULTS = 2304  # where the stores of statements go; the registers go below, at the end
 
@@ -14,7 +14,7 @@ _SAFE_LANES = 32  # that even a partial wave has
 
 
 class Statements:
-    def __init__(self, shape: Shape, random: Random) -> None:
+    def __init__(self, shape: KernelShape, random: Random) -> None:
         self.shape, self.random = shape, random
         self.lines: list[str] = []
         self.features: set[str] = set()

@@ -19,7 +19,7 @@ from fuzz.kernels.shape import (
     POINTER,
     SAVED_EXEC,
     STACK,
-    Shape,
+    KernelShape,
 )
 from fuzz.kernels.statements import Statements
 
@@ -32,8 +32,8 @@ def _pair(first: int) -> str:
     return f"s[{first}:{first + 1}]"
 
 
-class Writer(Statements):
-    def __init__(self, name: str, shape: Shape, random: Random) -> None:
+class KernelWriter(Statements):
+    def __init__(self, name: str, shape: KernelShape, random: Random) -> None:
         super().__init__(shape, random)
         self._name = name
         self._numbers = count()

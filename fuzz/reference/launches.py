@@ -11,12 +11,12 @@ from cdna.emulator import Emulator
 from cdna.emulator.faults import Execution
 from cdna.events import Sink
 from engines.sites import discover
-from fuzz.reference.model import Conflict, Model
+from fuzz.reference.model import ReferenceConflict, ReferenceModel
 from fuzz.reference.stream import steps
-from wavesan.job import Job
-from wavesan.launch.memory import Memory
+from wavesan.execution.input_file import InputFile
+from wavesan.launch.memory import LaunchMemory
 from wavesan.launch.steps import bind
-from wavesan.subject import Subject
+from wavesan.recipe.job import Job
 
 # The model forgets next to nothing, so these bound its time and memory.
 MOST_BYTES = 4_000_000
@@ -26,15 +26,15 @@ _CONSUME = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uin
 
 
 @dataclass(frozen=True)
-class Judgement:
-    conflicts: frozenset[Conflict]
+class ReferenceResult:
+    conflicts: frozenset[ReferenceConflict]
     execution: Execution  # its faults are the emulator's: hangs, bad addresses, registers used too early
     whole: bool  # False if only the start of the run was judged: then no conflict proves nothing
 
 
 def judge_launch(
     device: Emulator, module: Module, launch: Launch, schedule: Schedule, most_bytes: int = MOST_BYTES
-) -> Judgement:
+) -> ReferenceResult:
     """Dispatches a kernel as it stands, on one thread. Raises FlowError if its polls cannot be inferred."""
     sites = discover(module.code, launch.kernel)
     chunks: list[bytes] = []
@@ -49,20 +49,23 @@ def judge_launch(
     callback = _CONSUME(consume)
     sink = Sink(ctypes.cast(callback, ctypes.c_void_p).value or 0, 0)
     execution = device.dispatch(module, launch, replace(schedule, threads=1), observer=lambda _: sink)
-    model = Model(bool(launch.kernel.descriptor.tg_split), sites.polls, sites.seeds)
+    model = ReferenceModel(bool(launch.kernel.descriptor.tg_split), sites.polls, sites.seeds)
     for step in (step for chunk in chunks for step in steps(chunk)):
         model.take(step)
         if model.bytes_touched > most_bytes:
             break
     whole = execution.finished and emitted <= _MOST_EVENT_BYTES and model.bytes_touched <= most_bytes
-    return Judgement(frozenset(model.conflicts), execution, whole)
+    return ReferenceResult(frozenset(model.conflicts), execution, whole)
 
 
-def judge_job(job: Job, schedule: Schedule, most_bytes: int = MOST_BYTES) -> list[Judgement]:
+def judge_job(job: Job, schedule: Schedule, most_bytes: int = MOST_BYTES) -> list[ReferenceResult]:
     """Judges each launch of a recipe in turn, up to the first that does not finish."""
-    bound = bind(job, Subject(job))
+    bound = bind(job, InputFile(job))
     judgements = []
-    with closing(Emulator()) as device, closing(Memory(device, bound[0].loaded.code.target, job)) as memory:
+    with (
+        closing(Emulator()) as device,
+        closing(LaunchMemory(device, bound[0].loaded.code.target, job)) as memory,
+    ):
         modules = {
             loaded: device.load(loaded.code) for loaded in dict.fromkeys(step.loaded for step in bound)
         }

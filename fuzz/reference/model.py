@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Set
 from dataclasses import dataclass, field
 
-from cdna.events import Effect, Kind, Queue, Scope, Space
-from fuzz.reference.order import Access, Knowledge, caches_of, ordered
-from fuzz.reference.stream import Step
-from fuzz.reference.waves import Flight, Wave
+from cdna.events import Effect, EventKind, Queue, Scope, Space
+from fuzz.reference.order import Knowledge, ReferenceAccess, caches_of, ordered
+from fuzz.reference.stream import ReferenceStep
+from fuzz.reference.waves import Flight, ReferenceWave
 
 
 @dataclass(frozen=True, order=True)
-class Conflict:
+class ReferenceConflict:
     """Two instructions that nothing orders, in the words of a finding."""
 
     kind: str  # "race", or "missing-wait" where a wave reads what its own write has yet to deliver
@@ -23,20 +23,20 @@ class Conflict:
 
 @dataclass(frozen=True, eq=False)
 class _Release:
-    write: Access
+    write: ReferenceAccess
     known: Knowledge
 
 
 @dataclass
 class _Memory:
-    """All by the address of a byte, and then by `Access.origin`."""
+    """All by the address of a byte, and then by `ReferenceAccess.origin`."""
 
-    reads: defaultdict[int, dict[object, Access]] = field(default_factory=lambda: defaultdict(dict))
-    writes: defaultdict[int, dict[object, Access]] = field(default_factory=lambda: defaultdict(dict))
+    reads: defaultdict[int, dict[object, ReferenceAccess]] = field(default_factory=lambda: defaultdict(dict))
+    writes: defaultdict[int, dict[object, ReferenceAccess]] = field(default_factory=lambda: defaultdict(dict))
     # The last store, and the read-modify-writes since.
     releases: defaultdict[int, dict[object, _Release]] = field(default_factory=lambda: defaultdict(dict))
 
-    def remember(self, access: Access, release: _Release) -> None:
+    def remember(self, access: ReferenceAccess, release: _Release) -> None:
         origin, table = access.origin, self.writes if access.writes else self.reads
         for address in access.touch.bytes:
             table[address][origin] = access
@@ -45,9 +45,9 @@ class _Memory:
                 self.releases[address].clear()
             self.releases[address][origin] = release
 
-    def conflicting(self, access: Access) -> set[Access]:
+    def conflicting(self, access: ReferenceAccess) -> set[ReferenceAccess]:
         """Those that share a byte with it, where one of the two writes."""
-        earlier: set[Access] = set()
+        earlier: set[ReferenceAccess] = set()
         for table in (self.reads, self.writes) if access.writes else (self.writes,):
             for address in table.keys() & access.touch.bytes.keys():
                 earlier.update(table[address].values())
@@ -65,46 +65,46 @@ class _Memory:
 
 @dataclass
 class _Workgroup:
-    waves: list[Wave]
+    waves: list[ReferenceWave]
     lds: _Memory = field(default_factory=_Memory)
     vector: int = 0  # its global accesses, by the path that they take
     scalar: int = 0
 
 
-class Model:
+class ReferenceModel:
     """`polls` and `seeds` are the sites that are inferred to be such."""
 
     def __init__(self, tgsplit: bool, polls: Set[int], seeds: Set[int]) -> None:
-        self.conflicts: set[Conflict] = set()
+        self.conflicts: set[ReferenceConflict] = set()
         self.bytes_touched = 0
         self._tgsplit, self._polls, self._seeds = tgsplit, polls, seeds
         self._workgroups: dict[int, _Workgroup] = {}
         self._global = _Memory()
         self._accesses = 0
 
-    def take(self, step: Step) -> None:
+    def take(self, step: ReferenceStep) -> None:
         """Steps must come in causal order."""
         if step.workgroup not in self._workgroups:
-            self._workgroups[step.workgroup] = _Workgroup([Wave() for _ in range(step.operand)])
+            self._workgroups[step.workgroup] = _Workgroup([ReferenceWave() for _ in range(step.operand)])
         group = self._workgroups[step.workgroup]
         wave = group.waves[step.wave]
         match step.kind:
-            case Kind.WAIT:
+            case EventKind.WAIT:
                 wave.wait(step.operand & 0xFF, step.operand >> 8)
-            case Kind.BARRIER:
+            case EventKind.BARRIER:
                 wave.at_barrier = True
                 self._open_barrier(group)
-            case Kind.END:
+            case EventKind.END:
                 wave.wait(0, 0)
                 wave.ended = True
                 self._open_barrier(group)
                 if all(each.ended for each in group.waves):
                     del self._workgroups[step.workgroup]
-            case Kind.ACCESS:
+            case EventKind.ACCESS:
                 # In tgsplit mode no LDS is allocated, so FLAT is counted like any other vector access.
                 queue = Queue.VECTOR if self._tgsplit and step.queue is Queue.FLAT else step.queue
                 self._access(step, group, wave, wave.issue(queue))
-            case Kind.START:
+            case EventKind.START:
                 pass
             case _:
                 self._fence(step, group, wave, wave.issue(step.queue))
@@ -119,25 +119,25 @@ class Model:
                 wave.at_barrier = False
             group.lds.forget(common.complete)
 
-    def _fence(self, step: Step, group: _Workgroup, wave: Wave, flight: Flight) -> None:
+    def _fence(self, step: ReferenceStep, group: _Workgroup, wave: ReferenceWave, flight: Flight) -> None:
         near = group.vector | group.scalar
         l2, l1, scalar = caches_of(step, self._tgsplit)
-        if step.kind is Kind.WRITE_BACK and Scope.SC1 in step.scope:
+        if step.kind is EventKind.WRITE_BACK and Scope.SC1 in step.scope:
             before = (
                 wave.known.complete & near | (wave.own if self._tgsplit else wave.known.issued) & group.vector
             )
             flight.gain = Knowledge(complete=before, published=before)
-        elif step.kind is Kind.INVALIDATE and step.scope:
+        elif step.kind is EventKind.INVALIDATE and step.scope:
             if Scope.SC1 in step.scope:
                 wave.invalidate(l2, wave.known.published)
             wave.invalidate(l1, wave.known.complete & near | wave.known.fresh_in(l2))
-        elif step.kind is Kind.SCALAR_INVALIDATE:
+        elif step.kind is EventKind.SCALAR_INVALIDATE:
             wave.invalidate(scalar, wave.known.complete & near | wave.known.published)
 
-    def _access(self, step: Step, group: _Workgroup, wave: Wave, flight: Flight) -> None:
+    def _access(self, step: ReferenceStep, group: _Workgroup, wave: ReferenceWave, flight: Flight) -> None:
         before = wave.known
         for touch in step.touches:
-            access = Access(self._accesses, step, touch)
+            access = ReferenceAccess(self._accesses, step, touch)
             self._accesses += 1
             self.bytes_touched += len(touch.bytes)
             memory = group.lds if touch.space is Space.LDS else self._global
@@ -157,14 +157,14 @@ class Model:
             else:
                 group.vector |= access.bit
 
-    def _compare(self, access: Access, memory: _Memory, known: Knowledge) -> None:
+    def _compare(self, access: ReferenceAccess, memory: _Memory, known: Knowledge) -> None:
         for first in memory.conflicting(access):
             kind = self._conflict(first, access, known)
             if kind and not ordered(first, access, known, self._tgsplit) and not _same_value(first, access):
                 sites = tuple(sorted({first.step.site, access.step.site}))
-                self.conflicts.add(Conflict(kind, access.touch.space.name.lower(), sites))
+                self.conflicts.add(ReferenceConflict(kind, access.touch.space.name.lower(), sites))
 
-    def _conflict(self, first: Access, second: Access, known: Knowledge) -> str | None:
+    def _conflict(self, first: ReferenceAccess, second: ReferenceAccess, known: Knowledge) -> str | None:
         """They share a byte, and one of them writes."""
         if first.atomic_towards(second) and second.atomic_towards(first):
             return None
@@ -183,10 +183,10 @@ class Model:
                 return None
         return "race"
 
-    def _is_poll(self, access: Access) -> bool:
+    def _is_poll(self, access: ReferenceAccess) -> bool:
         return access.touch.space is Space.LDS and access.step.site in self._polls
 
-    def _acquired(self, read: Access, memory: _Memory) -> Knowledge:
+    def _acquired(self, read: ReferenceAccess, memory: _Memory) -> Knowledge:
         """A flag whose scope is too narrow is a race itself, and its data is not blamed for that as well."""
         heard = Knowledge()
         returns = read.touch.effect not in (Effect.STORE, Effect.UPDATE)
@@ -198,7 +198,7 @@ class Model:
         return heard
 
 
-def _same_value(first: Access, second: Access) -> bool:
+def _same_value(first: ReferenceAccess, second: ReferenceAccess) -> bool:
     ours, theirs = first.touch.bytes, second.touch.bytes
     stores = first.touch.effect is second.touch.effect is Effect.STORE
     return stores and all(ours[at] is not None and ours[at] == theirs[at] for at in ours.keys() & theirs)

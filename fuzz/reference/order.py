@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cdna.events import Effect, Queue, Scope, Space
-from fuzz.reference.stream import Step, Touch
+from fuzz.reference.stream import LaneAccesses, ReferenceStep
 
 _ATOMIC_WIDTHS = (1, 2, 4, 8, 16)
 
@@ -20,17 +20,17 @@ class Cache(NamedTuple):
     wave: int | None  # None if the workgroup shares it
 
 
-def caches_of(step: Step, tgsplit: bool) -> tuple[Cache, Cache, Cache]:
+def caches_of(step: ReferenceStep, tgsplit: bool) -> tuple[Cache, Cache, Cache]:
     """A wave's L2, L1 and scalar cache."""
     group, owner = step.workgroup, step.wave if tgsplit else None
     return Cache("L2", group, None), Cache("L1", group, owner), Cache("scalar", group, owner)
 
 
 @dataclass(frozen=True, eq=False)
-class Access:
+class ReferenceAccess:
     number: int  # its bit in a set of accesses
-    step: Step
-    touch: Touch
+    step: ReferenceStep
+    touch: LaneAccesses
 
     @property
     def bit(self) -> int:
@@ -63,13 +63,13 @@ class Access:
     def bypasses_caches(self) -> bool:
         return self.is_atomic_instruction or Scope.SC1 in self.step.scope
 
-    def beside(self, other: Access) -> bool:
+    def beside(self, other: ReferenceAccess) -> bool:
         return self.step.workgroup == other.step.workgroup
 
-    def same_wave(self, other: Access) -> bool:
+    def same_wave(self, other: ReferenceAccess) -> bool:
         return self.beside(other) and self.step.wave == other.step.wave
 
-    def atomic_towards(self, other: Access) -> bool:
+    def atomic_towards(self, other: ReferenceAccess) -> bool:
         whole = self.touch.aligned and self.touch.width in _ATOMIC_WIDTHS
         covers = Scope.SC1 in self.step.scope or (Scope.SC0 in self.step.scope and self.beside(other))
         return self.is_atomic_instruction or (whole and covers)
@@ -97,7 +97,7 @@ class Knowledge:
         return self.fresh.get(cache, 0)
 
 
-def ordered(first: Access, second: Access, known: Knowledge, tgsplit: bool) -> bool:
+def ordered(first: ReferenceAccess, second: ReferenceAccess, known: Knowledge, tgsplit: bool) -> bool:
     """The table of edges. `known` is what the second's wave knew as it issued it."""
     fresh_l2, fresh_l1, fresh_scalar = map(known.fresh_in, caches_of(second.step, tgsplit))
 

@@ -21,7 +21,7 @@ class Flight:
 
 
 @dataclass
-class Wave:
+class ReferenceWave:
     known: Knowledge = field(default_factory=Knowledge)
     flights: dict[Queue, list[Flight]] = field(default_factory=lambda: {queue: [] for queue in Queue})
     own: int = 0  # the accesses that it made

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cdna.cache import cache_folder
-from quarantine.commandline import (
+from wavesan_support.cache import cache_folder
+from wavesan_support.commandline import (
     ExitCode,
     JsonFlag,
     UsageError,

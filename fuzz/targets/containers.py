@@ -11,13 +11,13 @@ from random import Random
 from cdna.asmkernel import AsmKernel
 from cdna.codeobject import CodeObject, CodeObjectError, bundles, elf
 from cdna.codeobject.compression import ZLIB, ZSTD, Compression, write_compressed
-from cdna.codeobject.containers import Container, Kind, load_bytes
+from cdna.codeobject.containers import Container, ContainerKind, load_bytes
 from cdna.codeobject.regions import Region
 from cdna.toolchain import compile_hip
 from fuzz.targets import objects
 from fuzz.targets.target import require
 from fuzz.targets.values import change_bytes, change_number, overwrite
-from quarantine.entry import Case
+from quarantine.entry import FailureCase
 
 STAGES = ("recognised", "listed", "read an object")
 
@@ -90,7 +90,7 @@ def _change_inside(container: Container, data: bytes, chance: Random) -> bytes:
     member = chance.choice(container.members)
     changed = chance.choice(_OBJECT_CHANGES)(CodeObject(member.data()), chance)
     if container.bundle is None:
-        return changed if container.kind is Kind.OBJECT else data.replace(member.data(), changed)
+        return changed if container.kind is ContainerKind.OBJECT else data.replace(member.data(), changed)
     entries = [
         replace(each, content=Region.of_bytes(changed)) if each.content is member.content else each
         for each in container.bundle.entries
@@ -106,11 +106,11 @@ def _change_inside(container: Container, data: bytes, chance: Random) -> bytes:
     return out.getvalue()
 
 
-def unpack(data: bytes) -> Case:
-    return Case(data)
+def unpack(data: bytes) -> FailureCase:
+    return FailureCase(data)
 
 
-def check(case: Case) -> str:
+def check(case: FailureCase) -> str:
     stage = 0
     with suppress(CodeObjectError):
         container = load_bytes(case.data)

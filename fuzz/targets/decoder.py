@@ -8,7 +8,7 @@ from cdna import isa
 from fuzz.targets.snippets import snippet
 from fuzz.targets.target import require
 from fuzz.targets.values import change_bytes, overwrite
-from quarantine.entry import Case
+from quarantine.entry import FailureCase
 
 STAGES = ("decoded", "held an instruction")
 
@@ -39,11 +39,11 @@ def mutate(data: bytes, chance: Random) -> bytes:
             return overwrite(data, start, bits.to_bytes(8, "little"))[:_LONGEST]
 
 
-def unpack(data: bytes) -> Case:
-    return Case(data)
+def unpack(data: bytes) -> FailureCase:
+    return FailureCase(data)
 
 
-def check(case: Case) -> str:
+def check(case: FailureCase) -> str:
     valid = False
     for target in isa.TARGETS.values():
         listing = isa.decode_range(target, case.data)

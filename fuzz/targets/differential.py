@@ -12,8 +12,8 @@ from cdna.device import DeviceError, Launch, Schedule
 from cdna.emulator import Emulator
 from cdna.flow import Program
 from cdna.isa import Instruction, registers
-from engines.engine import Options, find_engine
-from engines.findings import Evidence, Kind, Severity
+from engines.engine import EngineOptions, find_engine
+from engines.findings import EngineResult, FindingKind, Severity
 from fuzz.targets.target import Broken
 from quarantine.entry import Failure, generalize
 
@@ -40,7 +40,7 @@ class _Run:
     finished: bool
     reason: str
     memory: list[bytes]
-    evidence: Evidence
+    evidence: EngineResult
 
     @property
     def clean(self) -> bool:
@@ -65,7 +65,8 @@ def computes_the_same(original: CodeObject, patched: CodeObject, name: str, engi
     faults = [
         str(each.kind)
         for each in after.evidence.findings
-        if each.kind in (Kind.MISSING_WAIT, Kind.OUT_OF_BOUNDS) and each.severity is Severity.ERROR
+        if each.kind in (FindingKind.MISSING_WAIT, FindingKind.OUT_OF_BOUNDS)
+        and each.severity is Severity.ERROR
     ]
     if not after.finished:
         difference = f"does not finish ({after.reason.rstrip('.')})"
@@ -121,7 +122,7 @@ def _run(
             # This moves the code and the arguments, by a distance of which any bit may be set.
             device.allocate(Random(step).randrange(1, _FAR) + _FAR * (step % 2))
         block = (128 if choice & 1 else 64, 1, 1)
-        with closing(_engine(engine).open(code, device, Options((kernel.name,)))) as session:
+        with closing(_engine(engine).open(code, device, EngineOptions((kernel.name,)))) as session:
             launch = Launch(kernel, block, block, bytes(kernarg))
             done = session.dispatch(launch, Schedule(seed=seed, hostile=bool(choice & 2)))
             memory = [device.read(each.address, each.size) for each in buffers]

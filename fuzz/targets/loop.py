@@ -16,7 +16,7 @@ import psutil
 
 from fuzz.targets.target import GUIDES, judge, load_target
 from quarantine.entry import entry_id
-from quarantine.files import write_atomically
+from wavesan_support.files import write_atomically
 
 CURRENT = "current"  # the input being checked, in case that ends the process
 COUNTS = "counts"

@@ -16,17 +16,17 @@ from fuzz.targets.programs import change_instructions
 from fuzz.targets.snippets import seed_objects
 from fuzz.targets.target import Broken, require
 from fuzz.targets.values import change_bytes, overwrite
-from patcher.manifest import Rung
-from patcher.outcome import Outcome, Request
+from patcher.manifest import RegisterSource
+from patcher.outcome import Outcome, PatchRequest
 from patcher.probes import find_instrumenter, instrumenter_names
-from patcher.step import patch_code
-from quarantine.entry import Case
-from quarantine.serve import Reporter
+from patcher.worker import patch_code
+from quarantine.entry import FailureCase
+from wavesan_support.serve import Reporter
 
 STAGES = ("read", "analysed", "planned and emitted", "compared on the emulator")
 
 _CONTROLS = 4
-_RUNGS = (None, *map(str, Rung))
+_RUNGS = (None, *map(str, RegisterSource))
 _CHANGES = {
     change_instructions: 66,
     objects.change_descriptor: 10,
@@ -73,23 +73,23 @@ def mutate(data: bytes, chance: Random) -> bytes:
     return controls + change(code, chance)
 
 
-def unpack(data: bytes) -> Case:
+def unpack(data: bytes) -> FailureCase:
     engine, rung, launch, _ = data[:_CONTROLS].ljust(_CONTROLS, b"\0")
     options = {
         "engine": _engines()[engine % len(_engines())],
         "force": _RUNGS[rung % len(_RUNGS)],
         "launch": launch,
     }
-    return Case(data[_CONTROLS:], options)
+    return FailureCase(data[_CONTROLS:], options)
 
 
-def check(case: Case) -> str:
+def check(case: FailureCase) -> str:
     options = case.options
     try:
         code = CodeObject(case.data)
     except CodeObjectError:
         return STAGES[0]
-    request = Request(
+    request = PatchRequest(
         _instrumenter(options["engine"]), tuple(options.get("kernels", ())), force=options["force"]
     )
     try:

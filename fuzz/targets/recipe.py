@@ -16,12 +16,13 @@ from cdna.asmkernel import AsmKernel
 from cdna.codeobject import CodeObjectError
 from fuzz.targets.target import require
 from fuzz.targets.values import change_bytes
-from quarantine.entry import Case
-from wavesan import job, runner
+from quarantine.entry import FailureCase
 from wavesan.errors import UsageError
-from wavesan.files import Folder, mirrored
-from wavesan.recipe import load_recipe
-from wavesan.subject import is_source
+from wavesan.execution import runner
+from wavesan.execution.input_file import is_source
+from wavesan.recipe import job
+from wavesan.recipe.files import Folder, mirrored
+from wavesan.recipe.model import load_recipe
 
 STAGES = ("read", "had the right shape", "had sound notation", "fitted the kernel")
 
@@ -133,11 +134,11 @@ def _changed_line(line: bytes, chance: Random) -> bytes:
     return b"".join(tokens)
 
 
-def unpack(data: bytes) -> Case:
-    return Case(data)
+def unpack(data: bytes) -> FailureCase:
+    return FailureCase(data)
 
 
-def check(case: Case) -> str:
+def check(case: FailureCase) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Folder(Path("/recipes"), mirror=Path(scratch))
         place = mirrored(Path(scratch), folder.base)

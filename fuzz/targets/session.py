@@ -15,15 +15,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fuzz.targets import loop
-from fuzz.targets.target import Judgement, load_target
+from fuzz.targets.target import TargetResult, load_target
 from fuzz.triage import CHECK_SECONDS, HANDLER_NAME, judge_bounded
 from quarantine import triage
-from quarantine.bounded import Limits, Progress, Run, run_command
-from quarantine.commandline import ToolError
-from quarantine.entry import Case, Entry, Failure, State, entry_id
-from quarantine.files import write_atomically
-from quarantine.limits import GIB
-from quarantine.store import Store
+from quarantine.entry import EntryState, Failure, FailureCase, QuarantineEntry, entry_id
+from quarantine.store import QuarantineStore
+from wavesan_support.bounded import BoundedRun, Limits, Progress, run_command
+from wavesan_support.commandline import ToolError
+from wavesan_support.files import write_atomically
+from wavesan_support.limits import GIB
 
 _LIBFUZZER = {
     "max_len": 1 << 16,
@@ -57,22 +57,22 @@ class Summary:
     stages: Counter[str] = field(default_factory=Counter)  # how many inputs got no further than each
     seconds: float = 0
     edges: int = 0
-    findings: dict[str, Entry] = field(default_factory=dict)
+    findings: dict[str, QuarantineEntry] = field(default_factory=dict)
 
     @property
     def executions(self) -> int:
         return self.stages.total()
 
     @property
-    def open_findings(self) -> list[Entry]:
-        return [entry for entry in self.findings.values() if entry.state is State.OPEN]
+    def open_findings(self) -> list[QuarantineEntry]:
+        return [entry for entry in self.findings.values() if entry.state is EntryState.OPEN]
 
 
 def fuzz(settings: Settings, progress: Progress) -> Summary:
     progress("preparing", 0, 1)
     for data in load_target(settings.target).seeds():
         write_atomically(settings.corpus / _name(data), data)
-    summary, store = Summary(), Store()
+    summary, store = Summary(), QuarantineStore()
     seed = settings.seed
     while summary.seconds < settings.seconds and (
         settings.runs is None or summary.executions < settings.runs
@@ -128,7 +128,7 @@ def _slice(settings: Settings, work: Path, summary: Summary, progress: Progress)
         _blame(settings, work, run)
 
 
-def _blame(settings: Settings, work: Path, run: Run[int]) -> None:
+def _blame(settings: Settings, work: Path, run: BoundedRun[int]) -> None:
     """The process died, and the input that it was checking is the suspect."""
     data = (work / loop.CURRENT).read_bytes()
     # One from the corpus would end every later process too.
@@ -138,15 +138,15 @@ def _blame(settings: Settings, work: Path, run: Run[int]) -> None:
     if judgement.failure is None:
         what = run.reason or f"exited with status {run.value}"
         reason = f"The {settings.target} fuzzer {what}, but its last input passes when checked alone."
-        judgement = Judgement(
+        judgement = TargetResult(
             "", Failure("aborted", reason, f"not repeatable: {run.cause or run.value}"), run.log
         )
     write_atomically(work / f"last{loop.FINDING}", pickle.dumps((case, judgement)))
 
 
-def _record(target: str, work: Path, summary: Summary, store: Store) -> None:
+def _record(target: str, work: Path, summary: Summary, store: QuarantineStore) -> None:
     for path in sorted(work.glob(f"*{loop.FINDING}")):
-        case: Case
+        case: FailureCase
         case, judgement = pickle.loads(path.read_bytes())
         if entry_id(HANDLER_NAME, judgement.failure) not in summary.findings:
             options = case.options | {"fuzz": target}

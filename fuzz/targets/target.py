@@ -8,8 +8,8 @@ from importlib import import_module
 from random import Random
 from typing import Any, Protocol
 
-from quarantine.entry import Case, Failure
-from quarantine.serve import describe_exception
+from quarantine.entry import Failure, FailureCase
+from wavesan_support.serve import describe_exception
 
 # The packages whose coverage guides each target. They must be instrumented before they are imported.
 GUIDES = {
@@ -47,10 +47,10 @@ class Target(Protocol):
     def mutate(self, data: bytes, chance: Random) -> bytes:
         """A changed input that mostly keeps its structure. It must take any bytes at all."""
 
-    def unpack(self, data: bytes) -> Case:
+    def unpack(self, data: bytes) -> FailureCase:
         """An input of the corpus as the quarantine keeps it."""
 
-    def check(self, case: Case) -> str:
+    def check(self, case: FailureCase) -> str:
         """The last stage that a case reached. Any exception is a finding."""
 
 
@@ -61,21 +61,21 @@ def load_target(name: str) -> Target:
 
 
 @dataclass(frozen=True)
-class Judgement:
+class TargetResult:
     stage: str = ""
     failure: Failure | None = None
     log: str = ""
     output: bytes | None = None
 
 
-def judge(name: str, case: Case) -> Judgement:
+def judge(name: str, case: FailureCase) -> TargetResult:
     """Checks a case in this process, with no bounds."""
     try:
-        return Judgement(load_target(name).check(case))
+        return TargetResult(load_target(name).check(case))
     except Broken as broken:
-        return Judgement("", broken.failure, "", broken.output)
+        return TargetResult("", broken.failure, "", broken.output)
     except Exception as error:
         reason, cause = describe_exception(error)
-        return Judgement(
+        return TargetResult(
             "", Failure("aborted", f"The {name} target {reason}.", cause), traceback.format_exc()
         )

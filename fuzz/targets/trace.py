@@ -17,18 +17,18 @@ from cdna.codeobject import CodeObject, CodeObjectError
 from cdna.device import Launch, Schedule
 from cdna.emulator import Emulator
 from cdna.toolchain import compile_hip
-from engines.engine import EngineError, Options
+from engines.engine import EngineError, EngineOptions
 from engines.record_replay import ENGINE, replay_trace
-from engines.record_replay.trace import Frame, TraceWriter, read_frames
+from engines.record_replay.trace import FrameKind, TraceWriter, read_frames
 from fuzz.targets import objects
 from fuzz.targets.programs import change_instructions
 from fuzz.targets.target import require
 from fuzz.targets.values import change_bytes, change_document, change_number
-from quarantine.entry import Case
+from quarantine.entry import FailureCase
 
 STAGES = ("read", "judged")
 
-_Frames = list[tuple[Frame, bytes]]
+_Frames = list[tuple[FrameKind, bytes]]
 _EVENT_HEAD = 72  # an event's header and that of its first part
 _SOURCE = """
 #include <hip/hip_runtime.h>
@@ -55,7 +55,7 @@ def _record(code: CodeObject) -> bytes:
     with tempfile.TemporaryDirectory() as folder, closing(Emulator()) as device:
         path = Path(folder) / "trace"
         kernarg = device.allocate(4096, "p").address.to_bytes(8, "little")
-        with closing(ENGINE.open(code, device, Options(trace=path))) as session:
+        with closing(ENGINE.open(code, device, EngineOptions(trace=path))) as session:
             session.dispatch(Launch(code.kernels[0], (256, 1, 1), (128, 1, 1), kernarg), Schedule())
         return msgspec.msgpack.encode(list(read_frames(path)))
 
@@ -71,26 +71,26 @@ def mutate(data: bytes, chance: Random) -> bytes:
     frames = _frames(data)
     if not frames:
         return chance.choice(seeds())
-    [index] = chance.choices(range(len(frames)), [5 if kind is Frame.EVENTS else 1 for kind, _ in frames])
+    [index] = chance.choices(range(len(frames)), [5 if kind is FrameKind.EVENTS else 1 for kind, _ in frames])
     kind, content = frames[index]
     if chance.random() < 0.05:
         frames.insert(
             chance.randrange(len(frames)), frames.pop(index) if chance.random() < 0.5 else frames[index]
         )
     elif chance.random() < 0.05:
-        frames[index] = chance.choice(list(Frame)), change_bytes(content, chance)
+        frames[index] = chance.choice(list(FrameKind)), change_bytes(content, chance)
     else:
         frames[index] = kind, _changed(kind, content, chance)
     return msgspec.msgpack.encode(frames)
 
 
-def _changed(kind: Frame, content: bytes, chance: Random) -> bytes:
+def _changed(kind: FrameKind, content: bytes, chance: Random) -> bytes:
     with suppress(
         CodeObjectError, msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError
     ):
-        if kind is Frame.EVENTS:
+        if kind is FrameKind.EVENTS:
             return _changed_events(content, chance)
-        if kind is Frame.CODE:
+        if kind is FrameKind.CODE:
             return chance.choice((change_instructions, objects.change_descriptor))(
                 CodeObject(content), chance
             )
@@ -121,11 +121,11 @@ def _changed_events(chunk: bytes, chance: Random) -> bytes:
     return b"".join(events)
 
 
-def unpack(data: bytes) -> Case:
+def unpack(data: bytes) -> FailureCase:
     """The trace file itself. A few are damaged after their checksums were made."""
     frames = _frames(data)
     if not frames:
-        return Case(data)
+        return FailureCase(data)
     with tempfile.TemporaryDirectory() as folder:
         writer = TraceWriter(Path(folder) / "trace", frames[0][1])
         for kind, content in frames[1:]:
@@ -133,10 +133,10 @@ def unpack(data: bytes) -> Case:
         writer.close()
         trace = (Path(folder) / "trace").read_bytes()
     chance = Random(trace)
-    return Case(change_bytes(trace, chance) if chance.random() < 0.03 else trace)
+    return FailureCase(change_bytes(trace, chance) if chance.random() < 0.03 else trace)
 
 
-def check(case: Case) -> str:
+def check(case: FailureCase) -> str:
     with tempfile.NamedTemporaryFile() as file:
         file.write(case.data)
         file.flush()

@@ -12,7 +12,7 @@ import numpy as np
 from cdna.flow import Block
 from cdna.isa import Instruction, Target, assemble
 from patcher.emit import transfers
-from patcher.emit.layout import Layout, Numbers, Transfers, lay_out
+from patcher.emit.layout import CodeLayout, Numbers, Transfers, lay_out
 from patcher.emit.pieces import Filled, Pieces
 from patcher.emit.prologue import restore_entry
 from patcher.emit.spacing import Spacing
@@ -106,7 +106,7 @@ class _Copy:
         )
         return Emitted(layout.code, kernel, tuple(literals))
 
-    def _lay_out(self) -> tuple[Layout, tuple[Numbers, ...]]:
+    def _lay_out(self) -> tuple[CodeLayout, tuple[Numbers, ...]]:
         """Also gives the map's four columns, with a first row for the prologue."""
         blocks = self._graph.blocks
         original = b"".join([block.body.raw for block in blocks])

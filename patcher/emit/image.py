@@ -16,7 +16,7 @@ from cdna.codeobject import CodeObject, Descriptor, Kernel, Note, Section, Segme
 from cdna.codeobject.metadata import KERNELS_KEY, decode_document, encode_document, metadata_notes
 from patcher import abi, manifest
 from patcher.emit import symbols
-from patcher.emit.symbols import Place
+from patcher.emit.symbols import SymbolPlace
 
 TEXT_SECTION = ".wavesan.text"
 TABLE_SECTION = ".wavesan.bss"
@@ -118,16 +118,16 @@ class _Writer:
         self._write_headers(headers)
         return b"".join([self.head, *self.additions.text, self.tail])
 
-    def _add_table(self) -> Place | None:
+    def _add_table(self) -> SymbolPlace | None:
         if not self.additions.has_table:
             return None
         address, size, offset = table_address(self.code), abi.TABLE_SIZE, self._pad(_PAGE)
         section = self._new(TABLE_SECTION, elf.SHT_NOBITS, elf.SHF_ALLOC | elf.SHF_WRITE, 64)
         self.sections[section.index] = replace(section, address=address, offset=offset, size=size)
         self._load(Segment(elf.PT_LOAD, elf.PF_R | elf.PF_W, offset, address, 0, size, _PAGE))
-        return Place(section.index, address, size)
+        return SymbolPlace(section.index, address, size)
 
-    def _add_text(self) -> dict[str, Place]:
+    def _add_text(self) -> dict[str, SymbolPlace]:
         """Returns where each kernel's function symbol goes."""
         size, address = sum(map(len, self.additions.text)), text_address(self.code)
         offset = self._pad(_PAGE)
@@ -139,7 +139,7 @@ class _Writer:
         # Pointers keep their values, so a symbol that a relocation reads stays where it is.
         pointed_to = {each.symbol.name for each in self.code.relocations if each.symbol}
         return {
-            image.kernel.name: Place(section.index, image.entry, image.end - image.entry)
+            image.kernel.name: SymbolPlace(section.index, image.entry, image.end - image.entry)
             for image in self.additions.kernels
             if image.kernel.name not in pointed_to
         }
@@ -150,7 +150,7 @@ class _Writer:
             descriptor = replace(image.descriptor, kernel_code_entry_byte_offset=image.entry - address)
             self._overwrite(self.code.file_offset(address), descriptor.encode())
 
-    def _add_loaded_tables(self, moved: Mapping[str, Place], table: Place | None) -> int:
+    def _add_loaded_tables(self, moved: Mapping[str, SymbolPlace], table: SymbolPlace | None) -> int:
         """One read-only segment. Returns the file offset of the room left for the program headers."""
         start = self._pad(8)
         last = max(segment.end for segment in self.segments if segment.loaded)
@@ -201,7 +201,7 @@ class _Writer:
         return elf.NOTE.pack(len(owner), len(content), note.type) + b"".join(parts)
 
     def _symbol_tables(
-        self, section: Section, moved: Mapping[str, Place], table: Place | None, index: int
+        self, section: Section, moved: Mapping[str, SymbolPlace], table: SymbolPlace | None, index: int
     ) -> dict[int, bytes]:
         """The new contents of a symbol table and of its strings, by section. `index` is the new symbol's."""
         places = {

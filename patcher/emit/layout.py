@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from patcher.plan.room import CannotPatch
+from patcher.plan.register_pool import CannotPatch
 
 _WORD = 4
 _REACH = (1 << 15) * _WORD
@@ -34,18 +34,18 @@ class Transfers:
 
 
 @dataclass(frozen=True)
-class Layout:
+class CodeLayout:
     code: bytearray
     starts: Numbers  # the offset of each group
     islands: tuple[tuple[int, int], ...]  # (offset, size)
 
 
-def lay_out(code: bytearray, sizes: Numbers, transfers: Transfers) -> Layout:
+def lay_out(code: bytearray, sizes: Numbers, transfers: Transfers) -> CodeLayout:
     """`code` is the groups one after another, and may be changed."""
     starts = sizes.cumsum() - sizes
     if len(code) < _REACH:
         _aim(code, starts[transfers.groups] + transfers.offsets, starts[transfers.targets])
-        return Layout(code, starts, ())
+        return CodeLayout(code, starts, ())
     firsts = sorted(set(starts[:-1].searchsorted(np.arange(0, len(code), _STRETCH)).tolist()))
     return _Islands(firsts).lay_out(code, starts, transfers)
 
@@ -57,7 +57,7 @@ class _Islands:
         self._firsts = firsts  # of each stretch
         self._hops: list[dict[int, int]] = [{} for _ in firsts]
 
-    def lay_out(self, flat: bytearray, starts: Numbers, transfers: Transfers) -> Layout:
+    def lay_out(self, flat: bytearray, starts: Numbers, transfers: Transfers) -> CodeLayout:
         targets = transfers.targets.tolist()
         stretches = map(self._stretch, transfers.groups.tolist())
         relays = list(map(self._route, stretches, targets))
@@ -80,7 +80,7 @@ class _Islands:
             branches += [place(island, target) for target in hops]
             places += [place(self._onward(island, target), target) for target in hops]
         _aim(code, np.array(branches, np.int64), np.array(places, np.int64))
-        return Layout(code, starts, spans)
+        return CodeLayout(code, starts, spans)
 
     def _stretch(self, group: int) -> int:
         return bisect_right(self._firsts, group) - 1

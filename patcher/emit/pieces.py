@@ -9,11 +9,11 @@ import msgspec
 
 from cdna.isa import Target, registers
 from patcher.assembly import BEYOND, Template, no_operations, template_of
-from patcher.emit.glue import window_texts
+from patcher.emit.save_restore import window_texts
 from patcher.emit.spacing import Piece
 from patcher.plan.kernel import Insertion
 from patcher.plan.needs import SITE, Needs
-from patcher.plan.window import Shape, Window
+from patcher.plan.window import Window, WindowShape
 
 _WORD_MASK = 0xFFFFFFFF
 _LITERAL = 4  # bytes
@@ -36,7 +36,7 @@ class Filled(msgspec.Struct, frozen=True, gc=False):
         return Filled(self.piece, _parts(template, value.to_bytes(template.size, "little")))
 
 
-_Templates = Callable[[Shape, Needs], list[Template]]
+_Templates = Callable[[WindowShape, Needs], list[Template]]
 _WithRegisters = Callable[[Window, Needs], list[tuple[Template, int]]]
 
 
@@ -80,7 +80,7 @@ def _with_registers(templates: _Templates, window: Window, needs: Needs) -> list
     return [(each, each.zero + each.added(numbers)) for each in templates(window.shape, needs)]
 
 
-def _templates(target: Target, shape: Shape, needs: Needs) -> list[Template]:
+def _templates(target: Target, shape: WindowShape, needs: Needs) -> list[Template]:
     slots = (*shape.slots, *needs.operands)
     return [
         template_of(target, text, slots, needs.constants, needs.named_outright)

@@ -12,13 +12,13 @@ _PROTECTED = 3
 
 
 @dataclass(frozen=True)
-class Place:
+class SymbolPlace:
     section: int
     address: int
     size: int
 
 
-def moved_symbols(table: bytes, moved: Mapping[int, Place]) -> bytes:
+def moved_symbols(table: bytes, moved: Mapping[int, SymbolPlace]) -> bytes:
     """`moved` is by index."""
     rows = bytearray(table)
     for index, place in moved.items():
@@ -27,7 +27,9 @@ def moved_symbols(table: bytes, moved: Mapping[int, Place]) -> bytes:
     return bytes(rows)
 
 
-def with_variable(table: bytes, strings: bytes, index: int, name: str, place: Place) -> tuple[bytes, bytes]:
+def with_variable(
+    table: bytes, strings: bytes, index: int, name: str, place: SymbolPlace
+) -> tuple[bytes, bytes]:
     """A table and its strings, with an exported variable put in at an index."""
     row = elf.SYMBOL.pack(len(strings), elf.STB_GLOBAL << 4 | elf.STT_OBJECT, _PROTECTED, *astuple(place))
     at = index * elf.SYMBOL.size

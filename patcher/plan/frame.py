@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from cdna.codeobject import Descriptor
 from cdna.flow import Graph
 from cdna.isa import Encoding, File, Instruction, decode, registers
-from patcher.plan.room import CannotPatch
+from patcher.plan.register_pool import CannotPatch
 
 STACK_POINTER = 32  # s32, in LLVM's calling convention
 # A scratch instruction reaches this far with no register.
@@ -37,7 +37,7 @@ class StackShift:
     value: int
 
 
-class Frame:
+class ScratchFrame:
     def __init__(self, graph: Graph, *, below: bool) -> None:
         self._graph, self._below = graph, below
         descriptor, metadata = graph.kernel.descriptor, graph.kernel.metadata

@@ -9,13 +9,13 @@ from functools import cache
 from typing import NamedTuple
 
 from cdna.codeobject import Descriptor
-from cdna.flow import Block, Exit, Graph, Mode, Program, with_aliases
+from cdna.flow import Block, Exit, Graph, Program, VectorMode, with_aliases
 from cdna.isa import Flow, Instruction, Target, Unit, registers
-from patcher.manifest import Home, Rung
+from patcher.manifest import Home, RegisterSource
 from patcher.plan import entry
-from patcher.plan.frame import NEAR, Frame, OutOfReach, StackShift
-from patcher.plan.needs import BUFFER, Needs, Position, Reader, Request, State
-from patcher.plan.room import SPECIAL_SGPRS, CannotPatch, Room
+from patcher.plan.frame import NEAR, OutOfReach, ScratchFrame, StackShift
+from patcher.plan.needs import BUFFER, HookRequest, Needs, Position, Reader, State
+from patcher.plan.register_pool import SPECIAL_SGPRS, CannotPatch, RegisterPool
 from patcher.plan.state import LANES, find_homes
 from patcher.plan.window import Placer, Point, Window, point
 from patcher.probes import Clobber, Hook, Instrumentation, Probe, ProbeError, sgprs
@@ -57,27 +57,27 @@ class KernelPlan:
     homes: tuple[Home, ...]
     spill_area: tuple[int, int]
     tool_registers: int
-    rungs: tuple[Rung, ...]
+    rungs: tuple[RegisterSource, ...]
 
 
 class Planner:
     """Plans the kernels of one object, which share most of their probes."""
 
-    def __init__(self, target: Target, program: Program, force: Rung | None) -> None:
+    def __init__(self, target: Target, program: Program, force: RegisterSource | None) -> None:
         self._target, self._program, self._force = target, program, force
         self._reader = Reader(target)
         self._state: State = ()
-        self._requests: dict[Hook, Request] = {}
+        self._requests: dict[Hook, HookRequest] = {}
         self._windows: dict[object, Window] = {}
 
     def plan(self, graph: Graph, wanted: Instrumentation) -> KernelPlan:
         """Raises CannotPatch."""
         try:
-            return self._plan(graph, wanted, Frame(graph, below=False))
+            return self._plan(graph, wanted, ScratchFrame(graph, below=False))
         except OutOfReach:
-            return self._plan(graph, wanted, Frame(graph, below=True))
+            return self._plan(graph, wanted, ScratchFrame(graph, below=True))
 
-    def _plan(self, graph: Graph, wanted: Instrumentation, frame: Frame) -> KernelPlan:
+    def _plan(self, graph: Graph, wanted: Instrumentation, frame: ScratchFrame) -> KernelPlan:
         original = graph.kernel.descriptor
         hooks = set(wanted.hooks.values())
         guards = {hook.guard for hook in hooks}
@@ -89,7 +89,7 @@ class Planner:
         pair = entry.spare_pair(original, descriptor)
         at_entry = registers.sgpr_mask(0, pair + 2) | registers.vgpr_mask(0)
 
-        room = Room(self._target, graph.kernel, self._program.liveness(graph).touched, self._force)
+        room = RegisterPool(self._target, graph.kernel, self._program.liveness(graph).touched, self._force)
         if descriptor != original:
             room.keep(at_entry)
         homes = find_homes(state, self._names(guards), room, frame, at_entry | self._reserve(graph, frame))
@@ -111,9 +111,9 @@ class Planner:
         }
 
         grown = room.descriptor(descriptor)
-        rungs = placer.rungs | ({Rung.GROWN} if grown != descriptor else set())
+        rungs = placer.rungs | ({RegisterSource.GROWN} if grown != descriptor else set())
         if room.is_original(homes.registers & ~registers.ALL_AGPRS) or not rungs:
-            rungs.add(Rung.DEAD)
+            rungs.add(RegisterSource.DEAD)
         descriptor = frame.descriptor(grown)
         if frame.size:
             self._refuse_if_scratch_size_is_read(graph)
@@ -132,7 +132,7 @@ class Planner:
             tuple(home for name, home in homes.by_name.items() if name != LANES),
             (frame.offset, frame.size) if frame.size else (0, 0),
             room.taken & ~room.touched,
-            tuple(rung for rung in Rung if rung in rungs),
+            tuple(rung for rung in RegisterSource if rung in rungs),
         )
 
     def _refuse_if_scratch_size_is_read(self, graph: Graph) -> None:
@@ -155,7 +155,7 @@ class Planner:
     def _names(self, probes: Iterable[Probe | None]) -> frozenset[str]:
         return frozenset[str]().union(*map(self._reader.names, probes))
 
-    def _reserve(self, graph: Graph, frame: Frame) -> int:
+    def _reserve(self, graph: Graph, frame: ScratchFrame) -> int:
         """Keeps SGPRs from the state where some are needed that cannot be had by spilling."""
         needed = self._program.modes(graph).any or frame.offset > NEAR // 2
         return registers.span(self._target.sgprs - 2, 2) if needed else 0
@@ -199,7 +199,7 @@ class Planner:
                 insertions.append((hook, needs, window, request.operands))
         return placed
 
-    def _requests_for(self, state: State) -> dict[Hook, Request]:
+    def _requests_for(self, state: State) -> dict[Hook, HookRequest]:
         """What was read of the hooks of the kernels so far, for as long as they declare the same state."""
         if state is not self._state:
             if state != self._state or len(self._requests) > _CACHED_REQUESTS:
@@ -212,7 +212,7 @@ class Planner:
         keeps_scc = bool(live & registers.SCC_MASK)
         at, pointer = len(block.body.offsets) - 1, block.body.instructions[-1]["src0"]
         busy = live | placer.homes.registers | self._program.outstanding(graph).registers(block, at)
-        spills = self._force in (Rung.SPARE, Rung.SCRATCH)
+        spills = self._force in (RegisterSource.SPARE, RegisterSource.SCRATCH)
         pair = None if spills else placer.room.take(0, 2, 2, busy)
         if pair is not None:
             return Chain(pair, keeps_scc, None)
@@ -233,7 +233,7 @@ class Planner:
 
 def _used_by(instruction: Instruction, mode: int) -> int:
     used = instruction.reads | instruction.writes
-    indexed = mode & Mode.INDEXED and instruction.unit is Unit.VALU
+    indexed = mode & VectorMode.INDEXED and instruction.unit is Unit.VALU
     return used | registers.ALL_VECTORS if indexed else used
 
 
@@ -271,7 +271,7 @@ def _entry_fields(descriptor: Descriptor) -> Descriptor:
     return replace(Descriptor(), user_sgpr_count=descriptor.user_sgpr_count, **enabled)
 
 
-def _metadata(room: Room, frame: Frame, descriptor: Descriptor) -> dict[str, int]:
+def _metadata(room: RegisterPool, frame: ScratchFrame, descriptor: Descriptor) -> dict[str, int]:
     """Only what the probes add: hand-written kernels' counts can be wrong, and are not ours to mend."""
     added = room.taken & ~room.touched
     all_agprs = registers.agprs_used(room.taken | room.touched)

@@ -11,7 +11,15 @@ from typing import NamedTuple
 
 from cdna.isa import Encoding, File, Flow, Instruction, Operand, Target, Unit, registers, wait_of
 from cdna.isa.registers import EXEC_MASK, M0_MASK, VCC_MASK, VGPR0
-from patcher.assembly import Line, Sample, Slot, names_in, statements, with_prefixed_labels, with_values
+from patcher.assembly import (
+    AssemblyLine,
+    RegisterSlot,
+    SampleRegisters,
+    names_in,
+    statements,
+    with_prefixed_labels,
+    with_values,
+)
 from patcher.probes import Hook, Probe, ProbeError, Tuple, sgprs
 
 SITE, EXEC, SKIPPED, BUFFER = "site", "exec", "skipped", "buffer"
@@ -53,12 +61,12 @@ class Needs:
     position: Position
     demand: Demand
     texts: tuple[str, ...]
-    operands: tuple[Slot, ...]
+    operands: tuple[RegisterSlot, ...]
     constants: tuple[str, ...]
     named_outright: int  # registers, which only a replacement has
 
 
-class Request(NamedTuple):
+class HookRequest(NamedTuple):
     """One hook, as the planner works with it."""
 
     needs: tuple[Needs, ...]  # in the order of execution
@@ -79,7 +87,7 @@ class Reader:
             self._names[probe] = frozenset(names_in(probe.text if probe else ""))
         return self._names[probe]
 
-    def request(self, hook: Hook, state: State, instruction: Instruction | None) -> Request:
+    def request(self, hook: Hook, state: State, instruction: Instruction | None) -> HookRequest:
         """`instruction` is the hooked one, which only a replacement depends on."""
         mask, kinds = 0, []
         for name, operand in hook.operands.items():
@@ -93,7 +101,7 @@ class Reader:
         needs = self._needs.get(key)
         if needs is None:
             needs = self._needs[key] = self._read_hook(hook, dict(state), mask, instruction)
-        return Request(needs, mask)
+        return HookRequest(needs, mask)
 
     def _read_hook(
         self, hook: Hook, state: Mapping[str, Tuple], operands: int, instruction: Instruction | None
@@ -134,7 +142,7 @@ class Reader:
         spelled, operands = _operands(hook.operands, outright=replaces)
         constants = tuple(name for name in (*hook.constants, SITE) if name in used)
         slots = [slot_for(name, each) for name, each in (temporaries | state | _BUILT_IN).items()]
-        sample = Sample(self._target, [*slots, *operands], constants, own)
+        sample = SampleRegisters(self._target, [*slots, *operands], constants, own)
         ours = sum(sample.masks[name] for name in (*temporaries, *state))
         texts, reads, writes = [], 0, 0
         for index, probe in enumerate(probes):
@@ -166,8 +174,8 @@ class Reader:
 
 
 @cache
-def slot_for(name: str, wanted: Tuple) -> Slot:
-    return Slot(name, VGPR0 if wanted.vector else 0, wanted.count)
+def slot_for(name: str, wanted: Tuple) -> RegisterSlot:
+    return RegisterSlot(name, VGPR0 if wanted.vector else 0, wanted.count)
 
 
 def _temporaries(probes: tuple[Probe, ...]) -> dict[str, Tuple]:
@@ -189,7 +197,7 @@ def _check_names(names: list[str]) -> None:
 
 def _operands(
     operands: Mapping[str, Operand], *, outright: bool
-) -> tuple[dict[str, tuple[int, int] | str], list[Slot]]:
+) -> tuple[dict[str, tuple[int, int] | str], list[RegisterSlot]]:
     """Those that go into the text, and slots for the others."""
     spelled: dict[str, tuple[int, int] | str] = {}
     slots = []
@@ -201,11 +209,11 @@ def _operands(
         elif outright:
             spelled[name] = operand.number, operand.dwords
         else:
-            slots.append(Slot(name, operand.number - operand.index, operand.dwords))
+            slots.append(RegisterSlot(name, operand.number - operand.index, operand.dwords))
     return spelled, slots
 
 
-def _check_code(lines: list[Line], writable: int, own: int) -> None:
+def _check_code(lines: list[AssemblyLine], writable: int, own: int) -> None:
     loading = {Unit.VMEM: 0, Unit.LDS: 0}  # by counter: vmcnt and lgkmcnt
     for text, instruction, label in lines:
         if instruction is None:

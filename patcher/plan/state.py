@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from cdna.isa import registers
 from cdna.isa.registers import AGPR0, VGPR0
-from patcher.manifest import Home, Rung
-from patcher.plan.frame import Frame
-from patcher.plan.room import CannotPatch, Room
+from patcher.manifest import Home, RegisterSource
+from patcher.plan.frame import ScratchFrame
+from patcher.plan.register_pool import CannotPatch, RegisterPool
 from patcher.probes import Tuple, vgprs
 
 # Scalar state that gets no SGPRs shares the lanes of this piece of vector state.
@@ -23,10 +23,12 @@ class Homes:
     registers: int
     lanes: int  # how many of LANES are taken
     scratch: int  # bytes at the start of the spill area
-    rungs: frozenset[Rung]
+    rungs: frozenset[RegisterSource]
 
 
-def find_homes(state: Mapping[str, Tuple], hot: Set[str], room: Room, frame: Frame, blocked: int) -> Homes:
+def find_homes(
+    state: Mapping[str, Tuple], hot: Set[str], room: RegisterPool, frame: ScratchFrame, blocked: int
+) -> Homes:
     """Homes are registers that neither the kernel nor `blocked` has, or scratch. `hot` state goes first."""
     blocked |= room.touched
     homes: dict[str, Home] = {}
@@ -42,7 +44,7 @@ def find_homes(state: Mapping[str, Tuple], hot: Set[str], room: Room, frame: Fra
             taken |= registers.span(first, wanted.count)
         return first is not None
 
-    spills = room.force in (Rung.SPARE, Rung.SCRATCH)
+    spills = room.force in (RegisterSource.SPARE, RegisterSource.SCRATCH)
     in_turn = sorted(state.items(), key=lambda item: (item[0] not in hot, -item[1].count))
     for name, wanted in in_turn:
         if not wanted.vector and (spills or not in_registers(name, 0, wanted)):
@@ -54,15 +56,15 @@ def find_homes(state: Mapping[str, Tuple], hot: Set[str], room: Room, frame: Fra
     for name, wanted in vectors:
         if not spills and in_registers(name, VGPR0, wanted):
             continue
-        if room.force is not Rung.SCRATCH and in_registers(name, AGPR0, wanted):
-            rungs.add(Rung.SPARE)
+        if room.force is not RegisterSource.SCRATCH and in_registers(name, AGPR0, wanted):
+            rungs.add(RegisterSource.SPARE)
             continue
         homes[name] = Home(name, wanted.count, scratch=frame.offset + scratch)
         scratch += 4 * wanted.count
         frame.reserve(scratch)
-        rungs.add(Rung.SCRATCH)
+        rungs.add(RegisterSource.SCRATCH)
     for name, lane in in_lanes.items():
         homes[name] = Home(name, state[name].count, homes[LANES].register, homes[LANES].scratch, lane)
         if homes[LANES].scratch is None:
-            rungs.add(Rung.SPARE)
+            rungs.add(RegisterSource.SPARE)
     return Homes(homes, taken, lanes, scratch, frozenset(rungs))

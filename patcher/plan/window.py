@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from cdna.flow import Mode
+from cdna.flow import VectorMode
 from cdna.isa import registers
 from cdna.isa.registers import AGPR0, EXEC_MASK, M0_MASK, SCC_MASK, VCC_MASK, VGPR0, span
-from patcher.assembly import Slot
-from patcher.manifest import Rung
-from patcher.plan.frame import NEAR, Frame, OutOfReach
+from patcher.assembly import RegisterSlot
+from patcher.manifest import RegisterSource
+from patcher.plan.frame import NEAR, OutOfReach, ScratchFrame
 from patcher.plan.needs import EXEC, SKIPPED, Demand, slot_for
-from patcher.plan.room import CannotPatch, Room
+from patcher.plan.register_pool import CannotPatch, RegisterPool
 from patcher.plan.state import LANE_COUNT, LANES, Homes
 from patcher.probes import Tuple, sgprs, vgprs
 
@@ -30,7 +30,7 @@ SAVED = {EXEC_MASK: EXEC, VCC_MASK: "__vcc", M0_MASK: "__m0", SCC_MASK: "__scc"}
 
 _KEPT = VCC_MASK | M0_MASK | SCC_MASK
 _BORROWED = (registers.VCC_LO, registers.VCC_HI, registers.M0)
-_VSKIP = Mode.VSKIP.value
+_VSKIP = VectorMode.VSKIP.value
 
 
 class Point(NamedTuple):
@@ -60,12 +60,12 @@ class InLanes(NamedTuple):
     lane: int
 
 
-class Shape(msgspec.Struct, frozen=True):
+class WindowShape(msgspec.Struct, frozen=True):
     """All that the code of a window depends on, but for the numbers of its registers."""
 
     demand: Demand
     points: tuple[Point, ...]
-    slots: tuple[Slot, ...]
+    slots: tuple[RegisterSlot, ...]
     skippable: bool  # VSKIP would skip the hooked instruction
     fresh: bool  # the state has no value yet
     drain: bool  # loads may yet write a spilled register
@@ -81,7 +81,7 @@ class Shape(msgspec.Struct, frozen=True):
 
 
 class Window(msgspec.Struct, frozen=True, eq=False):
-    shape: Shape
+    shape: WindowShape
     registers: tuple[int, ...]  # the first for each slot
     mask: int  # all of those
     overwrites: int  # the registers that must be free for it
@@ -90,7 +90,9 @@ class Window(msgspec.Struct, frozen=True, eq=False):
 class Placer:
     """Places the windows of one kernel."""
 
-    def __init__(self, room: Room, frame: Frame, homes: Homes, known: dict[object, Window]) -> None:
+    def __init__(
+        self, room: RegisterPool, frame: ScratchFrame, homes: Homes, known: dict[object, Window]
+    ) -> None:
         self.room, self.frame, self.homes = room, frame, homes
         self.rungs = set(homes.rungs)
         self._known = known
@@ -104,7 +106,7 @@ class Placer:
         for window in recent:
             if not window.overwrites & busy:
                 return window
-        spills = self.room.force in (Rung.SPARE, Rung.SCRATCH)
+        spills = self.room.force in (RegisterSource.SPARE, RegisterSource.SCRATCH)
         draft = _Draft(self, demand, points, busy, pinned, pending, spills)
         skippable = vector and not demand.always_runs and any(point.mode & _VSKIP for point in points)
         window = self._interned(draft.finish(skippable=skippable, fresh=False))
@@ -144,7 +146,7 @@ class _Draft:
         self._demand, self._points = demand, points
         self._busy, self._pinned, self._pending = busy, pinned, pending
         self._spills = spills
-        self._slots: dict[Slot, int] = {}
+        self._slots: dict[RegisterSlot, int] = {}
         self._borrowed: dict[str, int] = {}
         self._holder = HOLDER
         self._ours = self._homes.registers
@@ -174,8 +176,8 @@ class _Draft:
         if in_scratch:
             frame.reserve(self._scratch)
         if self._room.is_original(self._overwrites):
-            self._placer.rungs.add(Rung.DEAD)
-        shape = Shape(
+            self._placer.rungs.add(RegisterSource.DEAD)
+        shape = WindowShape(
             demand,
             self._points,
             tuple(self._slots),
@@ -209,7 +211,7 @@ class _Draft:
                 vectors.append(Parked(name, each.count, home.scratch - self._placer.frame.offset))
             elif home.register is not None and home.register >= AGPR0:
                 vectors.append(Parked(name, each.count, None))
-                self._slots[Slot(f"__home_{name}", AGPR0, each.count)] = home.register
+                self._slots[RegisterSlot(f"__home_{name}", AGPR0, each.count)] = home.register
             elif home.register is not None:
                 self._slots[slot_for(name, each)] = home.register
                 continue
@@ -237,12 +239,14 @@ class _Draft:
             raise CannotPatch("A probe needs more spilled SGPRs than one register has lanes.")
         holder = None
         if spilled and shared is not None:
-            self._slots[Slot(LANES, VGPR0, 1)] = shared
+            self._slots[RegisterSlot(LANES, VGPR0, 1)] = shared
             self._holder = LANES
-        elif spilled and not self._take(HOLDER, vgprs(1), may_be_free=self._room.force is not Rung.SCRATCH):
+        elif spilled and not self._take(
+            HOLDER, vgprs(1), may_be_free=self._room.force is not RegisterSource.SCRATCH
+        ):
             holder = self._park(HOLDER, 1)
         if spilled and holder is None:
-            self._placer.rungs.add(Rung.SPARE)
+            self._placer.rungs.add(RegisterSource.SPARE)
         return tuple(spilled), holder
 
     def _take(self, name: str, wanted: Tuple, may_be_free: bool = False) -> bool:
@@ -261,7 +265,7 @@ class _Draft:
         self.victims |= span(first, slot.size)
         return False
 
-    def _take_free(self, slot: Slot, alignment: int, grow: bool = True) -> bool:
+    def _take_free(self, slot: RegisterSlot, alignment: int, grow: bool = True) -> bool:
         first = self._room.take(slot.file, slot.size, alignment, self._busy | self._ours, grow=grow)
         if first is not None:
             self._slots[slot] = first
@@ -271,16 +275,18 @@ class _Draft:
 
     def _park(self, name: str, count: int) -> Parked:
         parked = Parked(name, count, None)
-        if self._room.force is not Rung.SCRATCH and self._take_free(Slot(parked.spare, AGPR0, count), 1):
-            self._placer.rungs.add(Rung.SPARE)
+        if self._room.force is not RegisterSource.SCRATCH and self._take_free(
+            RegisterSlot(parked.spare, AGPR0, count), 1
+        ):
+            self._placer.rungs.add(RegisterSource.SPARE)
             return parked
-        self._placer.rungs.add(Rung.SCRATCH)
+        self._placer.rungs.add(RegisterSource.SCRATCH)
         self._scratch += 4 * count
         return Parked(name, count, self._scratch - 4 * count)
 
     def _dead_scalar(self, name: str, *, lasting: bool) -> bool:
         """Binds a register that is needed before any can be spilled, so M0 or half of VCC will do."""
-        slot = Slot(name, 0, 1)
+        slot = RegisterSlot(name, 0, 1)
         # Without growing comes first, so that forcing that rung does not pass over a dead register.
         if self._take_free(slot, 1, grow=False) or self._take_free(slot, 1):
             return True

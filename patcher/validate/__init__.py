@@ -11,9 +11,9 @@ from itertools import islice
 from cdna.codeobject import CodeObject, CodeObjectError
 from cdna.flow import Program, collector_paused
 from patcher.manifest import Manifest, ManifestError, read_manifest
-from patcher.validate.problems import Check, Problem
+from patcher.validate.problems import Problem, ValidationCheck
 
-__all__ = ["Check", "Problem", "validate"]
+__all__ = ["Problem", "ValidationCheck", "validate"]
 
 _PROBLEMS_PER_KERNEL = 20
 
@@ -49,16 +49,18 @@ def validate(
         code = CodeObject(patched)
         manifest = read_manifest(patched)
     except CodeObjectError as error:
-        return [Problem(Check.STRUCTURE, str(error))]
+        return [Problem(ValidationCheck.STRUCTURE, str(error))]
     except ManifestError as error:
-        return [Problem(Check.MANIFEST, str(error))]
+        return [Problem(ValidationCheck.MANIFEST, str(error))]
     if manifest is None:
-        return [Problem(Check.MANIFEST, "The object differs from the original, and has no manifest.")]
+        return [
+            Problem(ValidationCheck.MANIFEST, "The object differs from the original, and has no manifest.")
+        ]
     whole_file = not part
     problems = list(check_structure(code)) if whole_file else []
     if whole_file and (manifest.input_hash, manifest.input_size) != (program.code.sha256, len(original)):
         problems.append(
-            Problem(Check.MANIFEST, "The object was patched from another original than this one.")
+            Problem(ValidationCheck.MANIFEST, "The object was patched from another original than this one.")
         )
     problems = problems or list(_check_claims(program.code, code, manifest))
     if problems:
@@ -78,7 +80,7 @@ def validate(
             manifest.restore(code.data)
         except ManifestError:
             problems.append(
-                Problem(Check.MANIFEST, "The manifest does not lead back to the original's bytes.")
+                Problem(ValidationCheck.MANIFEST, "The manifest does not lead back to the original's bytes.")
             )
     return problems
 
@@ -86,12 +88,16 @@ def validate(
 def _check_claims(original: CodeObject, patched: CodeObject, manifest: Manifest) -> Iterator[Problem]:
     names = {kernel.name for kernel in original.kernels}
     if names != {kernel.name for kernel in patched.kernels}:
-        yield Problem(Check.UNTOUCHED, "The patched object does not have the same kernels as the original.")
+        yield Problem(
+            ValidationCheck.UNTOUCHED, "The patched object does not have the same kernels as the original."
+        )
     if len({claim.name for claim in manifest.kernels} & names) != len(manifest.kernels):
-        yield Problem(Check.MANIFEST, "The manifest names a kernel twice, or one that the original lacks.")
+        yield Problem(
+            ValidationCheck.MANIFEST, "The manifest names a kernel twice, or one that the original lacks."
+        )
     free = original.image_size
     for claim in manifest.kernels:
         if not free <= claim.entry <= claim.end:
             message = "The copy overlaps the original's addresses or another kernel's copy."
-            yield Problem(Check.MANIFEST, message, claim.name, claim.entry)
+            yield Problem(ValidationCheck.MANIFEST, message, claim.name, claim.entry)
         free = claim.end

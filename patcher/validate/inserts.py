@@ -10,18 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cdna import isa
-from cdna.flow import Mode
+from cdna.flow import VectorMode
 from cdna.isa import Instruction, Unit, registers
-from patcher.validate.stretch import Run, Stretch, starts
-from patcher.validate.terms import BLURRED, State
-from patcher.validate.waitstates import Spacing
+from patcher.validate.stretch import Stretch, SymbolicRun, starts
+from patcher.validate.terms import BLURRED, SymbolicState
+from patcher.validate.waitstates import StretchSpacing
 
 _ID_MASKS = (0x3FF, 0xFFFFF)  # the proof of a prologue needs these
 _LONGEST_RUN = 8
 _CACHED = 1 << 13
 
 
-class Effect(NamedTuple):
+class InsertEffect(NamedTuple):
     clobbers: int  # the registers that it may leave changed, in any lane
     early: int  # those that it uses without having waited for the kernel's loads
     defect: str | None = None
@@ -31,8 +31,8 @@ class Effect(NamedTuple):
 class Spanning(NamedTuple):
     """The effect of two inserts that keep registers across the instruction between them."""
 
-    before: Effect  # its `clobbers` are those that the instruction would notice
-    after: Effect
+    before: InsertEffect  # its `clobbers` are those that the instruction would notice
+    after: InsertEffect
     defect: str | None
 
 
@@ -41,16 +41,18 @@ class Insert:
 
     def __init__(self, stretch: Stretch) -> None:
         self.stretch = stretch
-        self.spacing = Spacing(stretch)
+        self.spacing = StretchSpacing(stretch)
         self._effects = _effects_for(stretch.essence)
-        self.plain = self.effect(Mode.PLAIN)
+        self.plain = self.effect(VectorMode.PLAIN)
         self.defect = stretch.undecodable or stretch.forbidden or self.plain.defect
 
-    def effect(self, mode: Mode) -> Effect:
+    def effect(self, mode: VectorMode) -> InsertEffect:
         if mode not in self._effects:
             run = self.stretch.run(starts(mode))
             scratch = range(min(run.scratch), max(run.scratch) + 1) if run.scratch else range(0)
-            self._effects[mode] = Effect(clobbers_of(run), run.early, defect_of(run, self.stretch), scratch)
+            self._effects[mode] = InsertEffect(
+                clobbers_of(run), run.early, defect_of(run, self.stretch), scratch
+            )
         return self._effects[mode]
 
 
@@ -61,7 +63,7 @@ def _insert(target: isa.Target, raw: bytes, addresses: bool) -> Insert:
 
 
 @lru_cache(maxsize=_CACHED)
-def _effects_for(essence: Hashable) -> dict[Mode, Effect]:
+def _effects_for(essence: Hashable) -> dict[VectorMode, InsertEffect]:
     return {}
 
 
@@ -72,7 +74,7 @@ class Inserts:
         self.target = target
         self._known: dict[bytes, Insert] = {}
         self._exact: dict[bytes, Insert] = {}
-        self._spans: dict[tuple[Insert, Instruction, Insert, Mode, Mode], Spanning] = {}
+        self._spans: dict[tuple[Insert, Instruction, Insert, VectorMode, VectorMode], Spanning] = {}
         self.nothing = self._with_addresses(b"")
         self.read(0, b"")
 
@@ -103,7 +105,7 @@ class Inserts:
         return self._exact[raw]
 
     def spanning(
-        self, before: Insert, instruction: Instruction, after: Insert, modes: list[Mode]
+        self, before: Insert, instruction: Instruction, after: Insert, modes: list[VectorMode]
     ) -> Spanning:
         key = before, instruction, after, modes[0], modes[1]
         if key not in self._spans:
@@ -111,14 +113,14 @@ class Inserts:
         return self._spans[key]
 
 
-def clobbers_of(run: Run) -> int:
+def clobbers_of(run: SymbolicRun) -> int:
     mask = 0
     for departure in run.departures:
         mask |= departure.state.clobbers
     return mask
 
 
-def defect_of(run: Run, stretch: Stretch) -> str | None:
+def defect_of(run: SymbolicRun, stretch: Stretch) -> str | None:
     if not run.departures or any(each.offset != stretch.size or each.call for each in run.departures):
         return "Inserted code does not always go on to what follows it."
     if any(each.state.pending.registers for each in run.departures):
@@ -126,20 +128,24 @@ def defect_of(run: Run, stretch: Stretch) -> str | None:
     return run.defect
 
 
-def _span(before: Insert, instruction: Instruction, after: Insert, mode: Mode, next_mode: Mode) -> Spanning:
+def _span(
+    before: Insert, instruction: Instruction, after: Insert, mode: VectorMode, next_mode: VectorMode
+) -> Spanning:
     first = before.stretch.run(starts(mode))
     noticed = instruction.reads | instruction.writes | registers.MODE_MASK
-    if mode & Mode.INDEXED and instruction.unit is Unit.VALU:
+    if mode & VectorMode.INDEXED and instruction.unit is Unit.VALU:
         noticed |= registers.ALL_VECTORS | registers.M0_MASK
-    meanwhile = Effect(clobbers_of(first) & noticed, first.early)
-    states: list[State] = []
+    meanwhile = InsertEffect(clobbers_of(first) & noticed, first.early)
+    states: list[SymbolicState] = []
     for departure in first.departures:
         departure.state.renew(instruction.writes & ~registers.MODE_MASK)
         for start in starts(next_mode) if instruction.writes & registers.MODE_MASK else [departure.state]:
             states.append(departure.state.copy())
             states[-1].first_switches, states[-1].switches = start.first_switches, start.switches
     second = after.stretch.run(states)
-    return Spanning(meanwhile, Effect(clobbers_of(second), second.early), defect_of(second, after.stretch))
+    return Spanning(
+        meanwhile, InsertEffect(clobbers_of(second), second.early), defect_of(second, after.stretch)
+    )
 
 
 def _blur(words: NDArray[np.uint32]) -> bytes:

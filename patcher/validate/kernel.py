@@ -15,12 +15,12 @@ from cdna.isa import Encoding, File, Flow, Instruction, registers, wait_of
 from cdna.isa.registers import MODE_MASK, describe
 from patcher.manifest import Change, KernelMap, Manifest
 from patcher.validate import prologue
-from patcher.validate.inserts import Effect, Insert, Inserts, clobbers_of
-from patcher.validate.layout import BadMap, Layout, Words
-from patcher.validate.problems import Check, Problem
+from patcher.validate.inserts import Insert, InsertEffect, Inserts, clobbers_of
+from patcher.validate.layout import BadMap, InstructionMap, Words
+from patcher.validate.problems import Problem, ValidationCheck
 from patcher.validate.resources import STACK_POINTER, Usage, check_resources
 from patcher.validate.stretch import Departure, Stretch, starts
-from patcher.validate.terms import WORD, State, Tag
+from patcher.validate.terms import WORD, SymbolicState, Tag
 from patcher.validate.waitstates import Seam, check_wait_states
 
 _FAULTS = (Change.REPLACED, Change.DELETED)
@@ -43,12 +43,12 @@ class Validation:
         try:
             graph = self.program.graph(self.program.code.kernel(claim.name))
             if not graph.blocks:
-                raise BadMap(Check.INSTRUCTIONS, "The original kernel has no code to copy.")
+                raise BadMap(ValidationCheck.INSTRUCTIONS, "The original kernel has no code to copy.")
             new = Words.within(self.patched, range(claim.entry, claim.end))
-            layout = Layout(graph, claim, self.old, new)
+            layout = InstructionMap(graph, claim, self.old, new)
         except FlowError as error:
             message = f"The original cannot be followed, so no copy of it can be proved. {error}"
-            yield Problem(Check.INSTRUCTIONS, message, claim.name, site=error.address)
+            yield Problem(ValidationCheck.INSTRUCTIONS, message, claim.name, site=error.address)
         except BadMap as error:
             yield Problem(error.check, str(error), claim.name, site=error.site)
         else:
@@ -57,7 +57,7 @@ class Validation:
 
 
 class _Copy:
-    def __init__(self, shared: Validation, graph: Graph, claim: KernelMap, layout: Layout) -> None:
+    def __init__(self, shared: Validation, graph: Graph, claim: KernelMap, layout: InstructionMap) -> None:
         self._shared, self._graph, self._claim, self._layout = shared, graph, claim, layout
         self._inserts = shared.inserts
         self._kernel = shared.patched.kernel(claim.name)
@@ -85,7 +85,9 @@ class _Copy:
         for site, each in check_wait_states(self._graph, entry.spacing, self._seams):
             needs = f"{each.required} wait states after `{each.producer}`"
             message = f"`{each.consumer}` needs {needs}, and has {each.found}."
-            yield Problem(Check.WAIT_STATES, message, self._claim.name, self._layout.start_of(site), site)
+            yield Problem(
+                ValidationCheck.WAIT_STATES, message, self._claim.name, self._layout.start_of(site), site
+            )
         for insert in (entry, *self._used):
             self._usage.reads |= insert.stretch.reads
             self._usage.writes |= insert.stretch.writes
@@ -96,7 +98,7 @@ class _Copy:
         ):
             yield Problem(check, message, self._claim.name)
 
-    def _problem(self, check: Check, message: str, index: int) -> Problem:
+    def _problem(self, check: ValidationCheck, message: str, index: int) -> Problem:
         return Problem(
             check, message, self._claim.name, self._layout.places[index], self._layout.originals[index]
         )
@@ -121,7 +123,7 @@ class _Copy:
             elif wrong:
                 message = f"The kernel does not start with its own {describe(wrong)}."
         if message is not None:
-            yield Problem(Check.PROLOGUE, message, self._claim.name, self._claim.entry)
+            yield Problem(ValidationCheck.PROLOGUE, message, self._claim.name, self._claim.entry)
 
     def _landing(self, base: int, departure: Departure) -> int | None:
         return None if departure.offset is None else self._layout.landing(base + departure.offset)
@@ -130,7 +132,9 @@ class _Copy:
         """Those that are not byte for byte the original's, but for transfers."""
         layout, changes = self._layout, self._claim.changes
         if any(change in _FAULTS for change in changes.values()) and not self._shared.manifest.mutant:
-            yield Problem(Check.MANIFEST, "Only a mutant may declare an injected fault.", self._claim.name)
+            yield Problem(
+                ValidationCheck.MANIFEST, "Only a mutant may declare an injected fault.", self._claim.name
+            )
         for index in layout.differing:
             change = changes.get(layout.originals[index])
             if change in _FAULTS:
@@ -154,10 +158,10 @@ class _Copy:
                 if waits[0] is not None and waits[1] is not None:
                     if any(map(gt, astuple(waits[1]), astuple(waits[0]))):
                         message = f"`{old}` has become `{new}`, so accesses may complete later."
-                        yield self._problem(Check.COMPLETION, message, index)
+                        yield self._problem(ValidationCheck.COMPLETION, message, index)
                     continue
             found = f"has become `{new}`" if new is not None else "is missing"
-            yield self._problem(Check.INSTRUCTIONS, f"`{old}` {found}.", index)
+            yield self._problem(ValidationCheck.INSTRUCTIONS, f"`{old}` {found}.", index)
 
     def _check_frame(self) -> Iterator[Problem]:
         """The frame may move up, above the spill area, if every way into scratch moves with it."""
@@ -171,7 +175,7 @@ class _Copy:
             if instruction.reads & _SCRATCH_BASE and not moved:
                 if self._shifts:
                     message = f"The kernel's frame has moved, and `{instruction}` has not moved with it."
-                    yield Problem(Check.SCRATCH, message, self._claim.name, site=address)
+                    yield Problem(ValidationCheck.SCRATCH, message, self._claim.name, site=address)
                 return
         self._usage.frame_shift = distance
 
@@ -184,11 +188,13 @@ class _Copy:
             block = self._graph.blocks[layout.block_of(index)]
             stops = index + 1 == layout.firsts[block.index + 1] and block.exit not in _GOES_ON
             if not stops and layout.landing(layout.ends[index]) != layout.starts[index + 1]:
-                yield self._problem(Check.BRANCHES, "An island does not let control through.", index)
+                yield self._problem(
+                    ValidationCheck.BRANCHES, "An island does not let control through.", index
+                )
         for block in layout.transfers:
             index, last = layout.firsts[block.index + 1] - 1, block.body.instructions[-1]
             if layout.afters[index] < layout.ends[index] and block.exit in (Exit.CONDITIONAL, Exit.CALL):
-                yield self._problem(Check.BRANCHES, f"Code is inserted after `{last}`.", index)
+                yield self._problem(ValidationCheck.BRANCHES, f"Code is inserted after `{last}`.", index)
             if not block.targets or index in self._faults:
                 continue
             if last.displacement is None:
@@ -197,9 +203,13 @@ class _Copy:
             raw = self._bytes(layout.places[index], layout.afters[index])
             target = layout.afters[index] + 4 * int.from_bytes(raw[:2], "little", signed=True)
             if raw[2:] != last.raw[2:]:
-                yield self._problem(Check.INSTRUCTIONS, f"`{last}` has become another instruction.", index)
+                yield self._problem(
+                    ValidationCheck.INSTRUCTIONS, f"`{last}` has become another instruction.", index
+                )
             elif layout.landing(target) != layout.start_of(block.targets[0]):
-                yield self._problem(Check.BRANCHES, f"`{last}` does not lead to its target's copy.", index)
+                yield self._problem(
+                    ValidationCheck.BRANCHES, f"`{last}` does not lead to its target's copy.", index
+                )
         for reference in self._graph.references:
             yield from self._check_getpc(*self._graph.locate(reference.address))
 
@@ -226,18 +236,18 @@ class _Copy:
                 changed |= _changed(departure.state, pair.index, target)
             if not arrives:
                 yield self._problem(
-                    Check.BRANCHES, f"`{last}` no longer leads to the copy of {target:#x}.", index
+                    ValidationCheck.BRANCHES, f"`{last}` no longer leads to the copy of {target:#x}.", index
                 )
                 return
             if too_soon := run.early & stretch.writes & loading & ~link:
                 message = f"The code for `{last}` takes {describe(too_soon)}, which a load has yet to fill."
-                yield self._problem(Check.IN_FLIGHT, message, index)
+                yield self._problem(ValidationCheck.IN_FLIGHT, message, index)
                 return
             # What only other ways to the target have written holds nothing on this one.
             live = self._liveness.before(self._graph.locate(target)[0])[0] & leaving | MODE_MASK
             if wrong := changed & live & ~link:
                 yield self._problem(
-                    Check.CLOBBER, f"The code for `{last}` clobbers {describe(wrong)}.", index
+                    ValidationCheck.CLOBBER, f"The code for `{last}` clobbers {describe(wrong)}.", index
                 )
                 return
 
@@ -253,7 +263,7 @@ class _Copy:
             wrong |= _changed(departure.state, pair.index, layout.originals[index] + 4) & pair.mask
         if wrong & self._liveness.before(block)[position + 1]:
             yield self._problem(
-                Check.ADDRESSES, "`s_getpc_b64` no longer gives the original's address.", index
+                ValidationCheck.ADDRESSES, "`s_getpc_b64` no longer gives the original's address.", index
             )
 
     def _check_block(self, block: Block, indices: list[int]) -> Iterator[Problem]:
@@ -301,14 +311,14 @@ class _Copy:
         instruction = block.body.instructions[position]
         before, after = inserts
         modes = self._modes.before(block)[position : position + 2]
-        effects: list[Effect] = [before.effect(modes[0]), after.effect(modes[1])]
+        effects: list[InsertEffect] = [before.effect(modes[0]), after.effect(modes[1])]
         defect = before.defect or after.defect or effects[0].defect or effects[1].defect
         # What the instruction itself loads is in flight whatever was waited for before it.
         too_soon = effects[1].early & after.stretch.writes & instruction.writes & loading[1]
         if after is not self._inserts.nothing and instruction.flow is Flow.NEXT and defect is None:
             *effects[:], defect = self._inserts.spanning(before, instruction, after, modes)
         if defect is not None:
-            yield self._problem(Check.PROBE, defect, index)
+            yield self._problem(ValidationCheck.PROBE, defect, index)
             return
         # `_check_getpc` judges what becomes of the result of s_getpc_b64.
         excused = instruction.writes if instruction.mnemonic == "s_getpc_b64" else 0
@@ -318,11 +328,11 @@ class _Copy:
         too_soon |= effects[1].early & after.stretch.writes & loading[1]
         if wrong:
             yield self._problem(
-                Check.CLOBBER, f"Code around `{instruction}` clobbers {describe(wrong)}.", index
+                ValidationCheck.CLOBBER, f"Code around `{instruction}` clobbers {describe(wrong)}.", index
             )
         if too_soon:
             message = f"Code around `{instruction}` takes {describe(too_soon)}, which a load has yet to fill."
-            yield self._problem(Check.IN_FLIGHT, message, index)
+            yield self._problem(ValidationCheck.IN_FLIGHT, message, index)
 
     def _check_fault(self, block: Block, index: int, live: int) -> Iterator[Problem]:
         """A declared fault may do anything with memory and with its instruction's own registers."""
@@ -333,9 +343,13 @@ class _Copy:
         run = stretch.run(starts(self._modes.before(block)[position]))
         own = reduce(or_, (operand.mask for operand in instruction.operands), instruction.writes)
         if stretch.undecodable or any(each.offset != stretch.size for each in run.departures):
-            yield self._problem(Check.PROBE, stretch.undecodable or "The injected code branches away.", index)
+            yield self._problem(
+                ValidationCheck.PROBE, stretch.undecodable or "The injected code branches away.", index
+            )
         elif wrong := clobbers_of(run) & (live | MODE_MASK) & ~own:
-            yield self._problem(Check.CLOBBER, f"The injected fault also clobbers {describe(wrong)}.", index)
+            yield self._problem(
+                ValidationCheck.CLOBBER, f"The injected fault also clobbers {describe(wrong)}.", index
+            )
 
 
 def _stack_move(old: Instruction, new: Instruction) -> tuple[int, int] | None:
@@ -358,12 +372,12 @@ def _differ_in_scratch_offset(old: Instruction, new: Instruction) -> bool:
     )
 
 
-def _point(state: State, pair: int, address: int) -> None:
+def _point(state: SymbolicState, pair: int, address: int) -> None:
     state.set(pair, (Tag.LOW, address & WORD))
     state.set(pair + 1, (Tag.HIGH, address))
 
 
-def _changed(state: State, pair: int, address: int) -> int:
+def _changed(state: SymbolicState, pair: int, address: int) -> int:
     """The clobbered registers, of which a pair that holds `address` is not one."""
     intact = (state.get(pair), state.get(pair + 1)) == ((Tag.LOW, address & WORD), (Tag.HIGH, address))
     mask = registers.span(pair, 2)

@@ -12,7 +12,7 @@ from cdna.codeobject import CodeObject
 from cdna.flow import Graph
 from cdna.isa import Flow
 from patcher.manifest import KernelMap
-from patcher.validate.problems import Check
+from patcher.validate.problems import ValidationCheck
 
 _S_BRANCH = b"\x82\xbf"  # the upper half of its word
 _NEXT = Flow.NEXT
@@ -21,7 +21,7 @@ _NEXT = Flow.NEXT
 class BadMap(Exception):
     """The map is impossible, so nothing else about the kernel can be judged."""
 
-    def __init__(self, check: Check, message: str, site: int | None = None) -> None:
+    def __init__(self, check: ValidationCheck, message: str, site: int | None = None) -> None:
         super().__init__(message)
         self.check = check
         self.site = site
@@ -57,7 +57,7 @@ class Words:
         return self._words.take((addresses - self.base) >> 2, mode="clip")
 
 
-class Layout:
+class InstructionMap:
     """Instructions are numbered as the manifest numbers its groups. Raises BadMap."""
 
     def __init__(self, graph: Graph, claim: KernelMap, old: Words, new: Words) -> None:
@@ -75,7 +75,7 @@ class Layout:
             message = (
                 "The copy does not have the instructions that the kernel can reach, each once and in order."
             )
-            raise BadMap(Check.INSTRUCTIONS, message, int(missing[0]) if len(missing) else None)
+            raise BadMap(ValidationCheck.INSTRUCTIONS, message, int(missing[0]) if len(missing) else None)
         starts = np.cumsum(gaps)
         places = starts + befores
         afters = places + lengths
@@ -86,7 +86,9 @@ class Layout:
             self._cut_out(address, size, starts, ends)
         inside = new.base <= claim.entry <= self.prologue_end and claim.end <= new.base + len(new.raw)
         if not inside or (afters > ends).any() or ((starts | places | afters | ends) & 3).any():
-            raise BadMap(Check.MANIFEST, "The map has groups that overlap, or that lie outside the code.")
+            raise BadMap(
+                ValidationCheck.MANIFEST, "The map has groups that overlap, or that lie outside the code."
+            )
         first_words = old[originals] ^ new[places]
         differs = (lengths != sizes) | (first_words != 0)
         for offset in range(4, int(sizes.max()), 4):
@@ -113,7 +115,9 @@ class Layout:
         """An island takes the end of the group, or of the prologue, that precedes it."""
         index = int(np.searchsorted(starts, address, "right")) - 1
         if size <= 0 or address + size != (self.prologue_end if index < 0 else ends[index]):
-            raise BadMap(Check.MANIFEST, "The map has an island that does not lie between two groups.")
+            raise BadMap(
+                ValidationCheck.MANIFEST, "The map has an island that does not lie between two groups."
+            )
         if index < 0:
             self.prologue_end = address
         else:

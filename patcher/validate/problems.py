@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 
-class Check(StrEnum):
+class ValidationCheck(StrEnum):
     STRUCTURE = "structure"  # the ELF file is sound, and a second reader agrees
     MANIFEST = "manifest"  # it belongs to these two files, and its map is possible
     UNTOUCHED = "untouched"  # data, old code, other kernels, symbols and relocations are as they were
@@ -28,7 +28,7 @@ class Check(StrEnum):
 
 @dataclass(frozen=True)
 class Problem:
-    check: Check
+    check: ValidationCheck
     message: str  # one sentence
     kernel: str | None = None
     address: int | None = None  # in the patched object

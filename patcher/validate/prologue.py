@@ -5,8 +5,8 @@ from __future__ import annotations
 from cdna.codeobject import Descriptor, Kernel
 from cdna.isa import registers
 from cdna.isa.registers import VGPR0
-from patcher.validate.stretch import Run, Stretch
-from patcher.validate.terms import State, Tag, Term
+from patcher.validate.stretch import Stretch, SymbolicRun
+from patcher.validate.terms import SymbolicState, Tag, Term
 
 _ID_BITS = 10
 # Set up by the hardware whatever the descriptor says.
@@ -17,20 +17,20 @@ class Prologues:
     """Runs each prologue once for each set of entry registers, which many kernels share."""
 
     def __init__(self) -> None:
-        self._runs: dict[tuple[object, ...], Run] = {}
+        self._runs: dict[tuple[object, ...], SymbolicRun] = {}
 
-    def run(self, stretch: Stretch, descriptor: Descriptor) -> Run:
+    def run(self, stretch: Stretch, descriptor: Descriptor) -> SymbolicRun:
         values = _initial(descriptor) | {VGPR0: (_ids(descriptor), None)}
         key = stretch, *values.items()
         if key not in self._runs:
-            state = State()
+            state = SymbolicState()
             for number, value in values.items():
                 state.set(number, value)
             self._runs[key] = stretch.run([state])
         return self._runs[key]
 
 
-def wrong_registers(run: Run, original: Descriptor) -> int:
+def wrong_registers(run: SymbolicRun, original: Descriptor) -> int:
     """Those that may not hold what the original descriptor would have put there."""
     wrong = 0
     for departure in run.departures:

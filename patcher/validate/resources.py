@@ -9,7 +9,7 @@ from cdna.codeobject import Kernel
 from cdna.codeobject.descriptor import LAYOUT
 from cdna.isa import Target, registers
 from patcher.manifest import KernelMap
-from patcher.validate.problems import Check
+from patcher.validate.problems import ValidationCheck
 
 STACK_POINTER = registers.sgpr_mask(32)  # in LLVM's calling convention
 
@@ -26,7 +26,7 @@ _JUDGED_ELSEWHERE = (
     *("user_sgpr_count", "enable_sgpr_", "enable_vgpr_workitem_id", "kernarg_preload_"),
 )
 
-Fault = tuple[Check, str]
+Fault = tuple[ValidationCheck, str]
 
 
 @dataclass
@@ -58,7 +58,10 @@ def check_resources(
 
 def _descriptor(old: Kernel, new: Kernel, claim: KernelMap) -> Iterator[Fault]:
     if new.entry != claim.entry:
-        yield Check.DESCRIPTOR, f"The descriptor enters at {new.entry:#x}, which is not the copy's start."
+        yield (
+            ValidationCheck.DESCRIPTOR,
+            f"The descriptor enters at {new.entry:#x}, which is not the copy's start.",
+        )
     for name in (*LAYOUT, "reserved"):
         before, after = getattr(old.descriptor, name), getattr(new.descriptor, name)
         if (
@@ -66,13 +69,16 @@ def _descriptor(old: Kernel, new: Kernel, claim: KernelMap) -> Iterator[Fault]:
             and not name.startswith(_JUDGED_ELSEWHERE)
             and (name not in _MAY_GROW or after < before)
         ):
-            yield Check.DESCRIPTOR, f"The descriptor's {name} went from {before} to {after}."
+            yield ValidationCheck.DESCRIPTOR, f"The descriptor's {name} went from {before} to {after}."
     asked = sum(map(len, new.descriptor.user_sgprs.values()))
     if (
         new.descriptor.user_sgprs != old.descriptor.user_sgprs
         and not asked <= new.descriptor.user_sgpr_count <= 16
     ):
-        yield Check.DESCRIPTOR, f"The descriptor asks for {asked} user SGPRs, which its count does not allow."
+        yield (
+            ValidationCheck.DESCRIPTOR,
+            f"The descriptor asks for {asked} user SGPRs, which its count does not allow.",
+        )
 
 
 def _registers(old: Kernel, new: Kernel, claim: KernelMap, touched: int, usage: Usage) -> Iterator[Fault]:
@@ -86,19 +92,28 @@ def _registers(old: Kernel, new: Kernel, claim: KernelMap, touched: int, usage: 
     allocated |= touched & registers.ALL_VGPRS & registers.vgpr_mask(0, after.vector_registers)
     beyond = (usage.writes | usage.reads & ~touched) & ~allocated
     if beyond:
-        yield Check.REGISTERS, f"Inserted code uses {registers.describe(beyond)}, beyond the descriptor's."
+        yield (
+            ValidationCheck.REGISTERS,
+            f"Inserted code uses {registers.describe(beyond)}, beyond the descriptor's.",
+        )
     if after.vgprs < before.vgprs or after.agprs < min(before.agprs, registers.agprs_used(touched)):
-        yield Check.REGISTERS, "The descriptor no longer has all the vector registers that the kernel uses."
+        yield (
+            ValidationCheck.REGISTERS,
+            "The descriptor no longer has all the vector registers that the kernel uses.",
+        )
     if after.accum_offset != before.accum_offset and registers.vgprs_used(touched) > before.accum_offset:
-        yield Check.REGISTERS, "accum_offset has moved under a kernel that reaches AGPRs as VGPRs."
+        yield ValidationCheck.REGISTERS, "accum_offset has moved under a kernel that reaches AGPRs as VGPRs."
     for home in claim.homes:
         if home.register is None:
             continue
         count = home.count if home.lane is None else 1
         if not 0 <= home.register <= home.register + count <= registers.COUNT:
-            yield Check.MANIFEST, f"The home of per-wave state {home.name!r} is no register."
+            yield ValidationCheck.MANIFEST, f"The home of per-wave state {home.name!r} is no register."
         elif registers.span(home.register, count) & touched:
-            yield Check.REGISTERS, f"Per-wave state {home.name!r} lives in a register that the kernel uses."
+            yield (
+                ValidationCheck.REGISTERS,
+                f"Per-wave state {home.name!r} lives in a register that the kernel uses.",
+            )
 
 
 def _occupancy(target: Target, old: Kernel, new: Kernel) -> Iterator[Fault]:
@@ -110,32 +125,38 @@ def _occupancy(target: Target, old: Kernel, new: Kernel) -> Iterator[Fault]:
     before, after = (target.vector_registers // kernel.descriptor.vector_registers for kernel in (old, new))
     if after < min(wanted, before):
         count = new.descriptor.vector_registers
-        yield Check.OCCUPANCY, f"With {count} vector registers, the largest workgroup no longer fits."
+        yield (
+            ValidationCheck.OCCUPANCY,
+            f"With {count} vector registers, the largest workgroup no longer fits.",
+        )
 
 
 def _scratch(old: Kernel, new: Kernel, claim: KernelMap, touched: int, usage: Usage) -> Iterator[Fault]:
     frame, total = old.descriptor.private_segment_fixed_size, new.descriptor.private_segment_fixed_size
     start, size = claim.spill_area
     if usage.stack is not None and not 0 <= usage.stack[1] - usage.stack[0] <= total - frame:
-        yield Check.SCRATCH, "The stack was moved by more than the private segment grew."
+        yield ValidationCheck.SCRATCH, "The stack was moved by more than the private segment grew."
     if usage.frame_shift is not None and not 0 <= usage.frame_shift <= total - frame:
-        yield Check.SCRATCH, "The frame was moved by more than the private segment grew."
+        yield ValidationCheck.SCRATCH, "The frame was moved by more than the private segment grew."
     if not usage.scratch:
         return
     if not start <= usage.scratch.start <= usage.scratch.stop <= start + size:
-        yield Check.SCRATCH, "Inserted code uses scratch outside the spill area."
+        yield ValidationCheck.SCRATCH, "Inserted code uses scratch outside the spill area."
     if not new.descriptor.enable_private_segment or start + size > total:
-        yield Check.SCRATCH, "The descriptor does not provide the spill area."
+        yield ValidationCheck.SCRATCH, "The descriptor does not provide the spill area."
     if usage.frame_shift is not None:
         if start + size > usage.frame_shift:
-            yield Check.SCRATCH, "The spill area does not lie below the kernel's frame."
+            yield ValidationCheck.SCRATCH, "The spill area does not lie below the kernel's frame."
     elif usage.stack is not None:
         if not usage.stack[0] <= start <= start + size <= usage.stack[1]:
-            yield Check.SCRATCH, "The spill area does not lie between the kernel's frame and its stack."
+            yield (
+                ValidationCheck.SCRATCH,
+                "The spill area does not lie between the kernel's frame and its stack.",
+            )
     elif (old.descriptor.uses_dynamic_stack or old.metadata.uses_dynamic_stack) and touched & STACK_POINTER:
-        yield Check.SCRATCH, "The kernel's dynamic stack can grow into the spill area."
+        yield ValidationCheck.SCRATCH, "The kernel's dynamic stack can grow into the spill area."
     elif start < frame:
-        yield Check.SCRATCH, "The spill area overlaps the kernel's frame."
+        yield ValidationCheck.SCRATCH, "The spill area overlaps the kernel's frame."
 
 
 def _metadata(old: Kernel, new: Kernel, touched: int, usage: Usage) -> Iterator[Fault]:
@@ -145,7 +166,10 @@ def _metadata(old: Kernel, new: Kernel, touched: int, usage: Usage) -> Iterator[
     if descriptor.private_segment_fixed_size != old.descriptor.private_segment_fixed_size:
         scratch = max(scratch, descriptor.private_segment_fixed_size)
     if metadata.private_segment_fixed_size != scratch:
-        yield Check.METADATA, f"The metadata's private segment is not the descriptor's {scratch} bytes."
+        yield (
+            ValidationCheck.METADATA,
+            f"The metadata's private segment is not the descriptor's {scratch} bytes.",
+        )
     added = usage.writes & ~touched
     agprs = registers.agprs_used(added)
     vectors = descriptor.accum_offset + agprs if agprs else registers.vgprs_used(added)
@@ -157,6 +181,6 @@ def _metadata(old: Kernel, new: Kernel, touched: int, usage: Usage) -> Iterator[
         before, after = getattr(old.metadata, name), getattr(metadata, name)
         if not max(before, min(needed, allocated)) <= after <= max(before, allocated):
             yield (
-                Check.METADATA,
+                ValidationCheck.METADATA,
                 f"The metadata's .{name} of {after} fits neither the code nor the descriptor.",
             )

@@ -11,13 +11,13 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from cdna import isa
-from cdna.flow import Mode
+from cdna.flow import VectorMode
 from cdna.isa import Flow, Instruction, Unit, access_of, memory, registers, wait_of
 from cdna.isa.registers import ALL_VECTORS, SCC, SCC_MASK, VCC_MASK
-from patcher.validate.meanings import Meaning, meaning_of, scratch_offset
-from patcher.validate.terms import STALE_VCCZ, WORD, State, Tag
+from patcher.validate.semantics import Meaning, meaning_of, scratch_offset
+from patcher.validate.terms import STALE_VCCZ, WORD, SymbolicState, Tag
 
-_VSKIP, _INDEXED = Mode.VSKIP.value, Mode.INDEXED.value
+_VSKIP, _INDEXED = VectorMode.VSKIP.value, VectorMode.INDEXED.value
 _VECTOR_UNITS = (Unit.VALU, Unit.VMEM, Unit.LDS)
 _NEXT, _CALL = Flow.NEXT, Flow.CALL
 _SYNCHRONIZES = ("s_barrier", "s_sethalt", "s_setkill", "s_sendmsghalt", "s_set_gpr_idx", "ds_gws")
@@ -36,7 +36,7 @@ class _Step(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Line:
+class StraightLine:
     """Instructions of which only the last may branch. Probes have much in common, so these are interned."""
 
     instructions: tuple[Instruction, ...]
@@ -51,7 +51,7 @@ class Line:
 class Segment:
     """A basic block of a stretch."""
 
-    line: Line
+    line: StraightLine
     steps: tuple[_Step, ...]
     end: int
     successors: tuple[int, ...]  # a branch's target comes first
@@ -65,13 +65,13 @@ class Departure(NamedTuple):
     """One way out of a stretch. Offsets count from its start."""
 
     offset: int | None  # None for a trap or the wave's end
-    state: State
+    state: SymbolicState
     call: Instruction | None = None
     returns_to: int = 0
 
 
 @dataclass(slots=True)
-class Run:
+class SymbolicRun:
     departures: list[Departure] = field(default_factory=list)
     early: int = 0  # the registers written or copied before all of the kernel's loads were waited for
     scratch: list[int] = field(default_factory=list)  # first and last bytes of each access
@@ -122,13 +122,13 @@ class Stretch:
         ]
         return self.size, self._tests_scc, *paths
 
-    def run(self, states: list[State], address: int | None = None) -> Run:
+    def run(self, states: list[SymbolicState], address: int | None = None) -> SymbolicRun:
         """Executes from each of `states`, which it uses up.
 
         `address` is for code that stands for a jump or call. It gives s_getpc_b64 its value, and makes a
         branch to the start a way out, since a jump may lead to itself.
         """
-        run = Run()
+        run = SymbolicRun()
         for state in states:
             if self._tests_scc and state.first_scc is None and not state.changed & SCC_MASK:
                 other = state.copy()
@@ -137,7 +137,7 @@ class Stretch:
             self._explore(state, address, run)
         return run
 
-    def _explore(self, first: State, address: int | None, run: Run) -> None:
+    def _explore(self, first: SymbolicState, address: int | None, run: SymbolicRun) -> None:
         if not self.segments:
             run.departures.append(Departure(0, first))
             return
@@ -167,15 +167,15 @@ class Stretch:
                         heappush(pending, offset)
 
 
-def starts(mode: Mode) -> list[State]:
+def starts(mode: VectorMode) -> list[SymbolicState]:
     """A state for each setting of the switches that may be on."""
     settings = {mode.value & switches for switches in (0, _VSKIP, _INDEXED, _VSKIP | _INDEXED)}
-    return [State(first_switches=switches, switches=switches) for switches in sorted(settings)]
+    return [SymbolicState(first_switches=switches, switches=switches) for switches in sorted(settings)]
 
 
 @lru_cache(maxsize=1 << 15)
-def _line(instructions: tuple[Instruction, ...], addresses: bool) -> Line:
-    line = Line(instructions)
+def _line(instructions: tuple[Instruction, ...], addresses: bool) -> StraightLine:
+    line = StraightLine(instructions)
     offset = touches = writes = 0
     vector_alu = False
     for instruction in instructions:
@@ -201,7 +201,7 @@ def _line(instructions: tuple[Instruction, ...], addresses: bool) -> Line:
 
 
 @lru_cache(maxsize=1 << 15)
-def _within(line: Line, written: int) -> tuple[_Step, ...]:
+def _within(line: StraightLine, written: int) -> tuple[_Step, ...]:
     """Its steps, less their reads of registers that no step can have written, saved or begun to load."""
     return tuple(
         [
@@ -221,14 +221,14 @@ def _successors(last: Instruction, end: int) -> tuple[int, ...]:
     return (end + last.displacement, end) if last.flow is Flow.BRANCH else (end + last.displacement,)
 
 
-def _decided(segment: Segment, state: State) -> tuple[int, ...]:
+def _decided(segment: Segment, state: SymbolicState) -> tuple[int, ...]:
     mnemonic = segment.last.mnemonic
     if mnemonic in ("s_cbranch_scc0", "s_cbranch_scc1") and isinstance(scc := state.get(SCC), int):
         return (segment.successors[scc != int(mnemonic[-1])],)
     return segment.successors
 
 
-def _execute(step: _Step, state: State, address: int | None, run: Run) -> None:
+def _execute(step: _Step, state: SymbolicState, address: int | None, run: SymbolicRun) -> None:
     touches, writes, vector_alu, instruction, meaning, end, counts = step
     if state.switches != 0:
         is_vector = vector_alu or (instruction is not None and instruction.unit in _VECTOR_UNITS)
@@ -265,13 +265,13 @@ def _execute(step: _Step, state: State, address: int | None, run: Run) -> None:
         state.changed = state.changed & ~STALE_VCCZ if whole else state.changed | STALE_VCCZ
 
 
-def _count(instruction: Instruction, state: State, run: Run) -> None:
+def _count(instruction: Instruction, state: SymbolicState, run: SymbolicRun) -> None:
     """What a wait or a memory access does, apart from giving registers their values."""
     access, wait = access_of(instruction), wait_of(instruction)
     state.pending = state.pending.after(instruction)
     if wait is not None and not wait.vmcnt and not wait.lgkmcnt:
         state.drained = True
-    if access is not None and access.mode is memory.Mode.SCRATCH:
+    if access is not None and access.mode is memory.AddressMode.SCRATCH:
         offset = scratch_offset(state, instruction)
         if offset is None or offset % 4 or access.width % 4 or access.to_lds:
             run.defect = f"Where `{instruction}` leads in scratch cannot be told."
@@ -286,14 +286,16 @@ def _step_of(instruction: Instruction, addresses: bool) -> tuple[_Step, bool, bo
     touches = instruction.reads | instruction.writes
     vector_alu = instruction.unit is Unit.VALU
     # An access with no result fills nothing. It ages others, but ignoring that errs on the safe side.
-    counted = access is not None and (access.returns or access.mode is memory.Mode.SCRATCH)
+    counted = access is not None and (access.returns or access.mode is memory.AddressMode.SCRATCH)
     plain = meaning is None and not counted and not instruction.writes & VCC_MASK
     plain = plain and instruction.mnemonic not in ("s_waitcnt", "s_getpc_b64")
     forbidden = instruction.mnemonic.startswith(_SYNCHRONIZES)
     if access is not None:
-        stores = access.operation in (memory.Operation.STORE, memory.Operation.ATOMIC)
+        stores = access.operation in (memory.MemoryOperation.STORE, memory.MemoryOperation.ATOMIC)
         may_be_lds = access.queue in (memory.Queue.DS, memory.Queue.FLAT)
-        forbidden |= access.to_lds or (stores and may_be_lds) or access.mode is memory.Mode.SCALAR_SCRATCH
+        forbidden |= (
+            access.to_lds or (stores and may_be_lds) or access.mode is memory.AddressMode.SCALAR_SCRATCH
+        )
     end = instruction.size if instruction.mnemonic == "s_getpc_b64" else 0
     counts = counted or instruction.mnemonic == "s_waitcnt"
     return _Step(touches, instruction.writes, vector_alu, instruction, meaning, end, counts), plain, forbidden

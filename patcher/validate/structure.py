@@ -10,7 +10,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import ELFHashSection, GNUHashSection
 
 from cdna.codeobject import CodeObject, elf
-from patcher.validate.problems import Check, Problem
+from patcher.validate.problems import Problem, ValidationCheck
 
 _LOOKUPS = 16  # symbols, spread over the table, that each hash table must find
 
@@ -20,7 +20,7 @@ def check_structure(code: CodeObject) -> Iterator[Problem]:
         faults = [*_segments(code), *_second_opinion(code)]
     except Exception as error:  # pyelftools raises whatever a damaged field leads it into.
         faults = [f"pyelftools cannot read the file ({type(error).__name__}: {error})."]
-    return (Problem(Check.STRUCTURE, fault) for fault in faults)
+    return (Problem(ValidationCheck.STRUCTURE, fault) for fault in faults)
 
 
 def _segments(code: CodeObject) -> Iterator[str]:

@@ -11,7 +11,8 @@ from cdna.isa import File, Operand, registers
 from cdna.isa.registers import SCC, VGPR0
 
 WORD = 0xFFFFFFFF
-# In `State.changed`. VCCZ follows only a write to the whole of VCC, so restoring its halves is not enough.
+# In `SymbolicState.changed`. VCCZ follows only a write to the whole of VCC, so restoring its halves is not
+# enough.
 STALE_VCCZ = 1 << 255
 
 
@@ -41,7 +42,7 @@ _NOT_OLD_EXEC = (Tag.NOT, _OLD_EXEC[0]), (Tag.NOT, _OLD_EXEC[1])
 
 
 @dataclass(slots=True)
-class State:
+class SymbolicState:
     changed: int = 0  # the registers that may differ from what they were
     held: int = 0  # those of them whose value is known
     values: dict[int, Any] = field(default_factory=dict)  # a Term or a Vector for each of `held`
@@ -53,8 +54,8 @@ class State:
     first_switches: int = 0
     switches: int | None = 0
 
-    def copy(self) -> State:
-        return State(
+    def copy(self) -> SymbolicState:
+        return SymbolicState(
             *(self.changed, self.held, dict(self.values), dict(self.scratch), self.pending, self.drained),
             *(self.first_scc, self.first_switches, self.switches),
         )
@@ -114,7 +115,7 @@ class State:
             return old[0], new[1]
         return old[0] if old[0] == new[0] else None, old[1] if old[1] == new[1] else None
 
-    def join(self, other: State) -> State:
+    def join(self, other: SymbolicState) -> SymbolicState:
         """What holds on both of two paths."""
         joined = self.copy()
         joined.changed |= other.changed

@@ -10,7 +10,7 @@ from typing import Any
 from cdna.codeobject import DESCRIPTOR_SIZE, CodeObject, CodeObjectError, Relocation, elf
 from cdna.codeobject.metadata import KERNELS_KEY, decode_document, metadata_notes
 from patcher.manifest import Manifest
-from patcher.validate.problems import Check, Problem
+from patcher.validate.problems import Problem, ValidationCheck
 
 # What a loader reads and no kernel does. These may move, so they are compared by meaning.
 _LOADER_TABLES = (
@@ -32,7 +32,7 @@ def check_untouched(original: CodeObject, patched: CodeObject, manifest: Manifes
     for kernel in original.kernels:
         if patched.kernel(kernel.name).descriptor_address != kernel.descriptor_address:
             faults.append(f"The descriptor of {kernel.name} has moved.")
-    yield from (Problem(Check.UNTOUCHED, fault) for fault in faults)
+    yield from (Problem(ValidationCheck.UNTOUCHED, fault) for fault in faults)
     yield from _relocations(original, patched, manifest)
 
 
@@ -100,9 +100,11 @@ def _relocations(original: CodeObject, patched: CodeObject, manifest: Manifest) 
                 repeated[_meaning(relocation, claim.places[index] + offset)] += 1
     found = Counter(_meaning(each, each.address) for each in patched.relocations)
     if kept - found or found - kept - repeated:
-        yield Problem(Check.UNTOUCHED, "A dynamic relocation was added, dropped or changed.")
+        yield Problem(ValidationCheck.UNTOUCHED, "A dynamic relocation was added, dropped or changed.")
     elif repeated - found:
-        yield Problem(Check.ADDRESSES, "A copied instruction lacks the relocation that fills in its literal.")
+        yield Problem(
+            ValidationCheck.ADDRESSES, "A copied instruction lacks the relocation that fills in its literal."
+        )
 
 
 def _meaning(relocation: Relocation, address: int) -> tuple[object, ...]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from cdna.flow import Block, Graph
 from cdna.isa import Encoding, Instruction, hazards, registers
 from cdna.isa.hazards import CLEAR, LONGEST_WINDOW, Window, reach, required, scan, wait_states
-from patcher.validate.stretch import Line, Stretch
+from patcher.validate.stretch import StraightLine, Stretch
 
 _MFMA = Encoding.MFMA
 
@@ -27,7 +27,7 @@ class Violation(NamedTuple):
     found: int
 
 
-class Spacing:
+class StretchSpacing:
     """What the rules need to know of a stretch, whichever path is taken through it."""
 
     def __init__(self, stretch: Stretch) -> None:
@@ -96,7 +96,7 @@ class Spacing:
 
 
 @lru_cache(maxsize=1 << 15)
-def _scanned(line: Line, entering: Window) -> tuple[list[Violation], Window]:
+def _scanned(line: StraightLine, entering: Window) -> tuple[list[Violation], Window]:
     found, leaving = scan(line.instructions, entering)
     return [
         Violation(h.producer, line.instructions[h.consumer_index], h.required, h.found) for h in found
@@ -105,13 +105,15 @@ def _scanned(line: Line, entering: Window) -> tuple[list[Violation], Window]:
 
 # Inserted code in a block: the position of the instruction that it precedes, itself, and whether it
 # stands in for that instruction.
-Seam = tuple[int, Spacing, bool]
+Seam = tuple[int, StretchSpacing, bool]
 Seams = Mapping[int, Sequence[Seam]]  # by block index, in the order of execution
 # An instruction that may have run shortly before, the wait states since, and whether it is new.
 _Producer = tuple[Instruction, int, bool]
 
 
-def check_wait_states(graph: Graph, prologue: Spacing, seams: Seams) -> Iterator[tuple[int, Violation]]:
+def check_wait_states(
+    graph: Graph, prologue: StretchSpacing, seams: Seams
+) -> Iterator[tuple[int, Violation]]:
     """Each violation that the original lacks, with the original address nearest to it."""
     for violation in prologue.inside:
         yield graph.kernel.entry, violation

@@ -3,13 +3,13 @@
 from cdna.codeobject import CodeObject
 from cdna.device import Schedule
 from cdna.flow import Program
-from patcher.manifest import Rung
+from patcher.manifest import RegisterSource
 from patcher.probes import find_instrumenter
-from patcher.rewrite import Options, Refusal, rewrite
+from patcher.rewrite import Refusal, RewriteOptions, rewrite
 from patcher.validate import validate
 from tests.patcher.instrumenters import Trasher
 
-RUNGS = (None, Rung.GROWN, Rung.SPARE, Rung.SCRATCH)
+RUNGS = (None, RegisterSource.GROWN, RegisterSource.SPARE, RegisterSource.SCRATCH)
 
 
 def output(device, generated, code, schedule):
@@ -28,7 +28,9 @@ def compare(device, generated, code, rungs=RUNGS):
     program = Program(code)
     used, refusals = set(), set()
     for rung in rungs:
-        answer = rewrite(code, instrumenter, [generated.kernel.name], Options(fail_closed=True, force=rung))
+        answer = rewrite(
+            code, instrumenter, [generated.kernel.name], RewriteOptions(fail_closed=True, force=rung)
+        )
         if isinstance(answer, Refusal):
             refusals.add(answer.kernels[0].reason)
             continue

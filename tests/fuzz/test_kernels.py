@@ -7,7 +7,7 @@ from cdna.emulator import Emulator
 from cdna.flow import Liveness, Pending, Program
 from cdna.isa import registers
 from fuzz.kernels import generate
-from patcher.manifest import Rung
+from patcher.manifest import RegisterSource
 from tests.fuzz.equivalence import compare
 
 SEEDS = (0, 2, 3, 6, 8)
@@ -42,7 +42,7 @@ def test_every_rung_keeps_the_output(device):
         rungs, refusals = compare(device, generated, generated.kernel.build())
         assert not refusals
         used |= rungs
-    assert used == set(Rung)
+    assert used == set(RegisterSource)
 
 
 def test_the_comparison_sees_what_the_validator_cannot(device, monkeypatch):

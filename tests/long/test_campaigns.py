@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fuzz.campaign.judge import Truth
+from fuzz.campaign.oracle import Truth
 from fuzz.campaign.run import run_campaign
 from fuzz.campaign.scores import Score
 

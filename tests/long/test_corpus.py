@@ -6,14 +6,14 @@ from collections import Counter
 import pytest
 
 from fuzz.corpus.cases import PATCHER, TRUTH, load_cases
-from fuzz.corpus.duties import safe_on_hardware
+from fuzz.corpus.expectations import safe_on_hardware
 from fuzz.corpus.runner import run_cases, usable_engines
 from fuzz.corpus.trials import Conditions, check
 from patcher import transaction
-from patcher.manifest import Rung
-from patcher.outcome import Outcome, Request
+from patcher.manifest import RegisterSource
+from patcher.outcome import Outcome, PatchRequest
 from tests.fuzz.reference.agreement import assert_agreement, assert_reference_knows
-from wavesan.recipe import DeviceName
+from wavesan.recipe.model import DeviceName
 
 pytestmark = pytest.mark.long
 
@@ -52,8 +52,8 @@ def test_each_rung_leaves_the_same_bytes(tmp_path):
     for variant in (each for each in VARIANTS if not each.bug and truth(each) and safe_on_hardware(each)):
         original = variant.build()
         expected = outputs(variant, original, "exact")
-        for rung in Rung:
-            request = Request(force=rung, fail_closed=True)
+        for rung in RegisterSource:
+            request = PatchRequest(force=rung, fail_closed=True)
             result = transaction.patch(original, request, quarantine=False, cache=False)
             assert result.outcome in (Outcome.MODIFIED, Outcome.UNSUPPORTED), (
                 variant.name,
@@ -65,7 +65,7 @@ def test_each_rung_leaves_the_same_bytes(tmp_path):
                 different.append((variant.name, rung))
     print(f"\n{dict(tally)}")
     assert different == []
-    assert all(tally[rung, "modified"] > tally[rung, "unsupported"] for rung in Rung)
+    assert all(tally[rung, "modified"] > tally[rung, "unsupported"] for rung in RegisterSource)
 
 
 def test_the_reference_model_gives_the_stated_answers(tmp_path):

@@ -26,7 +26,7 @@ patch =
     fork
 """
 REPLAY = """
-from cdna.cache import cache_folder
+from wavesan_support.cache import cache_folder
 from fuzz.targets import patcher
 from fuzz.targets.target import judge
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cdna.hip import RUNTIME_VARIABLE
-from wavesan import gpus
+from wavesan.devices import gpus
 from wavesan.server import emulated_runtime
 
 pytestmark = pytest.mark.long

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks import vendor
 from cdna.codeobject.containers import load
-from tests.quarantine.test_bounded import gone, until
+from tests.wavesan_support.test_bounded import gone, until
 
 pytestmark = pytest.mark.long
 

@@ -8,10 +8,10 @@ from benchmarks import vendor
 from cdna.codeobject import CodeObject
 from cdna.device import Schedule
 from cdna.emulator import Emulator
-from engines.engine import Options, find_engine
+from engines.engine import EngineOptions, find_engine
 from examples import triton
 from fuzz.reference.programs import generate
-from patcher.outcome import Outcome, Request
+from patcher.outcome import Outcome, PatchRequest
 from patcher.transaction import patch
 from tests.engines.patching.generated import (
     assert_inline_shadow_agrees,
@@ -26,7 +26,10 @@ EXAMPLES = ["softmax", "matmul", "attention", "split_k", "scaled_matmul"]
 
 
 def run(engine, example, code):
-    with closing(Emulator()) as device, closing(find_engine(engine).open(code, device, Options())) as session:
+    with (
+        closing(Emulator()) as device,
+        closing(find_engine(engine).open(code, device, EngineOptions())) as session,
+    ):
         buffers = example.upload(device)
         session.dispatch(example.launch(code, buffers), Schedule(seed=1))
         return session.evidence(), example.download(device, buffers)
@@ -37,7 +40,7 @@ def run(engine, example, code):
 def test_triton_passes_and_so_do_the_probes(engine, name):
     example = getattr(triton, name)()
     original = CodeObject(example.path.read_bytes())
-    code = CodeObject(patch(original.data, Request(engine, fail_closed=True)).data)
+    code = CodeObject(patch(original.data, PatchRequest(engine, fail_closed=True)).data)
     evidence, output = run(engine, example, code)
     assert all(engine == "inline-shadow" and "A flag may order" in gap for gap in evidence.gaps)
     assert not evidence.findings
@@ -81,5 +84,5 @@ def test_a_large_matmul_is_recorded_whole():
 )
 def test_vendor_kernels_are_patched(engine, name, target, count):
     for each in vendor.sample(name, target, count):
-        result = patch(each.data(), Request(engine, fail_closed=True), cache=False)
+        result = patch(each.data(), PatchRequest(engine, fail_closed=True), cache=False)
         assert result.outcome is Outcome.MODIFIED, (each.name, result.reason)

@@ -8,7 +8,7 @@ from cdna.codeobject import CodeObject
 from examples import aiter
 from fuzz.corpus import trials
 from fuzz.corpus.cases import load_cases
-from patcher.manifest import Rung
+from patcher.manifest import RegisterSource
 from patcher.outcome import Outcome
 from patcher.probes import find_instrumenter
 from tests.long.test_aiter import SOUND, check
@@ -33,7 +33,7 @@ def test_forced_rungs_keep_the_output_of_the_corpus(variant, tmp_path):
     data = variant.build()
     _, expected = saved(variant, data, "exact", tmp_path / "exact")
     verdicts = set()
-    for rung in Rung:
+    for rung in RegisterSource:
         copy = patched(CodeObject(data), find_instrumenter("record-replay"), rung)
         verdict, found = saved(variant, copy.data, "record-replay", tmp_path / rung)
         assert found == expected, rung
@@ -49,7 +49,7 @@ def test_forced_rungs_keep_the_output_of_aiter(name, tmp_path):
     recipe, kernel = folder / f"{name}.toml", folder / "data" / name / "kernel.co"
     code = CodeObject(kernel.read_bytes())
     _, expected = check(recipe, "exact")
-    for rung in (Rung.SPARE, Rung.SCRATCH):
+    for rung in (RegisterSource.SPARE, RegisterSource.SCRATCH):
         kernel.write_bytes(patched(code, find_instrumenter("record-replay"), rung).data)
         shutil.rmtree(folder / f"{name}-record-replay", ignore_errors=True)
         report, output = check(recipe, "record-replay")

@@ -13,8 +13,8 @@ from cdna.emulator import Emulator
 from cdna.flow import Program
 from cdna.isa import TARGETS, assemble
 from engines import exact, waitcheck
-from engines.engine import Options
-from engines.findings import Kind, Severity
+from engines.engine import EngineOptions
+from engines.findings import FindingKind, Severity
 from fuzz.corpus.cases import TRUTH, load_cases
 from fuzz.corpus.trials import Conditions, check
 from tests.engines.waitcheck.compiled import iree_objects, triton_examples, triton_objects
@@ -33,7 +33,7 @@ CORPORA = {
 def test_compiler_output_has_no_finding(corpus, target):
     sites = 0
     for name, code in CORPORA[corpus](target).items():
-        evidence = waitcheck.ENGINE.survey(code, Options())
+        evidence = waitcheck.ENGINE.survey(code, EngineOptions())
         assert (name, evidence.findings[:3], evidence.gaps) == (name, (), ())
         sites += evidence.coverage.sites
     print(f"\n{corpus} {target}: {sites:,} sites, no finding")
@@ -55,7 +55,7 @@ def without_each_wait(code):
 
 def errors_of_exact(example, code):
     device = Emulator()
-    with closing(device), closing(exact.ENGINE.open(code, device, Options())) as session:
+    with closing(device), closing(exact.ENGINE.open(code, device, EngineOptions())) as session:
         session.dispatch(example.launch(code, example.upload(device)), Schedule())
         return [each for each in session.evidence().findings if each.severity is Severity.ERROR]
 
@@ -80,12 +80,14 @@ def test_a_removed_wait_that_matters_is_found(language):
     counts = Counter()
     for name, code, errors_in in subjects(language):
         assert errors_in(code) == [], name
-        assert waitcheck.ENGINE.survey(code, Options()).findings == (), name
+        assert waitcheck.ENGINE.survey(code, EngineOptions()).findings == (), name
         for address, mutant in without_each_wait(code):
             errors = errors_in(mutant)
-            early_use = any(each.kind is Kind.MISSING_WAIT and each.space == "register" for each in errors)
+            early_use = any(
+                each.kind is FindingKind.MISSING_WAIT and each.space == "register" for each in errors
+            )
             harm = "early use" if early_use else "memory order" if errors else "none seen"
-            severities = {each.severity for each in waitcheck.ENGINE.survey(mutant, Options()).findings}
+            severities = {each.severity for each in waitcheck.ENGINE.survey(mutant, EngineOptions()).findings}
             counts[harm, min(severities, default="nothing")] += 1
             if errors and not severities:
                 print(f"\nmissed: {name} at {address:#x}: {errors[0].message}")

@@ -9,12 +9,12 @@ from cdna.codeobject import CodeObject
 from cdna.device import Launch, Schedule
 from cdna.emulator import Emulator
 from patcher import abi
-from patcher.manifest import Rung, read_manifest
-from patcher.rewrite import Options, Rewritten, rewrite
+from patcher.manifest import RegisterSource, read_manifest
+from patcher.rewrite import RewriteOptions, Rewritten, rewrite
 from patcher.validate import validate
 from tests.patcher.instrumenters import Trasher
 
-RUNGS = (None, Rung.GROWN, Rung.SPARE, Rung.SCRATCH)
+RUNGS = (None, RegisterSource.GROWN, RegisterSource.SPARE, RegisterSource.SCRATCH)
 OUTPUT_BYTES = 1 << 16
 
 # Stores v1 at out[x], for a kernel whose first argument is `out`.
@@ -32,7 +32,7 @@ def device():
 
 
 def patched(code, instrumenter=None, force=None, kernels=()):
-    answer = rewrite(code, instrumenter or Trasher(), kernels, Options(fail_closed=True, force=force))
+    answer = rewrite(code, instrumenter or Trasher(), kernels, RewriteOptions(fail_closed=True, force=force))
     assert isinstance(answer, Rewritten), answer.reason
     assert validate(code.data, answer.data) == []
     return CodeObject(answer.data)

@@ -8,10 +8,10 @@ import pytest
 from cdna.asmkernel import AsmKernel
 from patcher.cli import app
 from patcher.outcome import RequestError
-from quarantine.commandline import invoke
 from tests.cdna.codeobject.test_containers import bundle
 from tests.patcher.test_transaction import kernel
-from tests.quarantine.test_bounded import until
+from tests.wavesan_support.test_bounded import until
+from wavesan_support.commandline import invoke
 
 
 @pytest.fixture(autouse=True)

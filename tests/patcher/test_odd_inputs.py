@@ -7,11 +7,11 @@ import pytest
 
 from cdna.asmkernel import AsmKernel
 from cdna.codeobject import CodeObject, elf
-from patcher.manifest import Rung
+from patcher.manifest import RegisterSource
 from patcher.plan.kernel import Planner
-from patcher.rewrite import Cause, Options, rewrite
+from patcher.rewrite import Cause, RewriteOptions, rewrite
 from patcher.validate import validate
-from patcher.validate.problems import Check
+from patcher.validate.problems import ValidationCheck
 from tests.patcher.harness import STORE_V1, assert_same_output, patched
 from tests.patcher.instrumenters import Trasher
 
@@ -25,7 +25,7 @@ READS_SIZE = AsmKernel(
 
 
 def refusal(code, force=None):
-    return rewrite(code, Trasher(), (), Options(fail_closed=True, force=force))
+    return rewrite(code, Trasher(), (), RewriteOptions(fail_closed=True, force=force))
 
 
 def overwritten(code, offset, content):
@@ -34,17 +34,17 @@ def overwritten(code, offset, content):
 
 def test_scratch_grows_only_under_a_kernel_that_does_not_read_its_size():
     code = READS_SIZE.build()
-    assert "size that it reads from s2" in refusal(code, Rung.SCRATCH).reason
+    assert "size that it reads from s2" in refusal(code, RegisterSource.SCRATCH).reason
     assert_same_output(code, patched(code))
     ignores = replace(READS_SIZE, body=PLAIN.body).build()
-    assert_same_output(ignores, patched(ignores, force=Rung.SCRATCH))
+    assert_same_output(ignores, patched(ignores, force=RegisterSource.SCRATCH))
 
 
 def test_the_validator_notices_a_changed_size_of_scratch(monkeypatch):
     monkeypatch.setattr(Planner, "_refuse_if_scratch_size_is_read", lambda *_: None)
     code = READS_SIZE.build()
-    answer = rewrite(code, Trasher(), (), Options(force=Rung.SCRATCH))
-    assert [each.check for each in validate(code.data, answer.data)] == [Check.PROLOGUE]
+    answer = rewrite(code, Trasher(), (), RewriteOptions(force=RegisterSource.SCRATCH))
+    assert [each.check for each in validate(code.data, answer.data)] == [ValidationCheck.PROLOGUE]
 
 
 def test_a_pointer_that_is_still_loading_is_not_compared_in_place():
@@ -54,9 +54,9 @@ def test_a_pointer_that_is_still_loading_is_not_compared_in_place():
         AsmKernel(body.format(wait), args=("ptr",), after=functions).build()
         for wait in ("", "s_waitcnt lgkmcnt(0)")
     )
-    assert "s[16:17], which a load has yet to fill" in refusal(hasty, Rung.SPARE).reason
+    assert "s[16:17], which a load has yet to fill" in refusal(hasty, RegisterSource.SPARE).reason
     patched(hasty)
-    patched(patient, force=Rung.SPARE)
+    patched(patient, force=RegisterSource.SPARE)
 
 
 def test_a_pc_that_a_load_may_overwrite_is_not_corrected():
@@ -76,8 +76,8 @@ def test_no_agprs_are_taken_behind_an_accum_offset_beyond_the_registers():
     kernel = built.kernels[0]
     descriptor = replace(kernel.descriptor, granulated_accum_offset=63)
     code = overwritten(built, built.file_offset(kernel.descriptor_address), descriptor.encode())
-    assert "accum_offset of 256" in refusal(code, Rung.SPARE).reason
-    assert_same_output(code, patched(code, force=Rung.GROWN))
+    assert "accum_offset of 256" in refusal(code, RegisterSource.SPARE).reason
+    assert_same_output(code, patched(code, force=RegisterSource.GROWN))
 
 
 def test_a_dynamic_table_in_a_section_of_data_is_refused():

@@ -9,9 +9,9 @@ from cdna.asmkernel import AsmKernel
 from cdna.codeobject import CodeObject
 from cdna.toolchain import compile_hip
 from examples import triton
-from patcher.manifest import Change, Rung
+from patcher.manifest import Change, RegisterSource
 from patcher.probes import Hook, Instrumentation, Probe, vgprs
-from patcher.rewrite import Cause, Options, rewrite
+from patcher.rewrite import Cause, RewriteOptions, rewrite
 from tests.patcher.harness import RUNGS, STORE_V1, assert_same_output, device, map_of, patched, run
 from tests.patcher.instrumenters import Given, Trasher
 
@@ -40,15 +40,15 @@ def crowded(sgprs=102, vgprs=256, agprs=256, *, lanes="0x0f0f1234", specials=Tru
 @pytest.mark.parametrize(
     ("kernel", "dearest"),
     [
-        (AsmKernel("v_mov_b32 v1, 9" + STORE_V1, args=("ptr",), sgprs=64), Rung.DEAD),
-        (crowded(40, 24, 8), Rung.GROWN),
-        (crowded(102, 24, 0), Rung.SPARE),
-        (crowded(40, 256, 0), Rung.SPARE),
-        (crowded(102, 256, 0), Rung.SPARE),
-        (crowded(40, 128, 0, max_block=1024), Rung.SCRATCH),
-        (crowded(), Rung.SCRATCH),
-        (crowded(lanes="0"), Rung.SCRATCH),
-        (crowded(site="s_cmp_eq_u32 s2, 0\n" + SITE), Rung.SCRATCH),
+        (AsmKernel("v_mov_b32 v1, 9" + STORE_V1, args=("ptr",), sgprs=64), RegisterSource.DEAD),
+        (crowded(40, 24, 8), RegisterSource.GROWN),
+        (crowded(102, 24, 0), RegisterSource.SPARE),
+        (crowded(40, 256, 0), RegisterSource.SPARE),
+        (crowded(102, 256, 0), RegisterSource.SPARE),
+        (crowded(40, 128, 0, max_block=1024), RegisterSource.SCRATCH),
+        (crowded(), RegisterSource.SCRATCH),
+        (crowded(lanes="0"), RegisterSource.SCRATCH),
+        (crowded(site="s_cmp_eq_u32 s2, 0\n" + SITE), RegisterSource.SCRATCH),
     ],
 )
 def test_the_cheapest_rung_that_has_registers_is_taken(kernel, dearest):
@@ -59,7 +59,7 @@ def test_the_cheapest_rung_that_has_registers_is_taken(kernel, dearest):
     before, after = code.kernels[0].descriptor, copy.kernels[0].descriptor
     assert after.group_segment_fixed_size == before.group_segment_fixed_size
     assert after.vector_registers * -(-kernel.max_block // 256) <= 512
-    assert bool(after.enable_private_segment) == (dearest is Rung.SCRATCH)
+    assert bool(after.enable_private_segment) == (dearest is RegisterSource.SCRATCH)
 
 
 @pytest.mark.parametrize("example", [triton.softmax, triton.matmul])
@@ -157,7 +157,7 @@ def test_with_no_register_for_an_address_the_spill_area_goes_below_the_frame():
 )
 def test_a_frame_that_cannot_move_is_refused(access):
     code = crowded(site=f"{FAR}\n{access}", scratch=8004).build()
-    answer = rewrite(code, Trasher(), (), Options(fail_closed=True))
+    answer = rewrite(code, Trasher(), (), RewriteOptions(fail_closed=True))
     assert answer.cause is Cause.KERNEL
     assert access in answer.reason
 
@@ -177,7 +177,7 @@ def test_recursion_keeps_clear_of_the_spill_area():
         """
     )
     assert code.kernels[0].descriptor.uses_dynamic_stack
-    copy = patched(code, force=Rung.SCRATCH)
+    copy = patched(code, force=RegisterSource.SCRATCH)
     assert Change.STACK in map_of(copy).changes.values()
     assert_same_output(code, copy)
 

@@ -12,9 +12,9 @@ from elftools.elf.hash import ELFHashTable, GNUHashTable
 from cdna.asmkernel import AsmKernel, build_kernels, kernels_source
 from cdna.codeobject import CodeObject, elf
 from cdna.toolchain import assemble, compile_hip
-from patcher import abi, crew
+from patcher import abi, parallel
 from patcher.manifest import SECTION, Change, ManifestError, read_manifest
-from patcher.rewrite import Cause, Options, rewrite
+from patcher.rewrite import Cause, RewriteOptions, rewrite
 from tests.patcher.harness import (
     OUTPUT_BYTES,
     RUNGS,
@@ -180,7 +180,7 @@ def test_without_fail_closed_a_kernel_that_cannot_be_followed_stays_as_it_was():
     assert [(each.patched, bool(each.reason)) for each in answer.kernels] == [(0, True), (2, False)]
     assert CodeObject(answer.data).kernel("lost").entry == code.kernel("lost").entry
     for refusal in (
-        rewrite(code, Trasher(), (), Options(fail_closed=True)),
+        rewrite(code, Trasher(), (), RewriteOptions(fail_closed=True)),
         rewrite(code, Trasher(), ["lost"]),
     ):
         assert refusal.cause is Cause.KERNEL
@@ -221,8 +221,8 @@ def test_a_patched_object_is_not_patched_again():
 def test_the_bytes_do_not_depend_on_the_number_of_processes(processes):
     code = compile_hip(POINTERS)
     steps = []
-    answer, problems = crew.patch(
-        code, Trasher(), (), Options(), lambda *step: steps.append(step), processes=processes
+    answer, problems = parallel.patch(
+        code, Trasher(), (), RewriteOptions(), lambda *step: steps.append(step), processes=processes
     )
     assert (answer, problems) == (rewrite(code, Trasher()), [])
     assert {("patching", 3, 3), ("validating", 3, 3)} <= set(steps)

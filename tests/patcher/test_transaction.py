@@ -17,15 +17,15 @@ from cdna.codeobject.containers import load
 from patcher import cache
 from patcher.compare import compare
 from patcher.manifest import read_manifest
-from patcher.outcome import Outcome, Request, RequestError
+from patcher.outcome import Outcome, PatchRequest, RequestError
 from patcher.transaction import apply, patch
-from quarantine import bounded
-from quarantine.store import Store
+from quarantine.store import QuarantineStore
 from tests.cdna.codeobject.test_containers import PACKINGS, bundle, host_binary
 from tests.patcher.misbehaving import Misbehaving
+from wavesan_support import bounded
 
 BODY = "ds_write_b32 v0, v0\ns_waitcnt lgkmcnt(0)\ns_barrier"
-GOOD = Request(Misbehaving())
+GOOD = PatchRequest(Misbehaving())
 BEFORE = b"what OUT was"
 
 
@@ -36,7 +36,7 @@ def kernel(name="k", body=BODY, target="gfx950"):
 @pytest.fixture(autouse=True)
 def store(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("WAVESAN_QUARANTINE", str(tmp_path_factory.mktemp("quarantine")))
-    return Store()
+    return QuarantineStore()
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_modified_and_unchanged(source, out, store):
 def test_a_failure_leaves_only_a_quarantine_entry(source, out, store, how, outcome, words):
     data = kernel() if how else kernel()[:-1]
     source.write_bytes(data)
-    result = apply(source, out, Request(Misbehaving(how), seconds=0.3 if how == "hang" else None))
+    result = apply(source, out, PatchRequest(Misbehaving(how), seconds=0.3 if how == "hang" else None))
     assert result.outcome is outcome and words in result.reason
     assert not any(each.patched for each in result.kernels)
     assert contents(source.parent) == {"in": data, "out": BEFORE}
@@ -107,18 +107,18 @@ def test_fail_closed_and_globs(source, out):
     kernels = [AsmKernel(BODY, name="easy", lds=4096), AsmKernel(f"{BODY}\ns_sleep 1", name="hard", lds=4096)]
     source.write_bytes(build_kernels(kernels).data)
     picky = Misbehaving("refuse", ("s_sleep",))
-    assert apply(source, out, Request(picky, fail_closed=True)).outcome is Outcome.UNSUPPORTED
+    assert apply(source, out, PatchRequest(picky, fail_closed=True)).outcome is Outcome.UNSUPPORTED
     with pytest.raises(RequestError, match="No kernel matches 'esay'"):
-        apply(source, out, Request(picky, ("easy", "esay")))
+        apply(source, out, PatchRequest(picky, ("easy", "esay")))
     assert out.read_bytes() == BEFORE
-    assert apply(source, out, Request(picky, ("e*",), fail_closed=True)).outcome is Outcome.MODIFIED
-    result = apply(source, out, Request(picky))
+    assert apply(source, out, PatchRequest(picky, ("e*",), fail_closed=True)).outcome is Outcome.MODIFIED
+    result = apply(source, out, PatchRequest(picky))
     assert [(each.patched, each.reason) for each in result.kernels] == [(1, ""), (0, "It is too hard.")]
 
 
 def test_an_unusable_quarantine_does_not_hide_the_outcome(source, out, monkeypatch):
     monkeypatch.setenv("WAVESAN_QUARANTINE", str(source / "below a file"))
-    result = apply(source, out, Request(Misbehaving("refuse")))
+    result = apply(source, out, PatchRequest(Misbehaving("refuse")))
     assert (result.outcome, result.quarantine) == (Outcome.UNSUPPORTED, None)
     assert "Cannot write to the quarantine" in result.warning
 
@@ -132,7 +132,7 @@ def test_bytes_are_cached_by_input_request_and_code(tmp_path, monkeypatch):
     calls = []
     monkeypatch.setattr(bounded, "call", lambda *a, call=bounded.call, **k: calls.append(1) or call(*a, **k))
     assert patch(data, GOOD) == first and not calls
-    assert patch(data, Request(Misbehaving("refuse"))).data is None
+    assert patch(data, PatchRequest(Misbehaving("refuse"))).data is None
     stamp[0] = ("file", 1, 2)
     assert patch(data, GOOD) == first
     for path in (tmp_path / "patched").iterdir():
@@ -151,7 +151,7 @@ def test_a_bundle_gives_a_bundle(source, out, packing):
     assert load(out).bundle.compression == packing and valid(source, out)
     out.write_bytes(bundle({"gfx90a": b"OTHER", "gfx942": older, "gfx950": patch(kernel(), GOOD).data}))
     assert not valid(source, out)
-    apply(source, out, Request(Misbehaving(), target="gfx942"))
+    apply(source, out, PatchRequest(Misbehaving(), target="gfx942"))
     assert [read_manifest(each.data()) is not None for each in load(out).members] == [False, True, False]
 
 
@@ -165,7 +165,7 @@ def test_a_host_binary_gives_a_folder(tmp_path, out):
     assert [each.name for each in result.kernels] == ["a", "b", "c"]
     assert {each.file for each in result.objects} - {None} == contents(out).keys()
     assert len(contents(out)) == 3 and valid(source, out)
-    apply(source, out, Request(Misbehaving(), object=result.objects[3].sha256[:8]))
+    apply(source, out, PatchRequest(Misbehaving(), object=result.objects[3].sha256[:8]))
     assert list(contents(out)) == [result.objects[3].file]
     (out / "thesis.txt").write_text("mine")
     with pytest.raises(RequestError, match="thesis"):
@@ -176,11 +176,11 @@ def test_a_host_binary_gives_a_folder(tmp_path, out):
 def test_one_bad_object_among_good_ones(tmp_path, out):
     source = library(tmp_path, kernel("a"), kernel("b", f"{BODY}\ns_sleep 1"))
     picky = Misbehaving("refuse", ("s_sleep",))
-    assert apply(source, out, Request(picky, fail_closed=True)).outcome is Outcome.UNSUPPORTED
+    assert apply(source, out, PatchRequest(picky, fail_closed=True)).outcome is Outcome.UNSUPPORTED
     assert apply(library(tmp_path, kernel("a"), kernel("b")[:-9]), out, GOOD).outcome is Outcome.MALFORMED
     assert not out.exists()
     source = library(tmp_path, kernel("a"), kernel("b", f"{BODY}\ns_sleep 1"))
-    result = apply(source, out, Request(picky))
+    result = apply(source, out, PatchRequest(picky))
     assert [each.outcome for each in result.objects[1::2]] == [Outcome.MODIFIED, Outcome.UNSUPPORTED]
     assert result.outcome is Outcome.MODIFIED and valid(source, out)
 

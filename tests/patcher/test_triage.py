@@ -14,16 +14,16 @@ from cdna.asmkernel import AsmKernel, build_kernels
 from cdna.codeobject import CodeObject
 from cdna.toolchain import assemble, compile_file, compile_hip
 from patcher import listing
-from patcher.outcome import Outcome, Request
+from patcher.outcome import Outcome, PatchRequest
 from patcher.transaction import apply, attempt
 from quarantine.cli import app
-from quarantine.commandline import invoke
-from quarantine.entry import Failure, State
-from quarantine.store import Store, StoreError
+from quarantine.entry import EntryState, Failure
+from quarantine.store import QuarantineStore, StoreError
 from tests.cdna.codeobject.test_code import SOURCE
 from tests.cdna.codeobject.test_containers import bundle
 from tests.patcher.misbehaving import Misbehaving
 from tests.patcher.test_transaction import BODY, kernel
+from wavesan_support.commandline import invoke
 
 FILLER = "v_add_u32 v1, v0, v0\ns_mov_b32 s5, 0x12345\n" * 6
 BUGGY = Misbehaving("raise", ("s_sleep", "v_not_b32"))
@@ -33,7 +33,7 @@ BUGGY = Misbehaving("raise", ("s_sleep", "v_not_b32"))
 def store(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WAVESAN_QUARANTINE", str(tmp_path / "quarantine"))
-    return Store()
+    return QuarantineStore()
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def run(capsys):
 
 def fail(data, engine="record-replay"):
     Path("in").write_bytes(data)
-    return apply(Path("in"), Path("out"), Request(engine, fail_closed=True)).quarantine
+    return apply(Path("in"), Path("out"), PatchRequest(engine, fail_closed=True)).quarantine
 
 
 def texts(data):
@@ -76,7 +76,8 @@ def test_a_crash_shrinks_to_the_instructions_that_cause_it(run, store):
     assert "// expect patcher: handled\n" in Path("case.s").read_text()
     assert "// launch: --grid 1 --block 64 --arg u32[4096]=0\n" in Path("case.s").read_text()
     assert (
-        attempt(listing.case_input(compile_file(Path("case.s"))), Request(BUGGY)).outcome is Outcome.ABORTED
+        attempt(listing.case_input(compile_file(Path("case.s"))), PatchRequest(BUGGY)).outcome
+        is Outcome.ABORTED
     )
     with zipfile.ZipFile(run(f"export {name} --json")["file"]) as report:
         assert len(texts(report.read("input.bin"))) == 1
@@ -87,7 +88,7 @@ def test_a_malformed_file_shrinks_and_exports_as_bytes(run, store):
     name = fail(kernel()[:54] + b"\x07" + kernel()[55:])
     assert run(f"minimize {name} --json")["after"] == "64 bytes"
     built = compile_file(Path(run(f"export {name} --case --json")["file"]))
-    assert "e_phentsize" in attempt(listing.case_input(built), Request()).reason
+    assert "e_phentsize" in attempt(listing.case_input(built), PatchRequest()).reason
 
 
 def test_show_marks_the_site(run):
@@ -145,7 +146,7 @@ def test_review_reads_lines_from_a_pipe(run, store, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.StringIO("log\nwhat\nx\nfixed\n\nm\ns\n"))
     out = run("review")
     assert "Traceback" in out and "letters in brackets" in out and "2 entries still open" in out
-    assert [store.find(name).state for name in names] == [State.OPEN, State.OPEN, State.FIXED]
+    assert [store.find(name).state for name in names] == [EntryState.OPEN, EntryState.OPEN, EntryState.FIXED]
     assert store.find(names[1]).minimized
 
 
@@ -164,6 +165,6 @@ def test_review_takes_single_keys_and_restores_the_terminal(store):
             os.write(ours, key)
         assert b"1 entry still open" in process.stdout.read()
     assert termios.tcgetattr(theirs) == settings
-    assert [store.find(name).state for name in names] == [State.OPEN, State.EXPECTED]
+    assert [store.find(name).state for name in names] == [EntryState.OPEN, EntryState.EXPECTED]
     os.close(ours)
     os.close(theirs)

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import vendor
-from patcher.manifest import Rung
+from patcher.manifest import RegisterSource
 from tests.patcher.vendors import patch_all
 
 
@@ -12,7 +12,7 @@ from tests.patcher.vendors import patch_all
     [
         ("aiter", "gfx950", 6, None, "record-replay"),
         ("aiter", "gfx942", 4, None, "record-replay"),
-        ("aiter", "gfx950", 2, Rung.SCRATCH, "record-replay"),
+        ("aiter", "gfx950", 2, RegisterSource.SCRATCH, "record-replay"),
         ("cupy", "gfx950", 1, None, "record-replay"),
         *(("aiter", "gfx950", 2, None, engine) for engine in ("inline-shadow", "sampled", "supercollider")),
     ],

@@ -8,7 +8,7 @@ from cdna.codeobject import CodeObject
 from cdna.isa import TARGETS, decode_all
 from patcher import transaction
 from patcher.emit.image import TEXT_SECTION
-from patcher.outcome import Outcome, Request
+from patcher.outcome import Outcome, PatchRequest
 from tools.llvm_disassembler import Disassembler
 
 
@@ -20,7 +20,9 @@ def patch_all(objects, force=None, stride=1, engine="record-replay", llvm_reads=
         names = tuple(kernel.name for kernel in each.code().kernels[::stride]) if stride > 1 else ()
         with TemporaryDirectory() as folder:
             out = Path(folder, "patched.hsaco")
-            result = transaction.apply(each.path, out, Request(engine, names, fail_closed=True, force=force))
+            result = transaction.apply(
+                each.path, out, PatchRequest(engine, names, fail_closed=True, force=force)
+            )
             code = CodeObject(out.read_bytes()) if llvm_reads and result.outcome is Outcome.MODIFIED else None
         if not result.outcome.committed:
             failures.append(each.name)

@@ -6,10 +6,10 @@ from multiprocessing import get_context
 
 import pytest
 
-from quarantine.entry import Case, Failure, State, generalize
-from quarantine.files import staging
+from quarantine.entry import EntryState, Failure, FailureCase, generalize
 from quarantine.reduction import OutOfTime, Reduction, fewest, shrink_bytes
-from quarantine.store import Store, StoreError
+from quarantine.store import QuarantineStore, StoreError
+from wavesan_support.files import staging
 
 
 def record(store, cause, data=b"input", outcome="malformed", **rest):
@@ -23,12 +23,12 @@ def noise(seed):
 
 
 def test_an_entry_holds_everything_and_nothing_loadable(tmp_path):
-    store = Store(tmp_path)
+    store = QuarantineStore(tmp_path)
     entry = record(store, "a", b"\x7fELF in", source="caf\udce9.hsaco", log="the log", output=b"\x7fELF out")
-    entry = Store(tmp_path).find(entry.id[:4].upper())
-    assert store.case(entry) == Case(b"\x7fELF in", {"engine": "e"})
+    entry = QuarantineStore(tmp_path).find(entry.id[:4].upper())
+    assert store.case(entry) == FailureCase(b"\x7fELF in", {"engine": "e"})
     assert store.read(entry, entry.sample.output) == b"\x7fELF out"
-    assert (entry.sample.log, entry.count, entry.state) == ("the log", 1, State.OPEN)
+    assert (entry.sample.log, entry.count, entry.state) == ("the log", 1, EntryState.OPEN)
     assert {"python", "wavesan"} <= entry.sample.versions.keys()
     blobs = list(tmp_path.glob("*/*.quarantined"))
     assert len(blobs) == 2
@@ -36,7 +36,7 @@ def test_an_entry_holds_everything_and_nothing_loadable(tmp_path):
 
 
 def test_one_cause_is_one_entry_with_the_latest_input(tmp_path):
-    store = Store(tmp_path)
+    store = QuarantineStore(tmp_path)
     for index in range(3):
         entry = record(store, "a", noise(index), source=f"file{index}")
     assert (entry.count, entry.sources) == (3, ("file2", "file1", "file0"))
@@ -51,7 +51,7 @@ def test_causes_leave_out_what_is_particular():
 
 
 def test_order_is_open_then_worst_then_newest(tmp_path):
-    store = Store(tmp_path)
+    store = QuarantineStore(tmp_path)
     for cause, outcome in (
         ["a", "malformed"],
         ["b", "invalid"],
@@ -60,25 +60,25 @@ def test_order_is_open_then_worst_then_newest(tmp_path):
         ["e", "invalid"],
     ):
         entry = record(store, cause, outcome=outcome)
-    store.resolve(entry.id, State.EXPECTED)
+    store.resolve(entry.id, EntryState.EXPECTED)
     assert [each.failure.cause for each in store.entries()] == list("bcdae")
 
 
 def test_only_a_fixed_entry_opens_again(tmp_path):
-    store = Store(tmp_path)
-    for state, after in [(State.FIXED, State.OPEN), (State.EXPECTED, State.EXPECTED)]:
+    store = QuarantineStore(tmp_path)
+    for state, after in [(EntryState.FIXED, EntryState.OPEN), (EntryState.EXPECTED, EntryState.EXPECTED)]:
         store.resolve(record(store, "a").id, state)
         assert record(store, "a").state is after
 
 
 def test_the_cap_drops_resolved_entries_and_never_open_ones(tmp_path):
-    store = Store(tmp_path, cap=50_000)
+    store = QuarantineStore(tmp_path, cap=50_000)
     first, second, third = (record(store, cause, noise(cause)) for cause in "abc")
     assert third.sample.input is None and "full" in third.note
     assert [store.case(each).data for each in (first, second)] == [noise("a"), noise("b")]
     with pytest.raises(StoreError, match="full"):
         store.case(third)
-    store.resolve(first.id, State.FIXED)
+    store.resolve(first.id, EntryState.FIXED)
     assert store.case(record(store, "c", noise("c"))).data == noise("c")
     assert {each.id for each in store.entries()} == {second.id, third.id}
     larger = record(store, "c", noise(1) * 2 + noise(2) + noise(3))
@@ -89,26 +89,26 @@ def test_the_cap_drops_resolved_entries_and_never_open_ones(tmp_path):
 def test_the_cap_is_read_as_people_type_it(tmp_path, monkeypatch):
     for text, cap in {"1000": 1000, "2k": 2048, " 1.5 GiB": 3 << 29, "500MB": 500 << 20}.items():
         monkeypatch.setenv("WAVESAN_QUARANTINE_CAP", text)
-        assert Store(tmp_path).cap == cap
+        assert QuarantineStore(tmp_path).cap == cap
     monkeypatch.setenv("WAVESAN_QUARANTINE_CAP", "lots")
     with pytest.raises(StoreError, match="lots"):
-        Store(tmp_path)
+        QuarantineStore(tmp_path)
 
 
 def write_many(root):
     for index in range(12):
-        record(Store(root), str(index % 3), os.urandom(100))
+        record(QuarantineStore(root), str(index % 3), os.urandom(100))
 
 
 def test_concurrent_writers_lose_no_count(tmp_path):
     with ProcessPoolExecutor(4, mp_context=get_context("fork")) as pool:
         list(pool.map(write_many, [tmp_path] * 4))
-    store = Store(tmp_path)
+    store = QuarantineStore(tmp_path)
     assert [(each.count, len(store.case(each).data)) for each in store.entries()] == [(16, 100)] * 3
 
 
 def test_damaged_and_newer_entries_are_reported_and_left_alone(tmp_path):
-    store = Store(tmp_path)
+    store = QuarantineStore(tmp_path)
     good, cut, newer = (record(store, cause) for cause in "abc")
     (tmp_path / cut.id / "entry.json").write_text("{")
     (tmp_path / newer.id / "entry.json").write_text(json.dumps({"format": 2}))
@@ -139,7 +139,7 @@ def test_a_reduction_keeps_to_its_failure_and_its_time():
     def replay(case):
         return Failure("x", "", "ab" if b"a" in case.data and b"b" in case.data else "other")
 
-    case = Case(b"---a" + b"-" * 300 + b"b---")
+    case = FailureCase(b"---a" + b"-" * 300 + b"b---")
     reduction = Reduction(case, replay(case), replay, 60)
     shrink_bytes(reduction)
     assert reduction.best.data == b"ab"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from engines.findings import Access, Bytes, Finding, Kind, Missing, Severity
-from quarantine.commandline import invoke
+from engines.findings import Access, Bytes, Finding, FindingKind, Missing, Severity
 from wavesan.cli import app
+from wavesan_support.commandline import invoke
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -75,7 +75,7 @@ def race():
             )
 
         fields = {
-            "kind": Kind.RACE,
+            "kind": FindingKind.RACE,
             "severity": Severity.ERROR,
             "space": "lds",
             "missing": Missing.BARRIER,

@@ -116,9 +116,9 @@ def test_results_replace_no_input_before_its_time(wavesan, kernels):
 
 
 def test_a_patched_object_runs_its_engine_and_its_trace_replays(wavesan, kernels):
-    from patcher.transaction import Request, patch
+    from patcher.transaction import PatchRequest, patch
 
-    Path("p.hsaco").write_bytes(patch(toolchain.build(kernels), Request(kernels=("reverse",))).data)
+    Path("p.hsaco").write_bytes(patch(toolchain.build(kernels), PatchRequest(kernels=("reverse",))).data)
     live = wavesan("check p.hsaco", REVERSE, "--arg i32=0 --trace t --json").json
     replayed = wavesan("check t --json").json
     assert live["engine"] == replayed["engine"] == "record-replay"

@@ -8,7 +8,7 @@ import pytest
 
 from cdna.device import DeviceError
 from cdna.hip import RUNTIME_VARIABLE, runtime
-from wavesan import gate
+from wavesan.devices import selftest
 
 REVERSE = "--kernel reverse* --grid 1 --block 128 --arg i32[128]=iota --device hip --json --arg"
 
@@ -22,7 +22,7 @@ def corpus(monkeypatch, tmp_path):
 
     def ending(statement):
         script = f"import os; open({str(log)!r}, 'a').write('.'); {statement}"
-        monkeypatch.setattr(gate, "_COMMAND", (sys.executable, "-S", "-c", script))
+        monkeypatch.setattr(selftest, "_COMMAND", (sys.executable, "-S", "-c", script))
         return lambda: len(log.read_text())
 
     return ending
@@ -30,11 +30,11 @@ def corpus(monkeypatch, tmp_path):
 
 def test_the_corpus_runs_once_for_each_build(corpus, monkeypatch):
     runs = corpus("pass")
-    gate.require_proof()
-    gate.require_proof()
+    selftest.require_proof()
+    selftest.require_proof()
     assert runs() == 1
-    monkeypatch.setattr(gate, "build_id", lambda: "another")
-    gate.require_proof()
+    monkeypatch.setattr(selftest, "build_id", lambda: "another")
+    selftest.require_proof()
     assert runs() == 2
 
 
@@ -42,8 +42,8 @@ def test_the_corpus_runs_once_for_each_build(corpus, monkeypatch):
 def test_a_failure_leaves_no_record(corpus, statement):
     corpus(statement)
     with pytest.raises(DeviceError, match="may not use a GPU"):
-        gate.require_proof()
-    assert not gate.record().exists()
+        selftest.require_proof()
+    assert not selftest.record().exists()
 
 
 def test_nothing_runs_for_a_build_that_fails(hip_runtime, corpus, wavesan, kernels, tmp_path):

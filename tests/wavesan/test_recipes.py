@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 
 import wavesan as package
-from wavesan.recipe import recipe_schema
+from wavesan.recipe.model import recipe_schema
 
 SCHEMA = Path(package.__file__).with_name("recipe.schema.json")
 
@@ -35,7 +35,7 @@ def recipe(kernels, write):
 def test_the_published_schema_is_current_and_takes_the_examples(examples):
     schema = json.loads(SCHEMA.read_text())
     assert schema == json.loads(json.dumps(recipe_schema())), (
-        "run: python -m wavesan.recipe > wavesan/recipe.schema.json"
+        "run: python -m wavesan.recipe.model > wavesan/recipe.schema.json"
     )
     recipes = list((examples / "nightly/recipes").glob("*.toml"))
     assert len(recipes) == 9

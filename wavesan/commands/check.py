@@ -11,18 +11,18 @@ from typing import Annotated, Any
 import msgspec
 from typer import Argument, Option
 
-from quarantine.commandline import ExitCode, JsonFlag, print_json
-from wavesan import runner
 from wavesan.commands import options
 from wavesan.errors import UsageError, about
-from wavesan.files import Folder
-from wavesan.job import RECORD_REPLAY, Job, offering_setup, prepare, refuse_vacuous
-from wavesan.recipe import Recipe, load_recipe
+from wavesan.execution import runner
+from wavesan.recipe.files import Folder
+from wavesan.recipe.job import RECORD_REPLAY, Job, offering_setup, prepare, refuse_vacuous
+from wavesan.recipe.model import Recipe, load_recipe
+from wavesan.recipe.tomlfile import convert
 from wavesan.report.formats import as_json
 from wavesan.report.model import Report, merged
 from wavesan.report.text import render_reports
 from wavesan.report.wording import printable
-from wavesan.tomlfile import convert
+from wavesan_support.commandline import ExitCode, JsonFlag, print_json
 
 Settings = dict[str, Any]
 

@@ -5,13 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from quarantine.commandline import JsonFlag, print_json
 from wavesan.commands import options
 from wavesan.errors import UsageError
-from wavesan.files import Folder, write_whole
-from wavesan.job import prepare
-from wavesan.recipe import Recipe
-from wavesan.subject import compile_source, is_source
+from wavesan.execution.input_file import compile_source, is_source
+from wavesan.recipe.files import Folder, write_whole
+from wavesan.recipe.job import prepare
+from wavesan.recipe.model import Recipe
+from wavesan_support.commandline import JsonFlag, print_json
 
 
 def compile(

@@ -8,16 +8,16 @@ from typing import Annotated
 import msgspec
 from typer import Argument
 
-from quarantine.commandline import ExitCode, JsonFlag, print_json, print_table
-from wavesan import runner
 from wavesan.commands import options
 from wavesan.errors import about, counted, listed
-from wavesan.files import Folder
-from wavesan.job import EXACT, RECORD_REPLAY, prepare, refuse_vacuous
-from wavesan.recipe import DeviceName, Recipe, load_recipe
+from wavesan.execution import runner
+from wavesan.execution.input_file import InputFile
+from wavesan.recipe.files import Folder
+from wavesan.recipe.job import EXACT, RECORD_REPLAY, prepare, refuse_vacuous
+from wavesan.recipe.model import DeviceName, Recipe, load_recipe
+from wavesan.recipe.tomlfile import choose
 from wavesan.report.model import Policy
-from wavesan.subject import Subject
-from wavesan.tomlfile import choose
+from wavesan_support.commandline import ExitCode, JsonFlag, print_json, print_table
 
 Row = tuple[str, str, str]  # what was looked at; ok, absent, limited or FAILED; a sentence
 
@@ -50,7 +50,7 @@ def doctor(
 
 
 def _cache() -> Row:
-    from cdna.cache import cache_folder
+    from wavesan_support.cache import cache_folder
 
     folder = cache_folder("")
     try:
@@ -66,7 +66,7 @@ def _cache() -> Row:
 
 
 def _emulator() -> list[Row]:
-    from wavesan.health import probe_emulator
+    from wavesan.devices.health import probe_emulator
 
     return [
         (f"emulator: {each.name}", "ok" if each.ok else "FAILED", each.detail) for each in probe_emulator()
@@ -75,8 +75,8 @@ def _emulator() -> list[Row]:
 
 def _gpus(required: bool) -> list[Row]:
     from cdna.device import DeviceError
-    from wavesan import gpus
-    from wavesan.health import probe_gpu
+    from wavesan.devices import gpus
+    from wavesan.devices.health import probe_gpu
 
     def busy() -> None:
         raise BlockingIOError
@@ -107,7 +107,7 @@ def _file(file: Path) -> list[Row]:
         return [(str(file), "ok", "The recipe is valid.")]
     recipe = Recipe(object=str(file), policy=Policy.LENIENT)
     rows = []
-    for loaded, kernels in Subject(prepare(recipe, Folder())).select(()):
+    for loaded, kernels in InputFile(prepare(recipe, Folder())).select(()):
         code = loaded.code
         facts = [
             code.target,

@@ -7,13 +7,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from quarantine.commandline import JsonFlag, print_json
 from wavesan.commands import options
 from wavesan.errors import UsageError
-from wavesan.files import Folder, write_whole
-from wavesan.job import prepare
-from wavesan.recipe import Recipe
-from wavesan.subject import Subject
+from wavesan.execution.input_file import InputFile
+from wavesan.recipe.files import Folder, write_whole
+from wavesan.recipe.job import prepare
+from wavesan.recipe.model import Recipe
+from wavesan_support.commandline import JsonFlag, print_json
 
 
 def init(
@@ -29,7 +29,7 @@ def init(
     json: JsonFlag = False,
 ) -> None:
     """Write a starting recipe from a kernel's metadata."""
-    from wavesan.starter import starter_recipe
+    from wavesan.recipe.starter import starter_recipe
 
     if output and os.path.lexists(output):
         raise UsageError(f"{output} exists already; remove it or choose another name.")
@@ -42,7 +42,7 @@ def init(
         include=tuple(include or ()),
     )
     job = prepare(recipe, Folder())
-    text = starter_recipe(job, Subject(job), output.parent if output else _folder_of_stdout())
+    text = starter_recipe(job, InputFile(job), output.parent if output else _folder_of_stdout())
     if output:
         write_whole(output, text.encode())
     if json:

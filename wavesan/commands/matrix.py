@@ -6,11 +6,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from quarantine.commandline import JsonFlag
 from wavesan.commands import options
 from wavesan.report.formats import as_json
 from wavesan.report.text import render_reports
 from wavesan.report.wording import printable
+from wavesan_support.commandline import JsonFlag
 
 
 def matrix(

@@ -9,8 +9,8 @@ from typing import Annotated, TextIO
 
 from typer import Option
 
-from quarantine.commandline import progress_bar
 from wavesan.report.text import Style
+from wavesan_support.commandline import progress_bar
 
 Kernels = Annotated[
     list[str] | None, Option("--kernel", metavar="GLOB", help="Over mangled or demangled names.")

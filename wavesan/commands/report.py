@@ -6,17 +6,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from quarantine.commandline import JsonFlag
 from wavesan.commands import options
-from wavesan.files import write_whole
-from wavesan.report.formats import Format, read_reports, render
+from wavesan.recipe.files import write_whole
+from wavesan.report.formats import ReportFormat, read_reports, render
 from wavesan.report.model import merged
 from wavesan.report.text import Style
+from wavesan_support.commandline import JsonFlag
 
 
 def report(
     files: Annotated[list[Path], Argument(metavar="FILE.json...", help="From --json, --report or a matrix.")],
-    form: Annotated[Format, Option("--format", case_sensitive=False)] = Format.TEXT,
+    form: Annotated[ReportFormat, Option("--format", case_sensitive=False)] = ReportFormat.TEXT,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="FILE", help="Default: print it.")
     ] = None,
@@ -34,7 +34,7 @@ def report(
         (table for part in parts for table in part.tables),
     )
     style = Style(everything=everything) if output else options.style_for(sys.stdout, everything)
-    rendered = render(reports, Format.JSON if json else form, style)
+    rendered = render(reports, ReportFormat.JSON if json else form, style)
     if output:
         write_whole(output, rendered.encode())
     else:

@@ -10,16 +10,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from quarantine.commandline import JsonFlag
-from quarantine.files import write_atomically
-from wavesan import runner
 from wavesan.commands import options
 from wavesan.commands.check import from_flags, stdout_kept_clean
 from wavesan.errors import UsageError
-from wavesan.files import Folder
-from wavesan.job import prepare
+from wavesan.execution import runner
+from wavesan.recipe.files import Folder
+from wavesan.recipe.job import prepare
 from wavesan.report.formats import as_json
 from wavesan.report.text import render_report
+from wavesan_support.commandline import JsonFlag
+from wavesan_support.files import write_atomically
 
 
 def run(

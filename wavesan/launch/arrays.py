@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from wavesan.errors import UsageError
 from wavesan.launch.elements import ElementType, Family, find_type
-from wavesan.launch.grammar import Fill, Generated, Loaded
+from wavesan.launch.grammar import Fill, GeneratedBuffer, LoadedBuffer
 
 Array = NDArray[Any]
 
@@ -21,7 +21,7 @@ _COPIES = 3  # of a buffer, at the peak of filling it
 
 
 @dataclass(frozen=True)
-class Layout:
+class ArrayLayout:
     """How to read a buffer's bytes."""
 
     element: ElementType
@@ -53,20 +53,22 @@ def dtype_of(element: ElementType) -> np.dtype[Any]:
     return found
 
 
-def contents(buffer: Generated | Loaded, name: str, seed: int, target: str) -> tuple[bytes, Layout]:
-    if isinstance(buffer, Generated):
+def contents(
+    buffer: GeneratedBuffer | LoadedBuffer, name: str, seed: int, target: str
+) -> tuple[bytes, ArrayLayout]:
+    if isinstance(buffer, GeneratedBuffer):
         element = buffer.element.on(target)
         array = _generate(buffer, element, name, seed)
     else:
         array, element = _load(buffer, target)
-    return _pack(array, element), Layout(element, array.shape)
+    return _pack(array, element), ArrayLayout(element, array.shape)
 
 
 def scalar_bytes(element: ElementType, value: int | float) -> bytes:
     return _pack(_convert(np.array([value]), element), element)
 
 
-def _generate(buffer: Generated, element: ElementType, name: str, seed: int) -> Array:
+def _generate(buffer: GeneratedBuffer, element: ElementType, name: str, seed: int) -> Array:
     count = math.prod(buffer.shape)
     if element.size(count) > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _COPIES:
         raise UsageError(
@@ -96,7 +98,7 @@ def _random(generator: "np.random.Generator", element: ElementType, count: int) 
     return array
 
 
-def _load(buffer: Loaded, target: str) -> tuple[Array, ElementType]:
+def _load(buffer: LoadedBuffer, target: str) -> tuple[Array, ElementType]:
     array = _read(buffer.path)
     if buffer.element is None:
         element = find_type(array.dtype.name)

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wavesan.errors import UsageError, about
-from wavesan.files import Folder
 from wavesan.launch.elements import ElementType, Family, element_type, find_type
+from wavesan.recipe.files import Folder
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -23,7 +23,7 @@ class Fill(Enum):
 
 
 @dataclass(frozen=True)
-class Generated:
+class GeneratedBuffer:
     """`f32[512]`, `f32[512]=0`, `i32[8,64]=iota`."""
 
     element: ElementType
@@ -32,7 +32,7 @@ class Generated:
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedBuffer:
     """`@x.npy`, `bf16@x.npy`."""
 
     path: Path
@@ -47,7 +47,7 @@ class Shared:
 
 
 @dataclass(frozen=True)
-class Scalar:
+class ScalarValue:
     """`i32=7`. A Python number has no type, and takes its width from the kernel's metadata."""
 
     element: ElementType | None
@@ -55,7 +55,7 @@ class Scalar:
 
 
 @dataclass(frozen=True)
-class Pointer:
+class BufferPointer:
     """`a`, `a+128`, or with no buffer `null`."""
 
     buffer: str | None
@@ -71,15 +71,15 @@ class Raw:
 
 
 @dataclass(frozen=True)
-class Record:
+class StructValue:
     """`{0:a,8:i32=7}`."""
 
     fields: tuple[Argument, ...]
 
 
-Buffer = Generated | Loaded | Shared
-Value = Buffer | Scalar | Pointer | Raw | Record
-Spec = Buffer | Raw | Record
+Buffer = GeneratedBuffer | LoadedBuffer | Shared
+Value = Buffer | ScalarValue | BufferPointer | Raw | StructValue
+Spec = Buffer | Raw | StructValue
 
 
 @dataclass(frozen=True)
@@ -112,14 +112,14 @@ def parse_spec(name: str, text: str, folder: Folder) -> Spec:
         if not re.fullmatch(_NAME, name) or name.lower() in _NULLS:
             raise UsageError("a buffer's name is a word of letters, digits and underscores, other than null")
         value = _value(text.strip(), folder, 0)
-        if isinstance(value, Scalar | Pointer):
+        if isinstance(value, ScalarValue | BufferPointer):
             raise UsageError("a buffer is written like f32[512], f32[512]=0, @x.npy or {0:a,8:b}")
         return value
 
 
 def parts(value: Value) -> list[Value]:
     """A value and all that is nested in it."""
-    if not isinstance(value, Record):
+    if not isinstance(value, StructValue):
         return [value]
     return [value, *(part for field in value.fields for part in parts(field.value))]
 
@@ -144,20 +144,20 @@ def _value(text: str, folder: Folder, depth: int) -> Value:
     if text.startswith("{"):
         return _record(text, folder, depth + 1)
     if text.lower() in _NULLS:
-        return Pointer(None)
+        return BufferPointer(None)
     if match := _RAW.fullmatch(text):
         return _raw(_path(match[1], folder))
     if match := _LOADED.fullmatch(text):
-        return Loaded(_path(match[2], folder), element_type(match[1]) if match[1] else None)
+        return LoadedBuffer(_path(match[2], folder), element_type(match[1]) if match[1] else None)
     if match := _GENERATED.fullmatch(text):
         element = element_type(match[1])
-        return Generated(element, _shape(match[2]), _fill(match[3], element))
+        return GeneratedBuffer(element, _shape(match[2]), _fill(match[3], element))
     if match := _SCALAR.fullmatch(text):
         element = element_type(match[1])
-        return Scalar(element, _number(match[2], element))
+        return ScalarValue(element, _number(match[2], element))
     if match := _POINTER.fullmatch(text):
         distance = integer(match[3] or "0")
-        return Pointer(match[1], -distance if match[2] == "-" else distance)
+        return BufferPointer(match[1], -distance if match[2] == "-" else distance)
     raise UsageError(_advice(text))
 
 
@@ -185,12 +185,12 @@ def _raw(path: Path) -> Raw:
         raise UsageError(f"{path} is unreadable ({error.strerror})") from error
 
 
-def _record(text: str, folder: Folder, depth: int) -> Record:
+def _record(text: str, folder: Folder, depth: int) -> StructValue:
     if depth > _MAX_DEPTH:
         raise UsageError(f"structs nest at most {_MAX_DEPTH} deep")
     if not text.endswith("}"):
         raise UsageError("the struct has no closing brace")
-    return Record(tuple(_argument(field, folder, depth) for field in _split_fields(text[1:-1])))
+    return StructValue(tuple(_argument(field, folder, depth) for field in _split_fields(text[1:-1])))
 
 
 def _split_fields(text: str) -> list[str]:

@@ -3,18 +3,27 @@
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from cdna.codeobject import Argument as Parameter
-from cdna.codeobject import Kernel
+from cdna.codeobject import Kernel, KernelArgument
 from wavesan.errors import UsageError, counted
 from wavesan.launch.elements import TYPES, Family, find_type
-from wavesan.launch.grammar import Argument, Generated, Loaded, Pointer, Raw, Record, Scalar, Shared, Value
+from wavesan.launch.grammar import (
+    Argument,
+    BufferPointer,
+    GeneratedBuffer,
+    LoadedBuffer,
+    Raw,
+    ScalarValue,
+    Shared,
+    StructValue,
+    Value,
+)
 
 POINTER_SIZE = 8
 _LARGEST_RECORD = 1 << 30
 
 
 @dataclass(frozen=True)
-class Slot:
+class ArgumentSlot:
     offset: int
     argument: Argument
 
@@ -25,21 +34,21 @@ class Slot:
 
 def size_of(value: Value) -> int:
     match value:
-        case Scalar():
+        case ScalarValue():
             assert value.element is not None, "kernarg_slots gives each scalar a type"
             return value.element.size()
         case Raw():
             return len(value.data)
-        case Record():
+        case StructValue():
             return max((slot.end for slot in record_slots(value.fields)), default=0)
     return POINTER_SIZE
 
 
-def record_slots(fields: tuple[Argument, ...]) -> list[Slot]:
+def record_slots(fields: tuple[Argument, ...]) -> list[ArgumentSlot]:
     """Fields with no offset follow the one before, aligned as a C compiler would."""
-    slots: list[Slot] = []
+    slots: list[ArgumentSlot] = []
     for field in fields:
-        if isinstance(field.value, Scalar) and field.value.element is None:
+        if isinstance(field.value, ScalarValue) and field.value.element is None:
             raise UsageError(
                 f"{field.text} needs a type, as in 'i32=7', since the metadata gives it no size."
             )
@@ -47,12 +56,12 @@ def record_slots(fields: tuple[Argument, ...]) -> list[Slot]:
         offset = after + -after % _alignment(field.value) if field.offset is None else field.offset
         if offset > _LARGEST_RECORD:
             raise UsageError(f"The offset of {field.text} is too large.")
-        slots.append(Slot(offset, field))
+        slots.append(ArgumentSlot(offset, field))
     _refuse_overlaps(slots)
     return slots
 
 
-def kernarg_slots(kernel: Kernel, arguments: tuple[Argument, ...]) -> list[Slot]:
+def kernarg_slots(kernel: Kernel, arguments: tuple[Argument, ...]) -> list[ArgumentSlot]:
     """One slot for each argument. Raises UsageError unless they are what the kernel takes."""
     parameters = kernel.explicit_args
     placed = any(argument.offset is not None for argument in arguments)
@@ -74,11 +83,11 @@ def kernarg_slots(kernel: Kernel, arguments: tuple[Argument, ...]) -> list[Slot]
     return slots
 
 
-def _partly_placed(kernel: Kernel, arguments: tuple[Argument, ...]) -> list[Slot]:
-    slots: list[Slot] = []
+def _partly_placed(kernel: Kernel, arguments: tuple[Argument, ...]) -> list[ArgumentSlot]:
+    slots: list[ArgumentSlot] = []
     for argument in arguments:
         if argument.offset is not None:
-            slots.append(Slot(argument.offset, argument))
+            slots.append(ArgumentSlot(argument.offset, argument))
             continue
         after = slots[-1].end if slots else 0
         following = [n for n, parameter in enumerate(kernel.explicit_args) if parameter.offset >= after]
@@ -89,18 +98,18 @@ def _partly_placed(kernel: Kernel, arguments: tuple[Argument, ...]) -> list[Slot
     return slots
 
 
-def _bind(kernel: Kernel, index: int, argument: Argument) -> Slot:
+def _bind(kernel: Kernel, index: int, argument: Argument) -> ArgumentSlot:
     parameter = kernel.explicit_args[index]
-    if isinstance(argument.value, Scalar) and argument.value.element is None:
+    if isinstance(argument.value, ScalarValue) and argument.value.element is None:
         argument = replace(argument, value=_typed(argument.value.value, parameter))
     if problem := _mismatch(parameter, argument.value):
         name = f" ({parameter.name})" if parameter.name else ""
         what = f"Argument {index}{name} of {kernel.demangled} is {describe(parameter)}"
         raise UsageError(f"{what}, but {argument.text} {problem}.")
-    return Slot(parameter.offset, argument)
+    return ArgumentSlot(parameter.offset, argument)
 
 
-def describe(parameter: Parameter) -> str:
+def describe(parameter: KernelArgument) -> str:
     declared = f" ({parameter.type_name})" if parameter.type_name else ""
     if parameter.pointer:
         return f"a pointer{declared}"
@@ -109,29 +118,33 @@ def describe(parameter: Parameter) -> str:
     return f"a value of {counted(parameter.size, 'byte')}{declared}"
 
 
-def _typed(number: int | float, parameter: Parameter) -> Scalar:
+def _typed(number: int | float, parameter: KernelArgument) -> ScalarValue:
     letter = "f" if isinstance(number, float) else "i" if number < 0 else "u"
-    return Scalar(TYPES.get(f"{letter}{8 * parameter.size}"), number)
+    return ScalarValue(TYPES.get(f"{letter}{8 * parameter.size}"), number)
 
 
-def _mismatch(parameter: Parameter, value: Value) -> str:
-    if isinstance(value, Generated | Loaded | Shared | Pointer):
+def _mismatch(parameter: KernelArgument, value: Value) -> str:
+    if isinstance(value, GeneratedBuffer | LoadedBuffer | Shared | BufferPointer):
         # Hand-written kernels and structs of one pointer declare pointers as values.
         return "" if parameter.pointer or parameter.size == POINTER_SIZE else "is a pointer"
     if parameter.pointer:
         return "is not; give a buffer such as f32[512], or null"
-    if isinstance(value, Scalar):
+    if isinstance(value, ScalarValue):
         if value.element is None:
             return "is a number, which needs a width of 1, 2, 4 or 8 bytes"
         declared = find_type(parameter.type_name)
         if declared and (declared.family is Family.FLOAT) != (value.element.family is Family.FLOAT):
             return f"is not of type {declared.name}"
     # A struct may leave out its last fields and padding, which are then zero.
-    fits = size_of(value) <= parameter.size if isinstance(value, Record) else size_of(value) == parameter.size
+    fits = (
+        size_of(value) <= parameter.size
+        if isinstance(value, StructValue)
+        else size_of(value) == parameter.size
+    )
     return "" if fits else f"has {counted(size_of(value), 'byte')}"
 
 
-def _refuse_misplaced(kernel: Kernel, slot: Slot) -> None:
+def _refuse_misplaced(kernel: Kernel, slot: ArgumentSlot) -> None:
     text = slot.argument.text
     if kernel.kernarg_size and slot.end > kernel.kernarg_size:
         room = f"{kernel.demangled} has only {counted(kernel.kernarg_size, 'byte')} of arguments"
@@ -141,13 +154,13 @@ def _refuse_misplaced(kernel: Kernel, slot: Slot) -> None:
             raise UsageError(f"{text} overlaps {hidden.value_kind}, which is filled in for you.")
 
 
-def _refuse_overlaps(slots: list[Slot]) -> None:
+def _refuse_overlaps(slots: list[ArgumentSlot]) -> None:
     for first, second in pairwise(sorted(slots, key=lambda slot: slot.offset)):
         if second.offset < first.end:
             raise UsageError(f"{first.argument.text} and {second.argument.text} overlap.")
 
 
 def _alignment(value: Value) -> int:
-    if isinstance(value, Record):
+    if isinstance(value, StructValue):
         return max((_alignment(field.value) for field in value.fields), default=1)
     return 1 if isinstance(value, Raw) else size_of(value)

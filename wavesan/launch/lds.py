@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 
 from cdna.codeobject import CodeObject, Kernel
-from engines.findings import Finding, Kind
+from engines.findings import Finding, FindingKind
 from wavesan.errors import UsageError
 
 _DECLARATIONS = ("hidden_dynamic_lds_size", "dynamic_shared_pointer")
@@ -27,12 +27,13 @@ def needs_dynamic_lds(code: CodeObject, kernel: Kernel) -> bool:
     if kernel.descriptor.group_segment_fixed_size or function is None:
         return False
     from cdna import isa
-    from cdna.isa.memory import Mode
+    from cdna.isa.memory import AddressMode
 
     listing = isa.decode_range(isa.TARGETS[code.target], code.read(function.address, function.size))
     accesses = filter(None, map(isa.access_of, set(listing.instructions)))
     return any(
-        access.mode in (Mode.DS, Mode.DS_LANE, Mode.DS_COUNTER) or access.to_lds for access in accesses
+        access.mode in (AddressMode.DS, AddressMode.DS_LANE, AddressMode.DS_COUNTER) or access.to_lds
+        for access in accesses
     )
 
 
@@ -41,7 +42,7 @@ def after_run(code: CodeObject, kernel: Kernel, findings: Iterable[Finding]) -> 
     beyond = [
         finding.accesses[0].offset
         for finding in findings
-        if (finding.kind, finding.space) == (Kind.OUT_OF_BOUNDS, "lds")
+        if (finding.kind, finding.space) == (FindingKind.OUT_OF_BOUNDS, "lds")
         and finding.accesses[0].kernel == kernel.name
     ]
     static = kernel.descriptor.group_segment_fixed_size

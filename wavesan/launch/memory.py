@@ -8,20 +8,30 @@ import numpy as np
 
 from cdna.device import Allocation, Device
 from wavesan.errors import UsageError, counted
-from wavesan.job import Job
 from wavesan.launch import arrays, outputs
-from wavesan.launch.arrays import Array, Layout
+from wavesan.launch.arrays import Array, ArrayLayout
 from wavesan.launch.elements import TYPES
-from wavesan.launch.grammar import Generated, Loaded, Pointer, Raw, Record, Scalar, Shared, Spec, Value
-from wavesan.launch.layout import POINTER_SIZE, Slot, record_slots, size_of
-from wavesan.recipe import Output
+from wavesan.launch.grammar import (
+    BufferPointer,
+    GeneratedBuffer,
+    LoadedBuffer,
+    Raw,
+    ScalarValue,
+    Shared,
+    Spec,
+    StructValue,
+    Value,
+)
+from wavesan.launch.layout import POINTER_SIZE, ArgumentSlot, record_slots, size_of
+from wavesan.recipe.job import Job
+from wavesan.recipe.model import Output
 from wavesan.report.model import OutputCheck
 
 
 @dataclass(frozen=True)
 class _Buffer:
     allocation: Allocation
-    layout: Layout
+    layout: ArrayLayout
     start: int = 0  # a caller's array may be a view into a larger allocation
 
 
@@ -35,10 +45,10 @@ class _Span:
 
 
 @dataclass(frozen=True)
-class Results:
+class LaunchOutputs:
     """Held back until the last schedule has run, since the files and arrays that they go to may be inputs."""
 
-    buffers: dict[str, tuple[Layout, bytes]]
+    buffers: dict[str, tuple[ArrayLayout, bytes]]
     shared: dict[int, bytes]  # by host address
 
     def deliver(self, folder: Path | None) -> None:
@@ -49,7 +59,7 @@ class Results:
                 layout.save(data, folder / f"{name}.npy")
 
 
-class Memory:
+class LaunchMemory:
     """Starts with the job's named buffers. Views of one of the caller's arrays alias on the device too."""
 
     def __init__(self, device: Device, target: str, job: Job) -> None:
@@ -64,29 +74,29 @@ class Memory:
             self._make(name, spec)
         # Tables are filled last, so that they may point anywhere.
         for name, spec in job.buffers.items():
-            if isinstance(spec, Record):
+            if isinstance(spec, StructValue):
                 self._device.write(self._address(name), self._encode(spec, name))
 
     @property
     def names(self) -> list[str]:
         return list(self._buffers)
 
-    def kernarg(self, slots: list[Slot], prefix: str) -> bytes:
+    def kernarg(self, slots: list[ArgumentSlot], prefix: str) -> bytes:
         """A buffer that is written in place is named `prefix` and its index."""
         data = bytearray(max((slot.end for slot in slots), default=0))
         for index, slot in enumerate(slots):
             data[slot.offset : slot.end] = self._encode(slot.argument.value, f"{prefix}{index}")
         return bytes(data)
 
-    def compare(self, output: Output, expected: Generated | Loaded) -> OutputCheck:
+    def compare(self, output: Output, expected: GeneratedBuffer | LoadedBuffer) -> OutputCheck:
         data, layout = arrays.contents(expected, output.buffer, self._seed, self._target)
         actual = self._buffers[output.buffer].layout.values(self._read(output.buffer))
         return outputs.compare(output, actual, layout.values(data))
 
-    def results(self, *, saving: bool) -> Results:
+    def results(self, *, saving: bool) -> LaunchOutputs:
         """What the caller's arrays now hold, and with `saving` every buffer."""
         mirrors = {span: each for span, each in self._mirrors.items() if span.writable and each.size}
-        return Results(
+        return LaunchOutputs(
             {name: (buffer.layout, self._read(name)) for name, buffer in self._buffers.items() if saving},
             {span.low: self._device.read(each.address, each.size) for span, each in mirrors.items()},
         )
@@ -117,11 +127,11 @@ class Memory:
             case Shared():
                 self._buffers[name] = self._mirror(name, spec.array)
                 return
-            case Generated() | Loaded():
+            case GeneratedBuffer() | LoadedBuffer():
                 data, layout = arrays.contents(spec, name, self._seed, self._target)
-            case Raw() | Record():
+            case Raw() | StructValue():
                 data = spec.data if isinstance(spec, Raw) else bytes(size_of(spec))
-                layout = Layout(TYPES["u8"], (len(data),))
+                layout = ArrayLayout(TYPES["u8"], (len(data),))
         self._buffers[name] = _Buffer(self._allocate(data, name), layout)
 
     def _mirror(self, name: str, array: Array) -> _Buffer:
@@ -130,25 +140,25 @@ class Memory:
         size = span.high - span.low
         if span not in self._mirrors:
             self._mirrors[span] = self._allocate(ctypes.string_at(span.low, size), name)
-        return _Buffer(self._mirrors[span], Layout(TYPES["u8"], (size,)), array.ctypes.data - span.low)
+        return _Buffer(self._mirrors[span], ArrayLayout(TYPES["u8"], (size,)), array.ctypes.data - span.low)
 
     def _encode(self, value: Value, name: str) -> bytes:
         match value:
-            case Scalar():
+            case ScalarValue():
                 assert value.element is not None
                 return arrays.scalar_bytes(value.element.on(self._target), value.value)
             case Raw():
                 return value.data
-            case Record():
+            case StructValue():
                 return self.kernarg(record_slots(value.fields), f"{name}.")
-            case Pointer():
+            case BufferPointer():
                 address = self._point(value)
             case _:
                 self._make(name, value)
                 address = self._address(name)
         return address.to_bytes(POINTER_SIZE, "little")
 
-    def _point(self, pointer: Pointer) -> int:
+    def _point(self, pointer: BufferPointer) -> int:
         if pointer.buffer is None:
             return 0
         buffer = self._buffers[pointer.buffer]

@@ -4,7 +4,7 @@ import numpy as np
 
 from wavesan.errors import UsageError, counted
 from wavesan.launch.arrays import Array
-from wavesan.recipe import Output
+from wavesan.recipe.model import Output
 from wavesan.report.model import OutputCheck
 
 

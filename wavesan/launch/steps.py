@@ -8,26 +8,26 @@ from cdna.codeobject import Kernel
 from cdna.codeobject.targets import LDS_BYTES
 from cdna.device import Dim3, Launch
 from wavesan.errors import UsageError, about, counted
-from wavesan.job import Job, check_pointers
+from wavesan.execution.input_file import InputFile, InputObject
 from wavesan.launch import triton_cache
 from wavesan.launch.grammar import Argument
-from wavesan.launch.layout import Slot, kernarg_slots
+from wavesan.launch.layout import ArgumentSlot, kernarg_slots
 from wavesan.launch.lds import forgotten, needs_dynamic_lds
-from wavesan.recipe import LaunchSpec
-from wavesan.subject import Loaded, Subject
+from wavesan.recipe.job import Job, check_pointers
+from wavesan.recipe.model import LaunchSpec
 
 _LARGEST_BLOCK = 1024
 _LARGEST_GRID = 2**32 - 1  # work-items along an axis, and workgroups in all
 
 
 @dataclass(frozen=True)
-class Step:
-    loaded: Loaded
+class LaunchStep:
+    loaded: InputObject
     kernel: Kernel
     grid: Dim3  # in workgroups
     block: Dim3
     lds: int | None  # None: nobody said
-    slots: list[Slot]
+    slots: list[ArgumentSlot]
     prefix: str  # of the names of buffers that are written in place
 
     def launch(self, kernarg: bytes) -> Launch:
@@ -35,7 +35,7 @@ class Step:
         return Launch(self.kernel, (x, y, z), self.block, kernarg, self.lds or 0)
 
 
-def bind(job: Job, subject: Subject) -> list[Step]:
+def bind(job: Job, subject: InputFile) -> list[LaunchStep]:
     check_pointers(job)
     steps = []
     for index, (spec, arguments) in enumerate(zip(job.recipe.launch, job.arguments, strict=True)):
@@ -47,13 +47,13 @@ def bind(job: Job, subject: Subject) -> list[Step]:
 
 
 def _step(
-    subject: Subject,
-    loaded: Loaded,
+    subject: InputFile,
+    loaded: InputObject,
     kernel: Kernel,
     spec: LaunchSpec,
     arguments: tuple[Argument, ...],
     prefix: str,
-) -> Step:
+) -> LaunchStep:
     grid, lds = _three(spec.grid), spec.lds
     block = _three(spec.block) if spec.block else required_block(kernel)
     missing = len(kernel.explicit_args) - len(arguments)
@@ -81,7 +81,7 @@ def _step(
     if static + (lds or 0) > LDS_BYTES[target]:
         asked = f"{static:,} static and {lds or 0:,} dynamic bytes of LDS"
         raise UsageError(f"{asked} exceed the {LDS_BYTES[target]:,} that a workgroup has on {target}.")
-    return Step(loaded, kernel, grid, block, lds, slots, prefix)
+    return LaunchStep(loaded, kernel, grid, block, lds, slots, prefix)
 
 
 def required_block(kernel: Kernel) -> Dim3 | None:

@@ -7,7 +7,7 @@ import msgspec
 from cdna.codeobject import Kernel
 from cdna.device import WAVE_SIZE
 from wavesan.launch.elements import TYPES
-from wavesan.launch.grammar import Argument, Generated, Pointer
+from wavesan.launch.grammar import Argument, BufferPointer, GeneratedBuffer
 
 
 class TritonLaunch(msgspec.Struct, frozen=True):
@@ -26,7 +26,9 @@ class TritonLaunch(msgspec.Struct, frozen=True):
         """The two pointers that Triton's launcher appends."""
         return tuple(
             Argument(
-                Generated(TYPES["u8"], (size * workgroups,), 0) if size else Pointer(None), None, "scratch"
+                GeneratedBuffer(TYPES["u8"], (size * workgroups,), 0) if size else BufferPointer(None),
+                None,
+                "scratch",
             )
             for size in (self.global_scratch_size, self.profile_scratch_size)
         )

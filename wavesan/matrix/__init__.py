@@ -9,8 +9,8 @@
 
 from wavesan.matrix.cell import Budget, Cell
 from wavesan.matrix.evidence import write_evidence
-from wavesan.matrix.pools import LocalPool, Pool
+from wavesan.matrix.pools import LocalPool, WorkerPool
 from wavesan.matrix.schedule import run_cells
-from wavesan.matrix.store import Store
+from wavesan.matrix.store import ResultStore
 
-__all__ = ["Budget", "Cell", "LocalPool", "Pool", "Store", "run_cells", "write_evidence"]
+__all__ = ["Budget", "Cell", "LocalPool", "ResultStore", "WorkerPool", "run_cells", "write_evidence"]

@@ -8,8 +8,8 @@ from msgspec import Struct, structs
 
 from engines.findings import Access, Finding
 from wavesan.errors import listed
-from wavesan.files import write_whole
 from wavesan.matrix.spec import Expected, names_cell
+from wavesan.recipe.files import write_whole
 from wavesan.report.formats import as_json, load_json
 from wavesan.report.model import Report, Verdict
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from quarantine.limits import GIB
-from wavesan.recipe import Recipe
+from wavesan.recipe.model import Recipe
 from wavesan.report.model import Report
+from wavesan_support.limits import GIB
 
 VERSION = 1
 
@@ -32,7 +32,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Task:
+class CellTask:
     cell: Cell  # its folder is absolute
     inputs: Mapping[Path, str]  # the SHA-256 of each file that it reads, by absolute path
     key: str  # changes with whatever could change the result
@@ -40,7 +40,7 @@ class Task:
     budget: Budget
 
 
-class Manifest(Struct, frozen=True, kw_only=True):
+class CellManifest(Struct, frozen=True, kw_only=True):
     """What ran, on what, and in which environment."""
 
     version: int = VERSION
@@ -61,8 +61,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CellOutcome:
     report: Report
-    manifest: Manifest
+    manifest: CellManifest
     sick: Mapping[str, str] = field(default_factory=dict)  # why, for each "host:gpu" that failed its gate
     files: Mapping[str, bytes] = field(default_factory=dict)  # from a worker that has no access to our disk

@@ -8,10 +8,10 @@ from weakref import WeakValueDictionary
 
 from wavesan.errors import UsageError
 from wavesan.matrix import worker
-from wavesan.matrix.cell import Outcome, Task
+from wavesan.matrix.cell import CellOutcome, CellTask
 from wavesan.matrix.pools import Done
 from wavesan.matrix.spec import Slurm
-from wavesan.recipe import DeviceName
+from wavesan.recipe.model import DeviceName
 from wavesan.report.context import with_local_sources
 
 GPU = "GPU"  # the worker resource that a GPU cell takes one of
@@ -43,7 +43,7 @@ class DaskPool:
     def has_workers(self) -> bool:
         return bool(self._client.nthreads())
 
-    def submit(self, task: Task, work: Path, done: Done) -> None:
+    def submit(self, task: CellTask, work: Path, done: Done) -> None:
         placement: dict[str, Any] = {}
         if task.cell.recipe.device is DeviceName.HIP:
             placement = {"resources": {GPU: 1}}
@@ -80,7 +80,7 @@ class DaskPool:
             future = self._contents[digest] = self._client.submit(bytes, path.read_bytes(), pure=False)
         return future
 
-    def _finish(self, future: Any, task: Task, work: Path, done: Done) -> None:
+    def _finish(self, future: Any, task: CellTask, work: Path, done: Done) -> None:
         with self._lock:
             if self._running.pop(future, None) is None:
                 return
@@ -97,10 +97,10 @@ class DaskPool:
 
 
 class _Errand:
-    def __init__(self, task: Task, sick: dict[str, str], modes: dict[str, int]) -> None:
+    def __init__(self, task: CellTask, sick: dict[str, str], modes: dict[str, int]) -> None:
         self._task, self._sick, self._modes = task, sick, modes
 
-    def run(self, contents: dict[str, bytes]) -> tuple[str, Outcome]:
+    def run(self, contents: dict[str, bytes]) -> tuple[str, CellOutcome]:
         outcome = worker.perform_remotely(self._task, self._sick, contents, self._modes)
         return _distributed().get_worker().address, outcome
 

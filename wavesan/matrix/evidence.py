@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from wavesan.files import write_whole
-from wavesan.report.formats import Format, render
-from wavesan.report.model import Report, Reports, Table, Verdict
+from wavesan.recipe.files import write_whole
+from wavesan.report.formats import ReportFormat, render
+from wavesan.report.model import AcceptanceTable, Report, Reports, Verdict
 
 FILES = {
-    Format.JSON: "results.json",
-    Format.CSV: "results.csv",
-    Format.JUNIT: "junit.xml",
-    Format.SARIF: "results.sarif",
-    Format.HTML: "index.html",
+    ReportFormat.JSON: "results.json",
+    ReportFormat.CSV: "results.csv",
+    ReportFormat.JUNIT: "junit.xml",
+    ReportFormat.SARIF: "results.sarif",
+    ReportFormat.HTML: "index.html",
 }
 _OUTCOMES = ("detected", "missed", "clean", "false alarms", "static", "no expectation", "no verdict")
 
@@ -29,7 +29,7 @@ def discard_evidence(out: Path) -> None:
         (out / name).unlink(missing_ok=True)
 
 
-def acceptance_table(reports: Sequence[Report]) -> Table:
+def acceptance_table(reports: Sequence[Report]) -> AcceptanceTable:
     """For each engine and device, how its verdicts compare with what the recipes expect."""
     counts: dict[tuple[str, str], Counter[str]] = {}
     for report in reports:
@@ -38,7 +38,9 @@ def acceptance_table(reports: Sequence[Report]) -> Table:
         (engine, device, tally.total(), *(tally[each] for each in _OUTCOMES))
         for (engine, device), tally in counts.items()
     ]
-    return Table(title="Acceptance", columns=("engine", "device", "cells", *_OUTCOMES), rows=tuple(rows))
+    return AcceptanceTable(
+        title="Acceptance", columns=("engine", "device", "cells", *_OUTCOMES), rows=tuple(rows)
+    )
 
 
 def _outcome(report: Report) -> str:

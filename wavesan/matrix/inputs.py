@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wavesan.errors import UsageError
-from wavesan.files import read_bytes
-from wavesan.job import Job
+from wavesan.execution.input_file import is_source
 from wavesan.launch import grammar, triton_cache
-from wavesan.subject import is_source
+from wavesan.recipe.files import read_bytes
+from wavesan.recipe.job import Job
 
 _INCLUDE = re.compile(rb'^\s*(?:#\s*include|\.include|\.incbin)\s*["<]([^">\n]+)[">]', re.MULTILINE)
 
@@ -50,7 +50,7 @@ class Hasher:
         if recipe.suppressions:
             yield folder.path(recipe.suppressions)
         for value in job.values():
-            if isinstance(value, grammar.Loaded | grammar.Raw) and value.path:
+            if isinstance(value, grammar.LoadedBuffer | grammar.Raw) and value.path:
                 yield value.path
         for name in recipe.inputs:
             yield from _within(folder.path(name))

@@ -9,8 +9,8 @@ import msgspec
 
 from wavesan.build import tool_versions
 from wavesan.errors import UsageError, listed
-from wavesan.files import write_whole
-from wavesan.matrix.cell import Task
+from wavesan.matrix.cell import CellTask
+from wavesan.recipe.files import write_whole
 from wavesan.report.formats import as_json, load_json
 
 VERSION = 1
@@ -27,7 +27,7 @@ def lock_path(matrix: Path) -> Path:
     return matrix.with_suffix(".lock")
 
 
-def write_lock(path: Path, tasks: Iterable[Task], *, partial: bool) -> None:
+def write_lock(path: Path, tasks: Iterable[CellTask], *, partial: bool) -> None:
     """A `partial` run locks its own cells again, and leaves the others as they were."""
     lock = _current(path, tasks)
     if partial and path.exists():
@@ -38,7 +38,7 @@ def write_lock(path: Path, tasks: Iterable[Task], *, partial: bool) -> None:
     write_whole(path, as_json(lock).encode())
 
 
-def verify_lock(path: Path, tasks: Iterable[Task], *, partial: bool) -> None:
+def verify_lock(path: Path, tasks: Iterable[CellTask], *, partial: bool) -> None:
     locked, now = load_json(path, Lock, VERSION), _current(path, tasks)
     changes = [
         f"{tool} is {version}, not {locked.tools.get(tool)}"
@@ -54,7 +54,7 @@ def verify_lock(path: Path, tasks: Iterable[Task], *, partial: bool) -> None:
         raise UsageError(message, {"changes": changes})
 
 
-def _current(path: Path, tasks: Iterable[Task]) -> Lock:
+def _current(path: Path, tasks: Iterable[CellTask]) -> Lock:
     cells = {}
     files: dict[Path, str] = {}
     for task in tasks:

@@ -9,9 +9,9 @@ from pathlib import Path
 from wavesan.errors import UsageError, counted
 from wavesan.matrix import baseline as baselines
 from wavesan.matrix import evidence, lock, spec
-from wavesan.matrix.pools import LocalPool, Pool
+from wavesan.matrix.pools import LocalPool, WorkerPool
 from wavesan.matrix.schedule import plan, run_tasks
-from wavesan.matrix.store import Store
+from wavesan.matrix.store import ResultStore
 from wavesan.report.model import Report, Reports, merged
 
 LOCAL = "local"
@@ -54,7 +54,7 @@ def run_matrix(path: Path, out: Path, choices: Choices, say: Callable[[str], Non
     def listener(report: Report, kept: bool) -> None:
         say(f"[{next(finished)}/{len(tasks)}] {report.verdict:<11} {report.name}" + " (kept)" * kept)
 
-    store = Store(out)
+    store = ResultStore(out)
     with store.claimed():
         with _pool(matrix, choices, store, say) as pool:
             evidence.discard_evidence(out)
@@ -79,7 +79,9 @@ def run_matrix(path: Path, out: Path, choices: Choices, say: Callable[[str], Non
 
 
 @contextmanager
-def _pool(matrix: spec.Matrix, choices: Choices, store: Store, say: Callable[[str], None]) -> Iterator[Pool]:
+def _pool(
+    matrix: spec.Matrix, choices: Choices, store: ResultStore, say: Callable[[str], None]
+) -> Iterator[WorkerPool]:
     if choices.scheduler == LOCAL or not (choices.scheduler or matrix.slurm):
         with closing(LocalPool(choices.jobs or matrix.jobs)) as local:
             yield local

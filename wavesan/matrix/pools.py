@@ -7,20 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
 
-from wavesan import gpus
+from wavesan.devices import gpus
 from wavesan.matrix import worker
-from wavesan.matrix.cell import Outcome, Task
-from wavesan.recipe import DeviceName
+from wavesan.matrix.cell import CellOutcome, CellTask
+from wavesan.recipe.model import DeviceName
 
-Done = Callable[[Outcome], None]
+Done = Callable[[CellOutcome], None]
 
 
-class Pool(Protocol):
+class WorkerPool(Protocol):
     @property
     def capacity(self) -> int:
         """How many tasks to keep submitted."""
 
-    def submit(self, task: Task, work: Path, done: Done) -> None:
+    def submit(self, task: CellTask, work: Path, done: Done) -> None:
         """Calls `done` once, from any thread. The attempt's files go in `work`, or in the outcome."""
 
     def close(self) -> None:
@@ -40,7 +40,7 @@ class LocalPool:
         self._sick: dict[str, str] = {}
         self.capacity = 4 * (cpus + devices)
 
-    def submit(self, task: Task, work: Path, done: Done) -> None:
+    def submit(self, task: CellTask, work: Path, done: Done) -> None:
         self._threads[task.cell.recipe.device].submit(self._perform, task, work, done)
 
     def close(self) -> None:
@@ -48,7 +48,7 @@ class LocalPool:
         for threads in self._threads.values():
             threads.shutdown(cancel_futures=True)
 
-    def _perform(self, task: Task, work: Path, done: Done) -> None:
+    def _perform(self, task: CellTask, work: Path, done: Done) -> None:
         try:
             outcome = worker.perform(task, work, dict(self._sick), self._closed.is_set)
         except worker.Cancelled:

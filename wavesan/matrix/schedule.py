@@ -14,22 +14,22 @@ from msgspec import structs
 
 from wavesan.build import build_id, tool_versions
 from wavesan.errors import UsageError, about
-from wavesan.files import Folder
-from wavesan.job import offering_setup, prepare, refuse_vacuous
-from wavesan.matrix.cell import Budget, Cell, Outcome, Task
+from wavesan.matrix.cell import Budget, Cell, CellOutcome, CellTask
 from wavesan.matrix.inputs import Hasher
-from wavesan.matrix.pools import LocalPool, Pool
-from wavesan.matrix.store import History, Store
+from wavesan.matrix.pools import LocalPool, WorkerPool
+from wavesan.matrix.store import History, ResultStore
+from wavesan.recipe.files import Folder
+from wavesan.recipe.job import offering_setup, prepare, refuse_vacuous
 from wavesan.report.model import Report, Standing, Verdict
 
 # Told of each cell's report, and whether it was found in the output folder.
 Listener = Callable[[Report, bool], None]
 
 
-def plan(cells: Iterable[Cell], budget: Budget) -> list[Task]:
+def plan(cells: Iterable[Cell], budget: Budget) -> list[CellTask]:
     """Checks every recipe and hashes its inputs, so that nothing runs unless all of them can."""
     hasher = Hasher()
-    tasks: dict[str, Task] = {}
+    tasks: dict[str, CellTask] = {}
     for cell in cells:
         if cell.id in tasks:
             raise UsageError(f"Two cells are named {cell.id}; give one of the recipes another name.")
@@ -41,7 +41,7 @@ def plan(cells: Iterable[Cell], budget: Budget) -> list[Task]:
         # The key leaves out where the files are, so that a checkout may move before a run is resumed.
         identity = (cell.recipe, list(inputs.values()), cell.save, build_id(), tool_versions())
         key = hashlib.sha256(msgspec.json.encode((identity, budget.seconds, budget.memory))).hexdigest()
-        tasks[cell.id] = Task(replace(cell, folder=folder), inputs, key, build_id(), budget)
+        tasks[cell.id] = CellTask(replace(cell, folder=folder), inputs, key, build_id(), budget)
     return list(tasks.values())
 
 
@@ -50,23 +50,28 @@ def run_cells(
     out: Path,
     budget: Budget | None = None,
     *,
-    pool: Pool | None = None,
+    pool: WorkerPool | None = None,
     listener: Listener | None = None,
 ) -> list[Report]:
     """A report for each cell, in order. With no `pool`, cells run in local processes, one for each core."""
     tasks = plan(cells, budget or Budget())
-    store = Store(out)
+    store = ResultStore(out)
     with store.claimed(), ExitStack() as stack:
         return run_tasks(tasks, store, pool or stack.enter_context(closing(LocalPool())), listener)
 
 
 def run_tasks(
-    tasks: Sequence[Task], store: Store, pool: Pool, listener: Listener | None = None, *, again: bool = False
+    tasks: Sequence[CellTask],
+    store: ResultStore,
+    pool: WorkerPool,
+    listener: Listener | None = None,
+    *,
+    again: bool = False,
 ) -> list[Report]:
     """The caller has claimed `store`. With `again`, cells with no verdict get one more attempt."""
     reports: dict[str, Report] = {}
 
-    def settle(task: Task, report: Report, attempts: int, *, kept: bool, stopped: bool = False) -> None:
+    def settle(task: CellTask, report: Report, attempts: int, *, kept: bool, stopped: bool = False) -> None:
         cell = task.cell
         standing = Standing(
             recipe=cell.recipe.name or cell.id,
@@ -78,7 +83,7 @@ def run_tasks(
         if listener:
             listener(reports[cell.id], kept)
 
-    waiting: deque[tuple[Task, int]] = deque()
+    waiting: deque[tuple[CellTask, int]] = deque()
     for task in tasks:
         history = store.history(task.cell.id, task.key)
         if (
@@ -91,7 +96,7 @@ def run_tasks(
             waiting.append((task, history.attempts + 1))
 
     # Only a window of tasks is with the pool, so the cost of a cell does not grow with their number.
-    finished: SimpleQueue[tuple[Task, int, Path, Outcome]] = SimpleQueue()
+    finished: SimpleQueue[tuple[CellTask, int, Path, CellOutcome]] = SimpleQueue()
     running = 0
     while waiting or running:
         while waiting and running < pool.capacity:
@@ -109,16 +114,16 @@ def run_tasks(
     return [reports[task.cell.id] for task in tasks]
 
 
-def _is_final(task: Task, history: History) -> bool:
+def _is_final(task: CellTask, history: History) -> bool:
     assert history.report is not None
     return history.report.verdict is not Verdict.ERROR or history.attempts > task.budget.retries
 
 
 def _post(
-    queue: "SimpleQueue[tuple[Task, int, Path, Outcome]]",
-    task: Task,
+    queue: "SimpleQueue[tuple[CellTask, int, Path, CellOutcome]]",
+    task: CellTask,
     attempt: int,
     work: Path,
-    outcome: Outcome,
+    outcome: CellOutcome,
 ) -> None:
     queue.put((task, attempt, work, outcome))

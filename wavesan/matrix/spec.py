@@ -8,18 +8,18 @@ from typing import Annotated
 
 from msgspec import Meta, structs
 
-from quarantine.limits import GIB
 from wavesan.errors import UsageError, about
-from wavesan.files import Folder
-from wavesan.job import EXACT, default_engine, engine_name, find_engine
 from wavesan.matrix.cell import Budget, Cell
-from wavesan.recipe import Count, DeviceName, Recipe, Seconds, Size, Table, load_recipe
-from wavesan.tomlfile import load_toml
+from wavesan.recipe.files import Folder
+from wavesan.recipe.job import EXACT, default_engine, engine_name, find_engine
+from wavesan.recipe.model import Count, DeviceName, Recipe, Seconds, Size, TomlTable, load_recipe
+from wavesan.recipe.tomlfile import load_toml
+from wavesan_support.limits import GIB
 
 VERSION = 1
 
 
-class Group(Table, frozen=True, kw_only=True):
+class Group(TomlTable, frozen=True, kw_only=True):
     """Recipes with engines and devices of their own; by default, the matrix's."""
 
     recipes: tuple[str, ...]
@@ -28,14 +28,14 @@ class Group(Table, frozen=True, kw_only=True):
     informational: bool = False
 
 
-class Expected(Table, frozen=True, kw_only=True):
+class Expected(TomlTable, frozen=True, kw_only=True):
     """Cells that are known to give no verdict, for exactly this reason."""
 
     cells: str
     reason: str
 
 
-class Slurm(Table, frozen=True, kw_only=True):
+class Slurm(TomlTable, frozen=True, kw_only=True):
     jobs: Count = 1
     cores: Count = 1
     memory: str = "16GB"
@@ -49,7 +49,7 @@ class Slurm(Table, frozen=True, kw_only=True):
     prologue: tuple[str, ...] = ()
 
 
-class Matrix(Table, frozen=True, kw_only=True):
+class Matrix(TomlTable, frozen=True, kw_only=True):
     version: Annotated[int, Meta(ge=1, le=VERSION)] = VERSION
     recipes: tuple[str, ...] = ()
     engines: tuple[str, ...] = ()

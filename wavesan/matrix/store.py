@@ -13,7 +13,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from wavesan.errors import UsageError
-from wavesan.matrix.cell import VERSION, Outcome
+from wavesan.matrix.cell import VERSION, CellOutcome
 from wavesan.report import model
 from wavesan.report.formats import as_json
 from wavesan.report.model import Report
@@ -37,7 +37,7 @@ class History:
     attempts: int = 0
 
 
-class Store:
+class ResultStore:
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
         self._unfinished = self.root / ".unfinished"
@@ -87,7 +87,7 @@ class Store:
         work.chmod(self._unfinished.stat().st_mode)
         return work
 
-    def commit(self, cell: str, work: Path, outcome: Outcome) -> None:
+    def commit(self, cell: str, work: Path, outcome: CellOutcome) -> None:
         for name, content in outcome.files.items():
             if Path(name).is_absolute() or ".." in Path(name).parts:
                 continue

@@ -17,17 +17,18 @@ import msgspec
 from msgspec import structs
 
 from cdna.device import DeviceError
-from quarantine import bounded
-from quarantine.limits import MIB, Limits
-from wavesan import gpus, health, runner
 from wavesan.build import build_id, tool_versions
+from wavesan.devices import gpus, health
 from wavesan.errors import UsageError
-from wavesan.files import Folder, mirrored
-from wavesan.job import RECORD_REPLAY, prepare
-from wavesan.matrix.cell import Cell, Manifest, Outcome, Task
+from wavesan.execution import runner
+from wavesan.matrix.cell import Cell, CellManifest, CellOutcome, CellTask
 from wavesan.matrix.inputs import sha256_of
-from wavesan.recipe import DeviceName
+from wavesan.recipe.files import Folder, mirrored
+from wavesan.recipe.job import RECORD_REPLAY, prepare
+from wavesan.recipe.model import DeviceName
 from wavesan.report.model import Report, Verdict
+from wavesan_support import bounded
+from wavesan_support.limits import MIB, Limits
 
 TRACE = "trace"
 _OUTPUT_LIMIT = 256 * MIB
@@ -49,8 +50,12 @@ class Cancelled(Exception):
 
 
 def perform(
-    task: Task, work: Path, sick: Mapping[str, str], stop: Stop = lambda: False, mirror: Path | None = None
-) -> Outcome:
+    task: CellTask,
+    work: Path,
+    sick: Mapping[str, str],
+    stop: Stop = lambda: False,
+    mirror: Path | None = None,
+) -> CellOutcome:
     """Leaves the log, the trace and quarantine entries in `work`. GPUs in `sick` are not tried."""
     started, clock = datetime.now(UTC), time.monotonic()
     attempt = partial(_attempt, task, work, stop, mirror)
@@ -59,7 +64,7 @@ def perform(
     elif task.cell.recipe.device is DeviceName.HIP:
         outcome = _on_gpu(task, attempt, sick, stop)
     else:
-        outcome = Outcome(attempt({}), blank_manifest(task))
+        outcome = CellOutcome(attempt({}), blank_manifest(task))
     manifest = structs.replace(
         outcome.manifest,
         tools=tool_versions(),
@@ -75,8 +80,8 @@ def perform(
 
 
 def perform_remotely(
-    task: Task, sick: Mapping[str, str], contents: Mapping[str, bytes], modes: Mapping[str, int]
-) -> Outcome:
+    task: CellTask, sick: Mapping[str, str], contents: Mapping[str, bytes], modes: Mapping[str, int]
+) -> CellOutcome:
     """For a worker that shares no files with the driver. `contents` and `modes` are by hash."""
     with tempfile.TemporaryDirectory(prefix="wavesan-cell-") as scratch:
         mirror, work = Path(scratch, "inputs"), Path(scratch, "work")
@@ -95,11 +100,11 @@ def perform_remotely(
     return replace(outcome, report=report, files=files)
 
 
-def blank_manifest(task: Task) -> Manifest:
+def blank_manifest(task: CellTask) -> CellManifest:
     recipe = task.cell.recipe
     words = ("", *recipe.command)
     command = tuple(_HIDDEN if _is_secret_word(*pair) else pair[1] for pair in pairwise(words))
-    return Manifest(
+    return CellManifest(
         cell=task.cell.id,
         key=task.key,
         recipe=structs.replace(recipe, env=_without_secrets(recipe.env), command=command),
@@ -108,11 +113,11 @@ def blank_manifest(task: Task) -> Manifest:
     )
 
 
-def failed(task: Task, reason: str) -> Outcome:
-    return Outcome(runner.broken(task.cell.recipe, reason), blank_manifest(task))
+def failed(task: CellTask, reason: str) -> CellOutcome:
+    return CellOutcome(runner.broken(task.cell.recipe, reason), blank_manifest(task))
 
 
-def stopped(task: Task, reason: str, sick: Mapping[str, str]) -> Outcome:
+def stopped(task: CellTask, reason: str, sick: Mapping[str, str]) -> CellOutcome:
     outcome = failed(task, f"The device is at fault, not the workload: {reason}")
     return replace(outcome, manifest=structs.replace(outcome.manifest, stopped=True), sick=sick)
 
@@ -133,8 +138,8 @@ def _is_secret_word(before: str, word: str) -> bool:
 
 
 def _on_gpu(
-    task: Task, attempt: Callable[[dict[str, str]], Report], known: Mapping[str, str], stop: Stop
-) -> Outcome:
+    task: CellTask, attempt: Callable[[dict[str, str]], Report], known: Mapping[str, str], stop: Stop
+) -> CellOutcome:
     def waiting() -> None:
         if stop():
             raise Cancelled
@@ -153,7 +158,7 @@ def _on_gpu(
                 after = health.probe_gpu(gpu)
         except DeviceError as error:
             return stopped(task, str(error), sick)
-        outcome = Outcome(report, blank_manifest(task), sick)
+        outcome = CellOutcome(report, blank_manifest(task), sick)
         if problem := health.complaint(after):
             sick[name] = f"the GPU failed its health gate after a cell ({problem.rstrip('.')})."
             outcome = stopped(task, sick[name], sick)
@@ -165,7 +170,7 @@ def _on_gpu(
     return stopped(task, next(iter(sick.values())), sick)
 
 
-def _attempt(task: Task, work: Path, stop: Stop, mirror: Path | None, gpu_env: dict[str, str]) -> Report:
+def _attempt(task: CellTask, work: Path, stop: Stop, mirror: Path | None, gpu_env: dict[str, str]) -> Report:
     limits = Limits(task.budget.seconds, task.budget.memory, _OUTPUT_LIMIT)
     function = partial(_inside, task.cell, task.inputs, work, mirror, gpu_env)
     if gpu_env:

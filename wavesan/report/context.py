@@ -7,10 +7,10 @@ from pathlib import Path
 
 from msgspec import structs
 
-from cdna.codeobject import CodeObject, CodeObjectError, Function, names
+from cdna.codeobject import CodeObject, CodeObjectError, FunctionRange, names
 from engines.findings import Access, Finding
 from wavesan.errors import UsageError
-from wavesan.files import read_text
+from wavesan.recipe.files import read_text
 from wavesan.report.model import Context, Report, grouped
 
 _LINES_AROUND = 2
@@ -94,7 +94,7 @@ def _listings(sites: list[Access], code: Sequence[CodeObject]) -> dict[str, dict
     from cdna import isa
 
     @cache
-    def disassemble(owner: CodeObject, function: Function) -> isa.Listing:
+    def disassemble(owner: CodeObject, function: FunctionRange) -> isa.Listing:
         return isa.decode_range(
             isa.TARGETS[owner.target], owner.read(function.address, function.size), function.address
         )

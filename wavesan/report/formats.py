@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import msgspec
 
 from wavesan.errors import UsageError
-from wavesan.files import read_text
+from wavesan.recipe.files import read_text
 from wavesan.report.model import VERSION, Report, Reports, merged
 from wavesan.report.text import PLAIN, Style, render_reports
 
 T = TypeVar("T")
 
 
-class Format(StrEnum):
+class ReportFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
     CSV = "csv"
@@ -24,25 +24,25 @@ class Format(StrEnum):
     HTML = "html"
 
 
-def render(reports: Reports, form: Format, style: Style = PLAIN) -> str:
+def render(reports: Reports, form: ReportFormat, style: Style = PLAIN) -> str:
     match form:
-        case Format.TEXT:
+        case ReportFormat.TEXT:
             return render_reports(reports, style) + "\n"
-        case Format.JSON:
+        case ReportFormat.JSON:
             return as_json(reports)
-        case Format.CSV:
+        case ReportFormat.CSV:
             from wavesan.report.spreadsheet import render_csv
 
             return render_csv(reports)
-        case Format.JUNIT:
+        case ReportFormat.JUNIT:
             from wavesan.report.junit import render_junit
 
             return render_junit(reports)
-        case Format.SARIF:
+        case ReportFormat.SARIF:
             from wavesan.report.sarif import sarif_log
 
             return as_json(sarif_log(reports))
-        case Format.HTML:
+        case ReportFormat.HTML:
             from wavesan.report.page import render_html
 
             return render_html(reports)

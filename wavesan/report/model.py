@@ -100,7 +100,7 @@ class Standing(Struct, frozen=True, kw_only=True):
     problems: tuple[str, ...] = ()  # why it fails the run
 
 
-class Table(Struct, frozen=True, kw_only=True):
+class AcceptanceTable(Struct, frozen=True, kw_only=True):
     """An acceptance table."""
 
     title: str
@@ -160,7 +160,7 @@ class Reports(Struct, frozen=True, kw_only=True):
     verdict: Verdict
     reports: tuple[Report, ...]
     problems: tuple[str, ...] = ()  # of a matrix as a whole
-    tables: tuple[Table, ...] = ()
+    tables: tuple[AcceptanceTable, ...] = ()
 
     @property
     def is_matrix(self) -> bool:
@@ -181,7 +181,9 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=list(Verdict).index, default=Verdict.NOT_CHECKED)
 
 
-def merged(reports: Iterable[Report], problems: Iterable[str] = (), tables: Iterable[Table] = ()) -> Reports:
+def merged(
+    reports: Iterable[Report], problems: Iterable[str] = (), tables: Iterable[AcceptanceTable] = ()
+) -> Reports:
     each = tuple(reports)
     verdict = worst(report.verdict for report in each)
     return Reports(verdict=verdict, reports=each, problems=tuple(problems), tables=tuple(tables))

@@ -4,10 +4,10 @@ import html
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from engines.findings import Access, Finding, Kind
+from engines.findings import Access, Finding, FindingKind
 from wavesan.errors import counted
 from wavesan.report import wording
-from wavesan.report.model import Context, Report, Reports, Table, Verdict, grouped
+from wavesan.report.model import AcceptanceTable, Context, Report, Reports, Verdict, grouped
 from wavesan.report.timeline import timeline
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -60,7 +60,7 @@ def _grid(title: str, columns: Iterable[str], rows: Iterable[Iterable[str]]) -> 
     return f"<h2>{_text(title)}</h2>{table}" if title else table
 
 
-def _table(table: Table) -> str:
+def _table(table: AcceptanceTable) -> str:
     return _grid(table.title, table.columns, ([_text(cell) for cell in row] for row in table.rows))
 
 
@@ -121,7 +121,7 @@ def _group(group: list[Finding], context: Context) -> str:
         _paragraph(first.message),
         _paragraph("; ".join(filter(None, facts)), "quiet"),
     ]
-    if first.kind is Kind.RACE:
+    if first.kind is FindingKind.RACE:
         parts.append(f'<div class="scroll">{timeline(first)}</div>')
     sites = "".join(_site(access, context) for access in first.accesses[:_SITES_IN_FULL])
     parts.append(f'<div class="sites">{sites}</div>')

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from engines.findings import Access, Finding, Kind
+from engines.findings import Access, Finding, FindingKind
 from wavesan.build import tool_versions
 from wavesan.report import wording
 from wavesan.report.model import Report, Reports
@@ -13,14 +13,14 @@ from wavesan.report.model import Report, Reports
 Json = dict[str, Any]
 
 _RULES = {
-    Kind.RACE: "Two accesses to the same bytes, one of them a write, that nothing orders.",
-    Kind.MISSING_WAIT: "The result of a load is used or overwritten before the wait that covers it.",
-    Kind.UNINITIALIZED_READ: "LDS that nobody wrote goes into an address, a branch or a stored value.",
-    Kind.OUT_OF_BOUNDS: "An access beyond what was allocated.",
-    Kind.HANG: "No wave can make progress.",
-    Kind.TRAP: "A wave trapped.",
-    Kind.WAIT_STATE: "Too few wait states separate two instructions.",
-    Kind.LANE_CONFLICT: "Lanes of one store put different values at one address.",
+    FindingKind.RACE: "Two accesses to the same bytes, one of them a write, that nothing orders.",
+    FindingKind.MISSING_WAIT: "The result of a load is used or overwritten before the wait that covers it.",
+    FindingKind.UNINITIALIZED_READ: "LDS that nobody wrote goes into an address, a branch or a stored value.",
+    FindingKind.OUT_OF_BOUNDS: "An access beyond what was allocated.",
+    FindingKind.HANG: "No wave can make progress.",
+    FindingKind.TRAP: "A wave trapped.",
+    FindingKind.WAIT_STATE: "Too few wait states separate two instructions.",
+    FindingKind.LANE_CONFLICT: "Lanes of one store put different values at one address.",
 }
 
 
@@ -31,7 +31,7 @@ def sarif_log(reports: Reports) -> Json:
         for entry in report.suppressed:
             excuse = {"suppressions": [{"kind": "external", "justification": entry.reason}]}
             results += [_result(finding, report) | excuse for finding in entry.findings]
-    rules = [{"id": kind, "shortDescription": {"text": _RULES.get(kind, kind)}} for kind in Kind]
+    rules = [{"id": kind, "shortDescription": {"text": _RULES.get(kind, kind)}} for kind in FindingKind]
     notices = [notice for report in reports.reports for notice in _notices(report)]
     notices += [{"level": "error", "message": _message(problem)} for problem in reports.problems]
     run = {
@@ -75,7 +75,7 @@ def _result(finding: Finding, report: Report) -> Json:
     identity = f"{finding.kind} {finding.space} {sites}"
     return {
         "ruleId": finding.kind,
-        "ruleIndex": list(Kind).index(finding.kind),
+        "ruleIndex": list(FindingKind).index(finding.kind),
         "level": finding.severity,
         "message": _message(wording.summary(finding)),
         "locations": locations[:1],

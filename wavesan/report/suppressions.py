@@ -8,10 +8,10 @@ from typing import Annotated
 from msgspec import Meta, Struct, structs
 
 from cdna.codeobject import names
-from engines.findings import Access, Finding, Kind, Missing
+from engines.findings import Access, Finding, FindingKind, Missing
 from wavesan.errors import UsageError
+from wavesan.recipe.tomlfile import load_toml
 from wavesan.report.model import Suppressed
-from wavesan.tomlfile import load_toml
 
 VERSION = 1
 
@@ -20,7 +20,7 @@ class Suppression(Struct, frozen=True, kw_only=True):
     """Every key that is given must match; the keys about a site must all match one access."""
 
     reason: str
-    kind: Kind | None = None
+    kind: FindingKind | None = None
     space: str | None = None
     missing: Missing | None = None
     tag: str | None = None

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from engines.findings import Access, Finding, Kind, Severity
+from engines.findings import Access, Finding, FindingKind, Severity
 from wavesan.errors import counted
 from wavesan.report import wording
 from wavesan.report.model import Context, Report, Reports, Verdict, grouped
@@ -96,7 +96,7 @@ def _group(group: list[Finding], context: Context, style: Style) -> list[str]:
     if first.place and all(access.offset != first.place.offset for access in first.accesses):
         lines += _access("before", first.place, context, style)
     if others:
-        same = "with the same cause" if first.kind is Kind.RACE else "like it"
+        same = "with the same cause" if first.kind is FindingKind.RACE else "like it"
         noun = "more pair" if len(first.accesses) > 1 else "more site"
         lines.append(_row("also", f"{counted(len(others), noun)} {same}:"))
         pairs = others[: style.limit(_PAIRS)]

@@ -6,22 +6,22 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from cdna.codeobject import CodeObject, names
-from engines.findings import Coverage, Evidence, Finding, Severity
+from engines.findings import Coverage, EngineResult, Finding, Severity
 from wavesan.errors import counted
-from wavesan.recipe import Expect, Recipe
+from wavesan.recipe.model import Expect, Recipe
 from wavesan.report.context import gather_context
 from wavesan.report.model import Dispatched, ObjectSeen, OutputCheck, Policy, Report, Stats, Verdict, grouped
 from wavesan.report.suppressions import Suppression, suppress
 
 
 @dataclass
-class Observations:
+class RunResult:
     """All that a driver saw. It appends as it goes, so that a failure keeps what came before."""
 
     engine: str
     needs_launch: bool = True  # False for an engine that only reads code
     replayed: bool = False  # the evidence is from a trace, which does not list its dispatches
-    evidence: list[Evidence] = field(default_factory=list)  # one for each code object, or host checker
+    evidence: list[EngineResult] = field(default_factory=list)  # one for each code object, or host checker
     code: list[CodeObject] = field(default_factory=list)  # the originals that findings point into
     objects: list[ObjectSeen] = field(default_factory=list)
     dispatches: list[Dispatched] = field(default_factory=list)
@@ -39,7 +39,7 @@ class Observations:
         return bool(self.evidence) and all(evidence.static for evidence in self.evidence)
 
 
-def conclude(recipe: Recipe, seen: Observations, suppressions: tuple[Suppression, ...] = ()) -> Report:
+def conclude(recipe: Recipe, seen: RunResult, suppressions: tuple[Suppression, ...] = ()) -> Report:
     findings, suppressed = suppress((each for part in seen.evidence for each in part.findings), suppressions)
     findings = tuple(finding for group in grouped(findings) for finding in group)
     coverage = _total([evidence.coverage for evidence in seen.evidence])
@@ -96,7 +96,7 @@ def _total(parts: list[Coverage]) -> Coverage:
     )
 
 
-def _gaps(recipe: Recipe, seen: Observations, coverage: Coverage) -> list[str]:
+def _gaps(recipe: Recipe, seen: RunResult, coverage: Coverage) -> list[str]:
     gaps = [*seen.gaps, *(gap for evidence in seen.evidence for gap in evidence.gaps)]
     gaps += [reason for reason in seen.unfinished if not any(reason.rstrip(".") in gap for gap in gaps)]
     if not seen.needs_launch or seen.failure:
@@ -137,7 +137,7 @@ def _dispatch_gaps(recipe: Recipe, dispatches: list[Dispatched], static: bool) -
     return gaps
 
 
-def _judge(report: Report, seen: Observations) -> tuple[Verdict, str]:
+def _judge(report: Report, seen: RunResult) -> tuple[Verdict, str]:
     wrong = [check.message for check in report.outputs if not check.matches]
     if report.errors:
         return Verdict.FAIL, " ".join(filter(None, [_tally(report.findings), seen.failure]))
@@ -166,7 +166,7 @@ def _tally(findings: tuple[Finding, ...]) -> str:
     return f"Found {', '.join(parts)}{causes}."
 
 
-def _why_clean(report: Report, seen: Observations) -> str:
+def _why_clean(report: Report, seen: RunResult) -> str:
     hidden = sum(entry.count for entry in report.suppressed)
     nothing = f"Nothing found but {counted(hidden, 'suppressed finding')}" if hidden else "Nothing found"
     sites = counted(report.coverage.sites, "site")

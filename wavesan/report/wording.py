@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from engines.findings import Access, Finding, Kind, Missing
+from engines.findings import Access, Finding, FindingKind, Missing
 from wavesan.errors import counted
 from wavesan.report.model import Report, Reports, Verdict
 
@@ -33,7 +33,7 @@ def title(finding: Finding) -> str:
     words = str(finding.kind)
     if finding.space and finding.space != "register":
         words += f" in {_SPACES.get(finding.space, finding.space)}"
-    if finding.missing and finding.kind is not Kind.MISSING_WAIT:
+    if finding.missing and finding.kind is not FindingKind.MISSING_WAIT:
         words += f": {_MISSING[finding.missing]}"
     return words
 

@@ -18,7 +18,7 @@ from cdna.hip.abi import COPY_DEFAULT, Status
 from cdna.hip.device import count_gpus
 from cdna.hip.runtime import HipError
 from wavesan.server.channel import Channel, Gone
-from wavesan.server.memory import Buffer, Kind, Place
+from wavesan.server.memory import Buffer, BufferAddress, MemoryKind
 from wavesan.server.mirrors import make_mirror, mapped
 
 _PIECE = 64 << 20  # of a copy
@@ -45,17 +45,17 @@ class Backend(Protocol):
     def make_handle(self, name: str, words: Sequence[int]) -> int:
         """Serves a call that writes a new stream, event or pool to its first argument."""
 
-    def allocate(self, kind: Kind, size: int, name: str, flags: int) -> Allocation: ...
+    def allocate(self, kind: MemoryKind, size: int, name: str, flags: int) -> Allocation: ...
 
     def register(self, address: int, size: int, name: str, flags: int) -> Allocation: ...
 
     def release(self, buffer: Buffer) -> None: ...
 
-    def copy(self, target: Place, source: Place, size: int) -> None: ...
+    def copy(self, target: BufferAddress, source: BufferAddress, size: int) -> None: ...
 
-    def fill(self, target: Place, pattern: bytes, repeats: int) -> None: ...
+    def fill(self, target: BufferAddress, pattern: bytes, repeats: int) -> None: ...
 
-    def contents(self, source: Place, size: int) -> bytes: ...
+    def contents(self, source: BufferAddress, size: int) -> bytes: ...
 
     def sharing(self, registered: Sequence[Buffer]) -> AbstractContextManager[None]:
         """Within it, kernels see what the CPU has put in registered memory."""
@@ -106,7 +106,7 @@ class Emulated:
         self._channel().pack("P", words[0], handle)
         return handle
 
-    def allocate(self, kind: Kind, size: int, name: str, flags: int) -> Allocation:
+    def allocate(self, kind: MemoryKind, size: int, name: str, flags: int) -> Allocation:
         try:
             allocation = self.device.allocate(size, name)
         except DeviceError as error:
@@ -121,7 +121,7 @@ class Emulated:
         return make_mirror(self.device, address, size, name)
 
     def release(self, buffer: Buffer) -> None:
-        if self._is_remote and buffer.kind is not Kind.REGISTERED:
+        if self._is_remote and buffer.kind is not MemoryKind.REGISTERED:
             with suppress(Gone):
                 self._libc.invoke("munmap", [buffer.host, buffer.size])
         self.reclaim(buffer)
@@ -131,21 +131,21 @@ class Emulated:
         if not _is_mirrored_in_place(buffer):
             self.device.free(buffer.allocation)
 
-    def copy(self, target: Place, source: Place, size: int) -> None:
+    def copy(self, target: BufferAddress, source: BufferAddress, size: int) -> None:
         for start in range(0, size, _PIECE):
             self._store(target + start, self.contents(source + start, min(_PIECE, size - start)))
 
-    def fill(self, target: Place, pattern: bytes, repeats: int) -> None:
+    def fill(self, target: BufferAddress, pattern: bytes, repeats: int) -> None:
         whole = repeats * len(pattern) // mmap.PAGESIZE * mmap.PAGESIZE
         if whole and not any(pattern) and not _programs_own(target) and _give_back(target.address, whole):
             target, repeats = target + whole, repeats - whole // len(pattern)
         for start in range(0, repeats, _PIECE):
             self._store(target + start * len(pattern), pattern * min(_PIECE, repeats - start))
 
-    def contents(self, source: Place, size: int) -> bytes:
+    def contents(self, source: BufferAddress, size: int) -> bytes:
         return (self._channel() if _programs_own(source) else self.device).read(source.address, size)
 
-    def _store(self, target: Place, data: bytes) -> None:
+    def _store(self, target: BufferAddress, data: bytes) -> None:
         (self._channel() if _programs_own(target) else self.device).write(target.address, data)
 
     @contextmanager
@@ -153,11 +153,13 @@ class Emulated:
         with mapped(self.device, (each.allocation for each in registered if _is_mirrored_in_place(each))):
             for buffer in registered:
                 with suppress(HipError):  # the program may have freed it, and no kernel may then use it
-                    self.device.write(buffer.allocation.address, self.contents(Place(buffer, 0), buffer.size))
+                    self.device.write(
+                        buffer.allocation.address, self.contents(BufferAddress(buffer, 0), buffer.size)
+                    )
             yield
 
     def retrieve(self, buffer: Buffer, written: Sequence[range]) -> None:
-        for span in written if buffer.kind is Kind.REGISTERED else ():
+        for span in written if buffer.kind is MemoryKind.REGISTERED else ():
             data = self.device.read(buffer.allocation.address + span.start, len(span))
             self._channel().write(buffer.host + span.start, data)
 
@@ -168,11 +170,11 @@ def _give_back(address: int, size: int) -> bool:
 
 
 def _is_mirrored_in_place(buffer: Buffer) -> bool:
-    return buffer.kind is Kind.REGISTERED and buffer.allocation.address == buffer.host
+    return buffer.kind is MemoryKind.REGISTERED and buffer.allocation.address == buffer.host
 
 
-def _programs_own(place: Place) -> bool:
-    return place.buffer is None or place.buffer.kind is Kind.REGISTERED
+def _programs_own(place: BufferAddress) -> bool:
+    return place.buffer is None or place.buffer.kind is MemoryKind.REGISTERED
 
 
 class Forwarded:
@@ -213,8 +215,8 @@ class Forwarded:
         self._runtime.call(name, *words)
         return int(self._channel().unpack("P", words[0])[0])
 
-    def allocate(self, kind: Kind, size: int, name: str, flags: int) -> Allocation:
-        function = {Kind.PINNED: "hipHostMalloc", Kind.MANAGED: "hipMallocManaged"}.get(kind)
+    def allocate(self, kind: MemoryKind, size: int, name: str, flags: int) -> Allocation:
+        function = {MemoryKind.PINNED: "hipHostMalloc", MemoryKind.MANAGED: "hipMallocManaged"}.get(kind)
         address = self._runtime.ask(
             function or ("hipExtMallocWithFlags" if flags else "hipMalloc"), size, flags
         )
@@ -230,22 +232,22 @@ class Forwarded:
 
     def release(self, buffer: Buffer) -> None:
         self.device.forget(buffer.allocation)
-        function = {Kind.PINNED: "hipHostFree", Kind.REGISTERED: "hipHostUnregister"}.get(
+        function = {MemoryKind.PINNED: "hipHostFree", MemoryKind.REGISTERED: "hipHostUnregister"}.get(
             buffer.kind, "hipFree"
         )
         with suppress(Gone):
             self._runtime.call(function, buffer.host)
 
-    def copy(self, target: Place, source: Place, size: int) -> None:
+    def copy(self, target: BufferAddress, source: BufferAddress, size: int) -> None:
         self._runtime.call("hipMemcpy", target.address, source.address, size, COPY_DEFAULT)
         self._runtime.call("hipStreamSynchronize", 0)
 
-    def fill(self, target: Place, pattern: bytes, repeats: int) -> None:
+    def fill(self, target: BufferAddress, pattern: bytes, repeats: int) -> None:
         value = int.from_bytes(pattern, "little")
         self._runtime.call(f"hipMemsetD{8 * len(pattern)}", target.address, value, repeats)
         self._runtime.call("hipStreamSynchronize", 0)
 
-    def contents(self, source: Place, size: int) -> bytes:
+    def contents(self, source: BufferAddress, size: int) -> bytes:
         return self._channel().read(source.address, size)
 
     def sharing(self, registered: Sequence[Buffer]) -> AbstractContextManager[None]:

@@ -11,10 +11,10 @@ from typing import Annotated, TypeVar, get_args
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from wavesan.server.callsites import locate
-from wavesan.server.channel import Channel, Request
-from wavesan.server.graphs import Node
-from wavesan.server.process import Process, Thread
-from wavesan.server.timeline import Origin, Stream, Task, Work
+from wavesan.server.channel import CallRequest, Channel
+from wavesan.server.graphs import GraphNode
+from wavesan.server.process import HostThread, Process
+from wavesan.server.timeline import HipStream, Origin, StreamTask, Work
 
 # A 32-bit argument: the upper half of its register is garbage. A plain `int` is a pointer or a size.
 U32 = Annotated[int, 32]
@@ -25,7 +25,7 @@ Function = TypeVar("Function", bound=Callable[..., int | None])
 
 
 @dataclass(frozen=True)
-class Handler:
+class CallHandler:
     """`function` takes the Call and the arguments, and gives the result if that is not plain success."""
 
     function: Callable[..., int | None]
@@ -43,22 +43,22 @@ class Handler:
         )
 
 
-class Handlers(dict[str, Handler]):
+class Handlers(dict[str, CallHandler]):
     """The calls that one module serves."""
 
     def __call__(self, *names: str, emulated_only: bool = False) -> Callable[[Function], Function]:
         def register(function: Function) -> Function:
-            self.update(dict.fromkeys(names, Handler(function, emulated_only)))
+            self.update(dict.fromkeys(names, CallHandler(function, emulated_only)))
             return function
 
         return register
 
 
 class Call:
-    def __init__(self, process: Process, channel: Channel, request: Request) -> None:
+    def __init__(self, process: Process, channel: Channel, request: CallRequest) -> None:
         self.process, self.channel, self.words = process, channel, request.words
         self.spelling, self.name = request.name, request.name.removesuffix("_spt")
-        self.thread = process.threads.setdefault(request.thread, Thread())
+        self.thread = process.threads.setdefault(request.thread, HostThread())
         self.origin = Origin(self.name, request.frames, partial(locate, process.pid, request.frames))
 
     def give(self, layout: str, pointer: int, *values: object) -> None:
@@ -84,7 +84,7 @@ class Call:
             raise HipError(Status.InvalidDevice)
         return index
 
-    def stream(self, handle: int) -> Stream:
+    def stream(self, handle: int) -> HipStream:
         """The calls that end in _spt come from code compiled for a default stream for each thread."""
         timeline, device = self.process.timeline, self.thread.device
         if handle == _PER_THREAD_STREAM or (handle == 0 and self.spelling != self.name):
@@ -93,15 +93,15 @@ class Call:
             return self.thread.streams[device]
         return timeline.null_stream(device) if handle <= _LEGACY_STREAM else self.process.streams[handle]
 
-    def submit(self, stream: Stream, work: Work) -> Task | None:
+    def submit(self, stream: HipStream, work: Work) -> StreamTask | None:
         """None if the stream is being captured."""
         if capture := stream.capture:
-            node = capture.graph.add(Node(work, list(capture.frontier)))
+            node = capture.graph.add(GraphNode(work, list(capture.frontier)))
             stream.capture = replace(capture, frontier=(node,))
             return None
         return self.process.timeline.submit(stream, work)
 
-    def wait(self, tasks: Iterable[Task | None]) -> None:
+    def wait(self, tasks: Iterable[StreamTask | None]) -> None:
         """The host waits, and learns of any kernel that has failed."""
         process, timeline = self.process, self.process.timeline
         timeline.synchronize([task for task in tasks if task], self.origin)

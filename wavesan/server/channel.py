@@ -34,7 +34,7 @@ class Gone(Exception):
 
 
 @dataclass(frozen=True)
-class Request:
+class CallRequest:
     name: str
     words: tuple[int, ...]  # the registers and stack of the call; those past its arguments are garbage
     frames: tuple[int, ...]  # return addresses, innermost first
@@ -49,10 +49,10 @@ class Channel:
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
         self.pid: int = struct.unpack("3i", credentials)[0]
 
-    def next_request(self) -> Request:
+    def next_request(self) -> CallRequest:
         name, *numbers = _REQUEST.unpack(self._receive(_REQUEST.size))
         frames = tuple(filter(None, numbers[_WORDS + _OWN_FRAMES : _WORDS + _FRAMES]))
-        return Request(
+        return CallRequest(
             name.rstrip(b"\0").decode(errors="replace"), tuple(numbers[:_WORDS]), frames, *numbers[-3:]
         )
 

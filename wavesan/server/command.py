@@ -12,23 +12,23 @@ from cdna.codeobject import DEFAULT_TARGET
 from cdna.device import DeviceError
 from cdna.emulator import Emulator
 from cdna.hip import find_runtime
-from quarantine.child import Child, describe_exit
-from quarantine.limits import Ending, Limits, Run
-from wavesan.devices import gpu_turn
+from wavesan.devices.access import gpu_turn
 from wavesan.errors import UsageError
-from wavesan.files import Folder
-from wavesan.job import Job, prepare
-from wavesan.recipe import DeviceName, Recipe
-from wavesan.report.verdict import Observations
+from wavesan.recipe.files import Folder
+from wavesan.recipe.job import Job, prepare
+from wavesan.recipe.model import DeviceName, Recipe
+from wavesan.report.verdict import RunResult
 from wavesan.server.backends import Backend, Emulated, Forwarded
 from wavesan.server.channel import Channel
-from wavesan.server.ledger import Ledger
+from wavesan.server.program_run import ProgramRun
 from wavesan.server.service import Service
+from wavesan_support.child import Child, describe_exit
+from wavesan_support.limits import BoundedRun, Ending, Limits
 
 
-def observe_command(job: Job, seen: Observations) -> None:
+def observe_command(job: Job, seen: RunResult) -> None:
     """The program keeps our standard input and output."""
-    recipe, ledger = job.recipe, Ledger(job, seen)
+    recipe, ledger = job.recipe, ProgramRun(job, seen)
     with ExitStack() as stack:
         if recipe.device is DeviceName.HIP:
             stack.enter_context(gpu_turn())
@@ -56,7 +56,7 @@ def observe_command(job: Job, seen: Observations) -> None:
         ledger.gap("The program launched no kernel.")
 
 
-def _run(job: Job, service: Service, ledger: Ledger) -> Run[int]:
+def _run(job: Job, service: Service, ledger: ProgramRun) -> BoundedRun[int]:
     """Whatever the program leaves running is killed, so the rest of its work goes unchecked."""
     environment = service.environment({**os.environ, **job.recipe.env})
     command = [str(job.program), *job.recipe.command[1:]]
@@ -86,8 +86,8 @@ def _backend(job: Job) -> Callable[[Callable[[], Channel]], Backend]:
 @contextmanager
 def emulated_runtime(target: str = DEFAULT_TARGET) -> Iterator[Path]:
     """A libamdhip64.so whose GPUs are emulated and checked for nothing: it stands in for a real runtime."""
-    job, seen = prepare(Recipe(object="none", target=target), Folder()), Observations(engine="")
-    with closing(Service(Ledger(job, seen, checking=False), _backend(job))) as service:
+    job, seen = prepare(Recipe(object="none", target=target), Folder()), RunResult(engine="")
+    with closing(Service(ProgramRun(job, seen, checking=False), _backend(job))) as service:
         yield service.library
     if seen.failure:
         raise DeviceError(seen.failure)

@@ -8,43 +8,45 @@ from typing import TYPE_CHECKING
 
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
-from wavesan.server.timeline import Stream, Task, Timeline, Work
+from wavesan.server.timeline import HipStream, StreamTask, Timeline, Work
 
 if TYPE_CHECKING:
-    from wavesan.server.process import Event
+    from wavesan.server.process import HipEvent
 
 
 @dataclass(eq=False)
-class Node:
+class GraphNode:
     work: Work | None = None
-    after: list[Node] = field(default_factory=list)
-    records: Event | None = None
-    awaits: Event | None = None
+    after: list[GraphNode] = field(default_factory=list)
+    records: HipEvent | None = None
+    awaits: HipEvent | None = None
 
 
 @dataclass(eq=False)
-class Graph:
-    nodes: list[Node] = field(default_factory=list)
+class HipGraph:
+    nodes: list[GraphNode] = field(default_factory=list)
 
-    def add(self, node: Node) -> Node:
+    def add(self, node: GraphNode) -> GraphNode:
         self.nodes.append(node)
         return node
 
-    def instantiate(self) -> Graph:
+    def instantiate(self) -> HipGraph:
         """A copy that later changes do not reach, in an order that it can run in."""
         try:
             order = list(TopologicalSorter({node: node.after for node in self.nodes}).static_order())
         except CycleError:
             raise HipError(Status.InvalidValue) from None
-        copies: dict[Node, Node] = {}
+        copies: dict[GraphNode, GraphNode] = {}
         for node in order:
-            copies[node] = Node(node.work, [copies[each] for each in node.after], node.records, node.awaits)
-        return Graph(list(copies.values()))
+            copies[node] = GraphNode(
+                node.work, [copies[each] for each in node.after], node.records, node.awaits
+            )
+        return HipGraph(list(copies.values()))
 
-    def launch(self, timeline: Timeline, stream: Stream) -> None:
+    def launch(self, timeline: Timeline, stream: HipStream) -> None:
         """Nodes with no path between them are unordered, so each chain gets a stream of its own."""
         start = timeline.submit(stream)
-        tasks: dict[Node, Task] = {}
+        tasks: dict[GraphNode, StreamTask] = {}
         used = 0
         for node in self.nodes:
             after = [tasks[each] for each in node.after]
@@ -52,7 +54,7 @@ class Graph:
             if branch is None:
                 if used == len(stream.branches):
                     name = f"branch {used + 1} of a graph on {stream.name}"
-                    stream.branches.append(Stream(name, stream.device, blocking=False))
+                    stream.branches.append(HipStream(name, stream.device, blocking=False))
                 branch, used = stream.branches[used], used + 1
             if node.awaits and node.awaits.task:
                 after.append(node.awaits.task)
@@ -66,6 +68,6 @@ class Graph:
 class Capture:
     """Where a stream, or an event recorded in it, stands in the graph that is being captured."""
 
-    graph: Graph
-    origin: Stream
-    frontier: tuple[Node, ...] = ()
+    graph: HipGraph
+    origin: HipStream
+    frontier: tuple[GraphNode, ...] = ()

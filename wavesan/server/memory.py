@@ -12,7 +12,7 @@ from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 
 
-class Kind(IntEnum):
+class MemoryKind(IntEnum):
     """The first three are hipMemoryType's."""
 
     PINNED = 1
@@ -24,7 +24,7 @@ class Kind(IntEnum):
 
 @dataclass(eq=False)
 class Buffer:
-    kind: Kind
+    kind: MemoryKind
     device: int
     allocation: Allocation  # as kernels see it
     host: int  # its address for the CPU, which differs only for some registered memory
@@ -42,11 +42,11 @@ class Buffer:
     @property
     def on_host(self) -> bool:
         """Whether the CPU may use it directly."""
-        return self.kind not in (Kind.DEVICE, Kind.VARIABLE)
+        return self.kind not in (MemoryKind.DEVICE, MemoryKind.VARIABLE)
 
 
 @dataclass(frozen=True)
-class Place:
+class BufferAddress:
     """An address in a buffer, or else in pageable memory."""
 
     buffer: Buffer | None
@@ -56,8 +56,8 @@ class Place:
     def address(self) -> int:
         return self.offset + (self.buffer.host if self.buffer else 0)
 
-    def __add__(self, step: int) -> Place:
-        return Place(self.buffer, self.offset + step)
+    def __add__(self, step: int) -> BufferAddress:
+        return BufferAddress(self.buffer, self.offset + step)
 
 
 class Buffers:
@@ -80,17 +80,17 @@ class Buffers:
             if self._at.get(start) is buffer:
                 del self._at[start], self._starts[bisect_right(self._starts, start) - 1]
 
-    def place(self, address: int, size: int = 0) -> Place:
+    def place(self, address: int, size: int = 0) -> BufferAddress:
         """Raises HipError if the bytes start in a buffer and run past its end."""
         index = bisect_right(self._starts, address) - 1
         buffer, offset = (
             (self._at[self._starts[index]], address - self._starts[index]) if index >= 0 else (None, 0)
         )
         if buffer is None or offset >= max(buffer.size, 1):
-            return Place(None, address)
+            return BufferAddress(None, address)
         if offset + size > buffer.size:
             raise HipError(Status.InvalidValue)
-        return Place(buffer, offset)
+        return BufferAddress(buffer, offset)
 
     def within(self, start: int, end: int) -> list[Buffer]:
         """The buffers that start in a range: one allocation, or the variables of a module."""

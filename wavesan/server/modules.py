@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from cdna.codeobject import CodeObject, CodeObjectError, Kernel, bundles, limits
 from cdna.codeobject.compression import Inflater
 from cdna.codeobject.regions import Region
-from cdna.device import Module as Loaded
+from cdna.device import Module
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from engines.engine import Session
@@ -27,7 +27,7 @@ _SHT_NOBITS = 8
 class Instance:
     """An object on one device. With no session, it runs unchecked."""
 
-    loaded: Loaded
+    loaded: Module
     session: Session | None
     variables: dict[str, Buffer] = field(default_factory=dict)
     launched: set[str] = field(default_factory=set)  # the kernels that the session saw
@@ -35,7 +35,7 @@ class Instance:
 
 
 @dataclass(eq=False)
-class Module:
+class HipModule:
     """A fat binary is read from the program only when it is first used, since libraries register many."""
 
     image: int
@@ -44,10 +44,10 @@ class Module:
 
 
 @dataclass(frozen=True)
-class Symbol:
+class ModuleSymbol:
     """A kernel or a variable."""
 
-    module: Module
+    module: HipModule
     name: str
 
 

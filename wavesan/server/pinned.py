@@ -11,7 +11,7 @@ import numpy as np
 from cdna.hip.runtime import HipError
 from engines.streams import Touch, Use
 from wavesan.server.backends import Backend
-from wavesan.server.memory import Buffer, Place
+from wavesan.server.memory import Buffer, BufferAddress
 
 T = TypeVar("T")
 
@@ -35,7 +35,9 @@ class PinnedWatch(Generic[T]):
                 span = _hull(each)
                 copies = self._copies.setdefault(buffer, {})
                 if span not in copies:
-                    copies[span] = _Copy(self._backend.contents(Place(buffer, span.start), len(span)), {})
+                    copies[span] = _Copy(
+                        self._backend.contents(BufferAddress(buffer, span.start), len(span)), {}
+                    )
                 copies[span].users[stream] = operation
 
     def stores(self, touches: Mapping[Buffer, Iterable[Touch]] | None = None) -> list[Touch]:
@@ -54,7 +56,10 @@ class PinnedWatch(Generic[T]):
         self, buffer: Buffer, span: range, copy: _Copy[T], written: list[tuple[int, int]]
     ) -> list[Touch]:
         try:
-            before, copy.data = copy.data, self._backend.contents(Place(buffer, span.start), len(span))
+            before, copy.data = (
+                copy.data,
+                self._backend.contents(BufferAddress(buffer, span.start), len(span)),
+            )
         except HipError:  # the program has unmapped what it registered
             return []
         if before == copy.data:

@@ -21,31 +21,31 @@ from cdna.hip.runtime import HipError
 from engines.streams import StreamChecker
 from wavesan.server.backends import Backend, Emulated, RemoteRuntime
 from wavesan.server.channel import Channel, Gone
-from wavesan.server.graphs import Capture, Graph, Node
-from wavesan.server.ledger import Ledger
-from wavesan.server.memory import Buffer, Buffers, Kind
-from wavesan.server.modules import Instance, Module, Symbol, read_image
+from wavesan.server.graphs import Capture, GraphNode, HipGraph
+from wavesan.server.memory import Buffer, Buffers, MemoryKind
+from wavesan.server.modules import HipModule, Instance, ModuleSymbol, read_image
 from wavesan.server.pinned import PinnedWatch
-from wavesan.server.timeline import Stream, Task, Timeline
+from wavesan.server.program_run import ProgramRun
+from wavesan.server.timeline import HipStream, StreamTask, Timeline
 
 T = TypeVar("T")
 
 
 @dataclass(eq=False)
-class Event:
+class HipEvent:
     flags: int
-    task: Task | None = None  # where it was last recorded
+    task: StreamTask | None = None  # where it was last recorded
     time: float = 0.0
     capture: Capture | None = None
 
 
 @dataclass
-class Thread:
+class HostThread:
     device: int = 0
     last_error: int = 0
     contexts: list[int] = field(default_factory=list)  # the devices that were current before
     configurations: list[tuple[int, ...]] = field(default_factory=list)  # of launches by <<<>>>
-    streams: dict[int, Stream] = field(default_factory=dict)  # its per-thread stream on each device
+    streams: dict[int, HipStream] = field(default_factory=dict)  # its per-thread stream on each device
 
 
 class Handles(dict[int, T], Generic[T]):
@@ -78,7 +78,7 @@ class Process:
     def __init__(
         self,
         channel: Channel,
-        ledger: Ledger,
+        ledger: ProgramRun,
         turn: Condition,
         backend: Callable[[Callable[[], Channel]], Backend],
         library: str,
@@ -94,22 +94,22 @@ class Process:
         self.backend = backend(lambda: self.channel)
         self.libc = RemoteRuntime(lambda: self.channel, "")
         self.checker = StreamChecker()
-        self.pinned: PinnedWatch[Task] = PinnedWatch(self.backend)
+        self.pinned: PinnedWatch[StreamTask] = PinnedWatch(self.backend)
         self.timeline = Timeline(self.checker, self.pinned, self._block)
         self.buffers = Buffers()
-        self.freed: list[tuple[Buffer, Task]] = []  # in stream order, and not yet known to the host
-        self.threads: dict[int, Thread] = {}
-        self.streams: Handles[Stream] = Handles()
-        self.events: Handles[Event] = Handles()
-        self.modules: Handles[Module] = Handles(0x5100_0000)
-        self._loaded: dict[Module, None] = {}  # a graph may keep one in use that the program has unloaded
+        self.freed: list[tuple[Buffer, StreamTask]] = []  # in stream order, and not yet known to the host
+        self.threads: dict[int, HostThread] = {}
+        self.streams: Handles[HipStream] = Handles()
+        self.events: Handles[HipEvent] = Handles()
+        self.modules: Handles[HipModule] = Handles(0x5100_0000)
+        self._loaded: dict[HipModule, None] = {}  # a graph may keep one in use that the program has unloaded
         # A kernel is also known by the address of its host stub, and a variable by that of its shadow.
-        self.kernels: Handles[Symbol] = Handles(0x5200_0000, Status.InvalidDeviceFunction)
-        self.variables: Handles[Symbol] = Handles(status=Status.InvalidSymbol)
-        self.graphs: Handles[Graph] = Handles(0x5300_0000, Status.InvalidValue)
-        self.nodes: Handles[Node] = Handles(0x5400_0000, Status.InvalidValue)
-        self.host_functions: Handles[tuple[Task, int, tuple[int, ...]]] = Handles()
-        self.managed: list[tuple[Symbol, Buffer]] = []
+        self.kernels: Handles[ModuleSymbol] = Handles(0x5200_0000, Status.InvalidDeviceFunction)
+        self.variables: Handles[ModuleSymbol] = Handles(status=Status.InvalidSymbol)
+        self.graphs: Handles[HipGraph] = Handles(0x5300_0000, Status.InvalidValue)
+        self.nodes: Handles[GraphNode] = Handles(0x5400_0000, Status.InvalidValue)
+        self.host_functions: Handles[tuple[StreamTask, int, tuple[int, ...]]] = Handles()
+        self.managed: list[tuple[ModuleSymbol, Buffer]] = []
         self.settings: dict[tuple[object, ...], int] = {}  # limits and attributes that only read back
         self._texts: dict[str, int] = {}
         self.failure = 0  # once a kernel has failed, every later wait does
@@ -132,10 +132,10 @@ class Process:
 
     def inherit(self, parent: Process) -> None:
         """A forked child keeps its fat binaries, which were registered before main."""
-        copies = {module: Module(module.image, module.code) for module in parent.modules.values()}
+        copies = {module: HipModule(module.image, module.code) for module in parent.modules.values()}
         self.modules.update({handle: copies[module] for handle, module in parent.modules.items()})
         for ours, theirs in ((self.kernels, parent.kernels), (self.variables, parent.variables)):
-            ours.update({key: Symbol(copies[each.module], each.name) for key, each in theirs.items()})
+            ours.update({key: ModuleSymbol(copies[each.module], each.name) for key, each in theirs.items()})
 
     def _block(self, ready: Callable[[], bool]) -> None:
         channel = self.channel
@@ -164,10 +164,10 @@ class Process:
         self.buffers.remove(buffer)
         self.pinned.forget(buffer)
         self.checker.forget(buffer.name)
-        if buffer.kind is not Kind.VARIABLE:
+        if buffer.kind is not MemoryKind.VARIABLE:
             self.backend.release(buffer)
 
-    def code(self, module: Module) -> CodeObject:
+    def code(self, module: HipModule) -> CodeObject:
         if module.code is None:
             try:
                 code = read_image(
@@ -179,7 +179,7 @@ class Process:
             module.code = self.ledger.met(code, self.program)
         return module.code
 
-    def instance(self, module: Module, device: int) -> Instance:
+    def instance(self, module: HipModule, device: int) -> Instance:
         """Loads a module on a device at its first use, which is when an engine patches it."""
         if device not in module.instances:
             with self.backend.selecting(device):
@@ -191,10 +191,10 @@ class Process:
                         self.backend.device.write(pointer, buffer.allocation.address.to_bytes(8, "little"))
             with suppress(HipError):  # so that the stream checker knows those that only kernels use
                 for each in variable_symbols(self.code(module)):
-                    self.variable(Symbol(module, each.name), device)
+                    self.variable(ModuleSymbol(module, each.name), device)
         return module.instances[device]
 
-    def variable(self, symbol: Symbol, device: int, status: Status = Status.InvalidSymbol) -> Buffer:
+    def variable(self, symbol: ModuleSymbol, device: int, status: Status = Status.InvalidSymbol) -> Buffer:
         instance = self.instance(symbol.module, device)
         if symbol.name not in instance.variables:
             try:
@@ -207,11 +207,11 @@ class Process:
                 name += f" #{self._namesakes[name]}"
             allocation = replace(allocation, name=name)
             instance.variables[symbol.name] = self.buffers.add(
-                Buffer(Kind.VARIABLE, device, allocation, allocation.address)
+                Buffer(MemoryKind.VARIABLE, device, allocation, allocation.address)
             )
         return instance.variables[symbol.name]
 
-    def unload(self, module: Module) -> None:
+    def unload(self, module: HipModule) -> None:
         for instance in module.instances.values():
             self.ledger.collect(instance, self.code(module))
             for buffer in instance.variables.values():
@@ -237,7 +237,7 @@ class Process:
             module.instances.clear()
         for buffer in self.buffers:
             self.pinned.forget(buffer)
-            if isinstance(backend, Emulated) and buffer.kind is not Kind.VARIABLE:
+            if isinstance(backend, Emulated) and buffer.kind is not MemoryKind.VARIABLE:
                 backend.reclaim(buffer)
         self.ledger.add(self.checker.evidence())
         if any(stream.last and not stream.last.done for stream in self.timeline.streams):

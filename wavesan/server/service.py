@@ -19,9 +19,9 @@ from cdna.hip.runtime import HipError
 from wavesan.server.api import HANDLERS
 from wavesan.server.backends import Backend, Forwarded
 from wavesan.server.call import Call
-from wavesan.server.channel import Channel, Gone, Request
-from wavesan.server.ledger import Ledger
+from wavesan.server.channel import CallRequest, Channel, Gone
 from wavesan.server.process import Process
+from wavesan.server.program_run import ProgramRun
 
 LIBRARY = "libamdhip64.so"
 
@@ -36,7 +36,7 @@ _NO_STATUS = re.compile("hipGetError|hipApiName|CmdName|StreamDeviceId|hipCreate
 class Service:
     """Our library finds the server by the socket beside it, so each run has a copy in a folder of its own."""
 
-    def __init__(self, ledger: Ledger, backend: Callable[[Callable[[], Channel]], Backend]) -> None:
+    def __init__(self, ledger: ProgramRun, backend: Callable[[Callable[[], Channel]], Backend]) -> None:
         built = Path(__file__).parent / "client" / LIBRARY
         if not built.is_file():
             raise DeviceError("This installation has no libamdhip64.so; it is built on x86-64 Linux only.")
@@ -97,7 +97,7 @@ class Service:
                     self._turn.notify_all()
                 channel.answer(result)
 
-    def _process(self, channel: Channel, request: Request) -> Process:
+    def _process(self, channel: Channel, request: CallRequest) -> Process:
         if request.image not in self.processes:
             self._reap(replaced=channel.pid)
             process = Process(channel, self._ledger, self._turn, self._backend, str(self.library))
@@ -112,7 +112,7 @@ class Service:
             if not process.ended and (process.pid == replaced or not process.is_running):
                 process.end()
 
-    def _answer(self, process: Process, channel: Channel, request: Request) -> int:
+    def _answer(self, process: Process, channel: Channel, request: CallRequest) -> int:
         self._turn.wait_for(lambda: process.ended or not self._ledger.halted)  # it is about to be killed
         if process.ended:
             raise Gone

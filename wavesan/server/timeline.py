@@ -40,33 +40,33 @@ class Work:
 
     name: str
     origin: Origin
-    run: Callable[[Task], Touches]
+    run: Callable[[StreamTask], Touches]
     on_host: bool = False
     signals: Callable[[], bool] = bool  # as an Operation's
     listens: Callable[[], bool] = bool
 
 
 @dataclass(eq=False)
-class Stream:
+class HipStream:
     name: str
     device: int
     blocking: bool = True  # it and its device's null stream wait for each other
     null: bool = False
     flags: int = 0
     priority: int = 0
-    last: Task | None = None
+    last: StreamTask | None = None
     capture: Capture | None = None
-    branches: list[Stream] = field(default_factory=list)  # for the nodes of graphs launched into it
+    branches: list[HipStream] = field(default_factory=list)  # for the nodes of graphs launched into it
 
 
 @dataclass(eq=False)
-class Task:
+class StreamTask:
     """Some work in a stream, or with none a mere place in it."""
 
     token: int
-    stream: Stream
+    stream: HipStream
     work: Work | None
-    after: list[Task]
+    after: list[StreamTask]
     done: bool = False
 
 
@@ -74,26 +74,33 @@ class Timeline:
     """The streams of one process. `block(predicate)` lets other threads make calls until it holds."""
 
     def __init__(
-        self, observer: HostObserver, pinned: PinnedWatch[Task], block: Callable[[Callable[[], bool]], None]
+        self,
+        observer: HostObserver,
+        pinned: PinnedWatch[StreamTask],
+        block: Callable[[Callable[[], bool]], None],
     ) -> None:
         self._observer, self._pinned, self._block = observer, pinned, block
         self._tokens, self._names = count(1), count(1)
-        self._waiting: list[Task] = []
-        self._null: dict[int, Stream] = {}
-        self.streams: list[Stream] = []
+        self._waiting: list[StreamTask] = []
+        self._null: dict[int, HipStream] = {}
+        self.streams: list[HipStream] = []
 
-    def new_stream(self, device: int, *, blocking: bool = True, flags: int = 0, priority: int = 0) -> Stream:
-        self.streams.append(Stream(f"stream {next(self._names)}", device, blocking, False, flags, priority))
+    def new_stream(
+        self, device: int, *, blocking: bool = True, flags: int = 0, priority: int = 0
+    ) -> HipStream:
+        self.streams.append(
+            HipStream(f"stream {next(self._names)}", device, blocking, False, flags, priority)
+        )
         return self.streams[-1]
 
-    def null_stream(self, device: int) -> Stream:
+    def null_stream(self, device: int) -> HipStream:
         if device not in self._null:
             name = f"the null stream of device {device}" if device else "the null stream"
-            self._null[device] = Stream(name, device, null=True)
+            self._null[device] = HipStream(name, device, null=True)
             self.streams.append(self._null[device])
         return self._null[device]
 
-    def awaited_by(self, stream: Stream) -> list[Task]:
+    def awaited_by(self, stream: HipStream) -> list[StreamTask]:
         """What the next work in a stream comes after: its own last, and by the null stream's rule more."""
         if stream.null:
             streams = [each for each in self.streams if each.blocking and each.device == stream.device]
@@ -101,8 +108,10 @@ class Timeline:
             streams = [stream, self.null_stream(stream.device)] if stream.blocking else [stream]
         return [each.last for each in streams if each.last]
 
-    def submit(self, stream: Stream, work: Work | None = None, after: Iterable[Task] = ()) -> Task:
-        task = stream.last = Task(next(self._tokens), stream, work, [*self.awaited_by(stream), *after])
+    def submit(
+        self, stream: HipStream, work: Work | None = None, after: Iterable[StreamTask] = ()
+    ) -> StreamTask:
+        task = stream.last = StreamTask(next(self._tokens), stream, work, [*self.awaited_by(stream), *after])
         weakref.finalize(task, self._observer.discard, task.token).atexit = False
         if all(earlier.done for earlier in task.after):
             self._run(task, queued=False)
@@ -113,7 +122,7 @@ class Timeline:
             self._waiting.append(task)
         return task
 
-    def _run(self, task: Task, queued: bool) -> None:
+    def _run(self, task: StreamTask, queued: bool) -> None:
         observer, actor, work = self._observer, task.stream.name, task.work
         for earlier in task.after:
             observer.wait(actor, earlier.token)
@@ -142,7 +151,7 @@ class Timeline:
             observer.signal(actor, task.token)
             task.done = not (work and work.on_host)
 
-    def finish(self, task: Task) -> None:
+    def finish(self, task: StreamTask) -> None:
         """A host function has returned, so its stream goes on."""
         assert task.work is not None
         self._notice(self._pinned.stores(), task.work.origin)
@@ -154,7 +163,7 @@ class Timeline:
                 self._waiting.remove(waiting)
                 self._run(waiting, queued=True)
 
-    def synchronize(self, tasks: list[Task], origin: Origin) -> None:
+    def synchronize(self, tasks: list[StreamTask], origin: Origin) -> None:
         """The host waits."""
         self._block(lambda: all(task.done for task in tasks))
         self._notice(self._pinned.stores(), origin)
@@ -168,7 +177,7 @@ class Timeline:
         """Lets all work run, without the host learning of it."""
         self._block(lambda: not self._waiting)
 
-    def is_known(self, task: Task) -> bool:
+    def is_known(self, task: StreamTask) -> bool:
         """Whether the host has waited for a task, or for something after it."""
         return task.done and self._observer.covers(HOST, task.token)
 

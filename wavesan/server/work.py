@@ -13,30 +13,30 @@ from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from engines.streams import Touch, Use
 from wavesan.server.flags import listens, signals
-from wavesan.server.memory import Buffer, Kind, Place
-from wavesan.server.modules import Module
+from wavesan.server.memory import Buffer, BufferAddress, MemoryKind
+from wavesan.server.modules import HipModule
 from wavesan.server.process import Process
-from wavesan.server.timeline import Origin, Task, Touches, Work
+from wavesan.server.timeline import Origin, StreamTask, Touches, Work
 
 
 @dataclass(frozen=True)
-class Rows:
+class PitchedRange:
     """One side of a copy or fill: `height` rows, `pitch` bytes apart."""
 
-    start: Place
+    start: BufferAddress
     width: int
     height: int = 1
     pitch: int = 0
 
     @classmethod
-    def at(cls, process: Process, address: int, width: int, height: int = 1, pitch: int = 0) -> Rows:
+    def at(cls, process: Process, address: int, width: int, height: int = 1, pitch: int = 0) -> PitchedRange:
         if height > 1 and pitch < width:
             raise HipError(Status.InvalidPitchValue)
         if not address and width and height:
             raise HipError(Status.InvalidValue)
         return cls(process.buffers.place(address, max(height - 1, 0) * pitch + width), width, height, pitch)
 
-    def row(self, index: int) -> Place:
+    def row(self, index: int) -> BufferAddress:
         return self.start + index * self.pitch
 
     def add_to(self, touches: Touches, use: Use) -> Touches:
@@ -51,8 +51,8 @@ def _add(touches: Touches, buffer: Buffer, use: Use, spans: Iterable[range], est
         touches.setdefault(buffer, []).append(Touch(buffer.name, use, ranges, estimated))
 
 
-def copy(process: Process, origin: Origin, target: Rows, source: Rows) -> Work:
-    def run(task: Task) -> Touches:
+def copy(process: Process, origin: Origin, target: PitchedRange, source: PitchedRange) -> Work:
+    def run(task: StreamTask) -> Touches:
         with process.backend.selecting(task.stream.device):
             for index in range(target.height):
                 process.backend.copy(target.row(index), source.row(index), target.width)
@@ -61,11 +61,11 @@ def copy(process: Process, origin: Origin, target: Rows, source: Rows) -> Work:
     return Work(origin.name, origin, run)
 
 
-def fill(process: Process, origin: Origin, target: Rows, pattern: bytes) -> Work:
+def fill(process: Process, origin: Origin, target: PitchedRange, pattern: bytes) -> Work:
     if target.start.buffer is None and target.width:
         raise HipError(Status.InvalidValue)
 
-    def run(task: Task) -> Touches:
+    def run(task: StreamTask) -> Touches:
         with process.backend.selecting(task.stream.device):
             for index in range(target.height):
                 process.backend.fill(target.row(index), pattern, target.width // len(pattern))
@@ -76,13 +76,15 @@ def fill(process: Process, origin: Origin, target: Rows, pattern: bytes) -> Work
 
 def lifetime(origin: Origin, buffer: Buffer, use: Use) -> Work:
     """Allocating or freeing in stream order: every use must be ordered with it, as with a write."""
-    return Work(origin.name, origin, lambda _: Rows(Place(buffer, 0), buffer.size).add_to({}, use))
+    return Work(
+        origin.name, origin, lambda _: PitchedRange(BufferAddress(buffer, 0), buffer.size).add_to({}, use)
+    )
 
 
 def host_function(process: Process, origin: Origin, function: int, *arguments: int) -> Work:
     """It runs on a thread of its own, as under the real runtime: it may wait for the one that enqueued it."""
 
-    def run(task: Task) -> Touches:
+    def run(task: StreamTask) -> Touches:
         if not process.channel.spawn(process.host_functions.add((task, function, arguments))):
             raise HipError(Status.OutOfMemory)
         return {}
@@ -90,15 +92,15 @@ def host_function(process: Process, origin: Origin, function: int, *arguments: i
     return Work(origin.name, origin, run, on_host=True)
 
 
-def kernel(process: Process, origin: Origin, module: Module, launch: Launch) -> Work:
+def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) -> Work:
     code, name = process.code(module), launch.kernel.name
 
-    def run(task: Task) -> Touches:
+    def run(task: StreamTask) -> Touches:
         backend, index = process.backend, task.stream.device
         if process.failure:
             return {}
         instance = process.instance(module, index)
-        registered = [buffer for buffer in process.buffers if buffer.kind is Kind.REGISTERED]
+        registered = [buffer for buffer in process.buffers if buffer.kind is MemoryKind.REGISTERED]
         with backend.sharing(registered), backend.selecting(index):
             completion = process.ledger.dispatch(instance, code, backend.device, launch, process.pid)
             touches = _touches(process, launch, completion)

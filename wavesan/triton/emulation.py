@@ -12,12 +12,12 @@ from msgspec import structs
 
 from cdna.codeobject import DEFAULT_TARGET
 from cdna.isa import TARGETS
-from wavesan import runner
 from wavesan.api import job_for
 from wavesan.errors import UsageError, suggestion
-from wavesan.job import find_engine
+from wavesan.execution import runner
+from wavesan.recipe.job import find_engine
 from wavesan.report.model import Dispatched, Report
-from wavesan.report.verdict import Observations, conclude
+from wavesan.report.verdict import RunResult, conclude
 
 _SETTINGS = (
     "engine",
@@ -46,11 +46,11 @@ class Emulation:
             raise UsageError(f"The {self._job.engine} engine runs nothing, so it cannot serve a launch.")
         self.target = TARGETS[self._job.target or DEFAULT_TARGET]
         self.launches = 0
-        self._by_object: dict[Path, Observations] = {}
+        self._by_object: dict[Path, RunResult] = {}
 
     def report(self) -> Report:
         """One report on all the launches; with none, its verdict is `not_checked`."""
-        whole = Observations(engine=self._job.default_engine)
+        whole = RunResult(engine=self._job.default_engine)
         for seen in self._by_object.values():
             _add(whole, seen)
             whole.evidence += seen.evidence
@@ -72,7 +72,7 @@ class Emulation:
         return sum(evidence.wave_instructions for evidence in seen.evidence)
 
 
-def _add(whole: Observations, part: Observations) -> None:
+def _add(whole: RunResult, part: RunResult) -> None:
     counts: dict[Dispatched, int] = {}
     for each in (*whole.dispatches, *part.dispatches):
         alike = structs.replace(each, count=1)

@@ -16,13 +16,13 @@ from cdna.emulator.alu import (
     scalar,
     transcendental,
 )
-from cdna.emulator.alu.form import Form, Meaning
-from cdna.emulator.handler import Binding, Variant
+from cdna.emulator.alu.form import AluSemantics, OperandForm
+from cdna.emulator.handler import Binding, HandlerVariant
 from cdna.isa import Instruction
 
 __all__ = ["bind"]
 
-_MEANINGS: dict[str, Meaning] = {
+_MEANINGS: dict[str, AluSemantics] = {
     **scalar.MEANINGS,
     **integer.MEANINGS,
     **compare.MEANINGS,
@@ -43,10 +43,10 @@ def bind(instruction: Instruction) -> Binding | None:
     meaning = _MEANINGS.get(instruction.mnemonic)
     if meaning is None:
         return None
-    form = Form.of(instruction, leave_out=meaning.fields)
+    form = OperandForm.of(instruction, leave_out=meaning.fields)
     fields = tuple(instruction.modifier(name) for name in meaning.fields)
-    return Binding(Variant(make, (instruction.mnemonic, *form)), fields, meaning.use)
+    return Binding(HandlerVariant(make, (instruction.mnemonic, *form)), fields, meaning.use)
 
 
 def make(mnemonic: str, *form: Any) -> Any:
-    return _MEANINGS[mnemonic].handler(Form(*form))
+    return _MEANINGS[mnemonic].handler(OperandForm(*form))

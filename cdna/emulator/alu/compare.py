@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from cdna.emulator.alu import formats
-from cdna.emulator.alu.formats import Format, is_nan
+from cdna.emulator.alu.formats import FloatFormat, is_nan
 from cdna.emulator.alu.lanewise import Lanewise
-from cdna.emulator.handler import Use
+from cdna.emulator.handler import OperandUse
 from cdna.native import Vector, boolean, select, u32
 
 _Test = Callable[[Any, Any], Any]
@@ -37,7 +37,7 @@ _FLOAT: dict[str, _Test] = {
 }
 
 
-def _in_class(of: Format, code: Vector, classes: Vector) -> Vector:
+def _in_class(of: FloatFormat, code: Vector, classes: Vector) -> Vector:
     """Bit 0 of `classes` is signalling NaN, 1 quiet NaN, and 2 to 9 run from -infinity to +infinity."""
     magnitude = code & (of.sign - 1)
     size = u32(magnitude > 0) + u32(magnitude >= 1 << of.mantissa_bits) + u32(magnitude >= of.infinity)
@@ -54,7 +54,7 @@ def _tests() -> Iterator[tuple[str, str, _Test]]:
 
 
 MEANINGS: dict[str, Lanewise] = {
-    f"{prefix}_{name}": Lanewise(f"{sources} -> {result}", test, Use.COMPARE)
+    f"{prefix}_{name}": Lanewise(f"{sources} -> {result}", test, OperandUse.COMPARE)
     for name, sources, test in _tests()
     for prefix, result in (("v_cmp", "mask"), ("v_cmpx", "exec"))
 }

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from cdna.emulator.alu import bits, formats
-from cdna.emulator.alu.formats import BF16, F16, Format, is_nan
+from cdna.emulator.alu.formats import BF16, F16, FloatFormat, is_nan
 from cdna.emulator.alu.lanewise import Lanewise, move
-from cdna.emulator.alu.operands import Denormals, Kind
+from cdna.emulator.alu.operands import Denormals, OperandType
 from cdna.native import Vector, f32, f64, i32, select, u32
 
 
@@ -21,7 +21,7 @@ def _pair(convert: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
 
 def _to_integer(name: str, value: Vector) -> Vector:
     """Truncates, and saturates at the kind's limits. NaN gives 0."""
-    kind = Kind.parse(name)
+    kind = OperandType.parse(name)
     lowest = -(1 << (kind.width - 1)) if kind.signed else 0
     beyond = lowest + (1 << kind.width)
     whole = i32(value) if kind.signed or kind.width < 32 else u32(value)
@@ -53,7 +53,7 @@ def _half_toward_zero(value: Vector) -> Vector:
     return formats.decode(formats.encode(value, F16, saturate=True, noise=u32(0)), F16)
 
 
-def _stochastic(of: Format, value: Vector, noise: Vector) -> Vector:
+def _stochastic(of: FloatFormat, value: Vector, noise: Vector) -> Vector:
     return formats.encode(value, of, noise=noise)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from cdna.emulator.alu import bits
-from cdna.emulator.alu.form import Form
+from cdna.emulator.alu.form import OperandForm
 from cdna.emulator.alu.lanewise import Lanewise
 from cdna.emulator.alu.operands import Denormals
 from cdna.native import Vector, f32, f64, i64, maximum, minimum, select
@@ -33,7 +33,9 @@ def _masked_sad(a: _Parts, b: _Parts, total: Vector) -> Vector:
     return sum((select(y == 0, 0, _distance(x, y)) for x, y in zip(a, b, strict=True)), total)
 
 
-def _sliding(masked: bool, width: int, form: Form, a: _Parts, b: _Parts, totals: _Parts) -> list[Vector]:
+def _sliding(
+    masked: bool, width: int, form: OperandForm, a: _Parts, b: _Parts, totals: _Parts
+) -> list[Vector]:
     """One sum for each of four offsets of the reference `b` along `a`."""
     sad = _masked_sad if masked else _sad
     sums = [sad(a[start : start + 4], b, i64(total)) for start, total in enumerate(totals)]

@@ -1,7 +1,7 @@
 """Data-parallel primitives: the lane that each lane reads its first source from."""
 
 from cdna import native
-from cdna.emulator.alu.form import Form
+from cdna.emulator.alu.form import OperandForm
 from cdna.emulator.state import ALL_LANES, LANES
 from cdna.native import Vector, inline, u8, u64
 
@@ -32,13 +32,13 @@ def _source_lane(control: int, lane: int) -> int | None:
     }.get(control, lane)
 
 
-def _move(form: Form, row: Vector) -> Vector:
+def _move(form: OperandForm, row: Vector) -> Vector:
     sources = [_source_lane(form.modifier("dpp_ctrl"), lane) for lane in range(LANES)]
     return native.shuffle(row, [lane if source is None else source for lane, source in enumerate(sources)])
 
 
 @inline
-def lanes_with_source(form: Form, active: u64) -> u64:
+def lanes_with_source(form: OperandForm, active: u64) -> u64:
     """The lanes whose source lane exists and is active."""
     control = form.modifier("dpp_ctrl")
     found = u64(sum((_source_lane(control, lane) is not None) << lane for lane in range(LANES)))
@@ -47,7 +47,7 @@ def lanes_with_source(form: Form, active: u64) -> u64:
     return found
 
 
-def read(form: Form, row: Vector, with_source: u64) -> Vector:
+def read(form: OperandForm, row: Vector, with_source: u64) -> Vector:
     """Under bound_ctrl a lane with no source reads 0. Otherwise it is not written."""
     moved = _move(form, row)
     return (
@@ -55,7 +55,7 @@ def read(form: Form, row: Vector, with_source: u64) -> Vector:
     )
 
 
-def written_lanes(form: Form, active: u64, with_source: u64) -> u64:
+def written_lanes(form: OperandForm, active: u64, with_source: u64) -> u64:
     enabled = sum(
         (form.bit("row_mask", lane // 16) & form.bit("bank_mask", lane // 4 % 4)) << lane
         for lane in range(LANES)

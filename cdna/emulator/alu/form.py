@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from cdna.emulator.handler import Use
+from cdna.emulator.handler import OperandUse
 from cdna.emulator.state import SOURCE_ROLES, Op, Wave
 from cdna.isa import GFX942, Encoding, Extension, Instruction
 from cdna.native import function
 
 
-class Form(NamedTuple):
+class OperandForm(NamedTuple):
     """The shape of an instruction's operands, and its modifiers. The first four have a bit for each source.
 
     It names no register and no constant, and encodings that mean the same have the same form.
@@ -27,7 +27,7 @@ class Form(NamedTuple):
     fnuz: bool  # gfx942 reads fp8 and bf8 as the FNUZ formats, gfx950 as OCP's
 
     @staticmethod
-    def of(instruction: Instruction, leave_out: tuple[str, ...]) -> Form:
+    def of(instruction: Instruction, leave_out: tuple[str, ...]) -> OperandForm:
         vectors = negated = absolute = extended = 0
         for operand in instruction.operands:
             if operand.role in SOURCE_ROLES:
@@ -46,7 +46,7 @@ class Form(NamedTuple):
         fnuz = instruction.target is GFX942 and (
             "fp8" in instruction.mnemonic or "bf8" in instruction.mnemonic
         )
-        return Form(vectors, negated, absolute, extended, layout, modifiers, fnuz)
+        return OperandForm(vectors, negated, absolute, extended, layout, modifiers, fnuz)
 
     def modifier(self, name: str, default: int = 0) -> int:
         return dict(self.modifiers).get(name, default)
@@ -59,26 +59,26 @@ class Form(NamedTuple):
         return bool(self.vectors >> source & 1)
 
 
-class Meaning(Protocol):
+class AluSemantics(Protocol):
     @property
-    def use(self) -> Use: ...
+    def use(self) -> OperandUse: ...
 
     @property
     def fields(self) -> tuple[str, ...]:
         """The modifiers that the handler reads from `Op.fields`, and that are no part of its form."""
 
-    def handler(self, form: Form) -> Any: ...
+    def handler(self, form: OperandForm) -> Any: ...
 
 
 @dataclass(frozen=True)
 class Procedure:
     """A meaning that reads and writes the wave by itself."""
 
-    body: Callable[[Wave, Op, Form], None]
-    use: Use = Use.COMPUTE
+    body: Callable[[Wave, Op, OperandForm], None]
+    use: OperandUse = OperandUse.COMPUTE
     fields: tuple[str, ...] = ()
 
-    def handler(self, form: Form) -> Any:
+    def handler(self, form: OperandForm) -> Any:
         @function
         def procedure(wave: Wave, op: Op) -> None:
             self.body(wave, op, form)

@@ -21,7 +21,7 @@ class Specials(Enum):
 
 
 @dataclass(frozen=True)
-class Format:
+class FloatFormat:
     exponent_bits: int
     mantissa_bits: int
     bias: int
@@ -52,34 +52,34 @@ class Format:
         return self.sign - (2 if self.specials is Specials.TOP_IS_NAN else 1)
 
 
-F64 = Format(11, 52, 1023)
-F32 = Format(8, 23, 127)
-F16 = Format(5, 10, 15)
-BF16 = Format(8, 7, 127)
+F64 = FloatFormat(11, 52, 1023)
+F32 = FloatFormat(8, 23, 127)
+F16 = FloatFormat(5, 10, 15)
+BF16 = FloatFormat(8, 7, 127)
 
 _NAMED = {
     "f64": F64,
     "f32": F32,
     "f16": F16,
     "bf16": BF16,
-    "fp8": Format(4, 3, 7, Specials.TOP_IS_NAN),
-    "bf8": Format(5, 2, 15),
-    "fp6": Format(2, 3, 1, Specials.NONE),
-    "bf6": Format(3, 2, 3, Specials.NONE),
-    "fp4": Format(2, 1, 1, Specials.NONE),
+    "fp8": FloatFormat(4, 3, 7, Specials.TOP_IS_NAN),
+    "bf8": FloatFormat(5, 2, 15),
+    "fp6": FloatFormat(2, 3, 1, Specials.NONE),
+    "bf6": FloatFormat(3, 2, 3, Specials.NONE),
+    "fp4": FloatFormat(2, 1, 1, Specials.NONE),
 }
 _FNUZ = {
-    "fp8": Format(4, 3, 8, Specials.MINUS_ZERO_IS_NAN),
-    "bf8": Format(5, 2, 16, Specials.MINUS_ZERO_IS_NAN),
+    "fp8": FloatFormat(4, 3, 8, Specials.MINUS_ZERO_IS_NAN),
+    "bf8": FloatFormat(5, 2, 16, Specials.MINUS_ZERO_IS_NAN),
 }
 
 
-def named(name: str, fnuz: bool = False) -> Format:
+def named(name: str, fnuz: bool = False) -> FloatFormat:
     """A format by its name in mnemonics."""
     return _FNUZ[name] if fnuz and name in _FNUZ else _NAMED[name]
 
 
-def format_of(value: Vector) -> Format:
+def format_of(value: Vector) -> FloatFormat:
     return F64 if type_of(value).bits == 64 else F32
 
 
@@ -100,7 +100,7 @@ def exponent_field(value: Vector) -> Vector:
     return i32((to_bits(value) & of.infinity) >> of.mantissa_bits)
 
 
-def power_of_two(exponent: Vector, of: Format) -> Vector:
+def power_of_two(exponent: Vector, of: FloatFormat) -> Vector:
     """2 ** exponent as an f32 or f64, in which it must be normal."""
     biased = u64(exponent + of.bias) if of is F64 else u32(exponent + of.bias)
     return from_bits(biased << of.mantissa_bits)
@@ -117,12 +117,12 @@ def ldexp(value: Vector, exponent: Vector) -> Vector:
     return value * power_of_two(first, F64) * power_of_two(middle, F64) * power_of_two(last, F64)
 
 
-def flush(bits: Vector, of: Format) -> Vector:
+def flush(bits: Vector, of: FloatFormat) -> Vector:
     """Replaces a denormal with the zero of its sign."""
     return select(bits & of.infinity == 0, bits & of.sign, bits)
 
 
-def decode(code: Vector, of: Format) -> Vector:
+def decode(code: Vector, of: FloatFormat) -> Vector:
     """The value of the low bits of `code`: an f64 for f64, else an f32, which is exact."""
     if of.bits >= 32:
         return from_bits(code)
@@ -143,7 +143,7 @@ def decode(code: Vector, of: Format) -> Vector:
     return value
 
 
-def encode(value: Vector, of: Format, *, saturate: Vector = False, noise: Vector = None) -> Vector:
+def encode(value: Vector, of: FloatFormat, *, saturate: Vector = False, noise: Vector = None) -> Vector:
     """The code nearest to a value, ties to even.
 
     `noise` rounds stochastically instead: it is a fraction of the last place, in units of 2 ** -32, that is
@@ -171,7 +171,7 @@ def encode(value: Vector, of: Format, *, saturate: Vector = False, noise: Vector
     return sign | code
 
 
-def _round_magnitude(value: Vector, of: Format, noise: Vector) -> Vector:
+def _round_magnitude(value: Vector, of: FloatFormat, noise: Vector) -> Vector:
     """The code of a magnitude, as if the format's exponent had no upper limit."""
     exponent = exponent_field(value)
     significand = to_bits(value) & 0x7FFFFF | u32(exponent != 0) << 23

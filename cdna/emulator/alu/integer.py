@@ -7,9 +7,9 @@ from typing import Any
 
 from cdna import native
 from cdna.emulator.alu import bits
-from cdna.emulator.alu.form import Form
+from cdna.emulator.alu.form import OperandForm
 from cdna.emulator.alu.lanewise import Lanewise, move
-from cdna.emulator.handler import Use
+from cdna.emulator.handler import OperandUse
 from cdna.emulator.state import LANES
 from cdna.native import Vector, i32, i64, maximum, minimum, select, u32, u64
 
@@ -26,14 +26,16 @@ def _multiply_add(a: Vector, b: Vector, c: Vector) -> Vector:
     return a * b + c
 
 
-def _add_with_carry(form: Form, a: Vector, b: Vector, carry_in: Vector = False) -> tuple[Vector, Vector]:
+def _add_with_carry(
+    form: OperandForm, a: Vector, b: Vector, carry_in: Vector = False
+) -> tuple[Vector, Vector]:
     total = a + b + u32(carry_in)
     carry = (total < a) | (total == a) & carry_in
     return select(carry, 0xFFFFFFFF, total) if form.modifier("clamp") else total, carry
 
 
 def _subtract_with_borrow(
-    form: Form, a: Vector, b: Vector, borrow_in: Vector = False
+    form: OperandForm, a: Vector, b: Vector, borrow_in: Vector = False
 ) -> tuple[Vector, Vector]:
     difference = a - b - u32(borrow_in)
     borrow = (a < b) | (a == b) & borrow_in
@@ -41,17 +43,17 @@ def _subtract_with_borrow(
 
 
 def _subtract_reversed_with_borrow(
-    form: Form, a: Vector, b: Vector, *borrow: Vector
+    form: OperandForm, a: Vector, b: Vector, *borrow: Vector
 ) -> tuple[Vector, Vector]:
     return _subtract_with_borrow(form, b, a, *borrow)
 
 
-def _multiply_add_u64(form: Form, a: Vector, b: Vector, c: Vector) -> tuple[Vector, Vector]:
+def _multiply_add_u64(form: OperandForm, a: Vector, b: Vector, c: Vector) -> tuple[Vector, Vector]:
     total = u64(a) * u64(b) + c
     return select(total < c, 2**64 - 1, total) if form.modifier("clamp") else total, total < c
 
 
-def _multiply_add_i64(form: Form, a: Vector, b: Vector, c: Vector) -> tuple[Vector, Vector]:
+def _multiply_add_i64(form: OperandForm, a: Vector, b: Vector, c: Vector) -> tuple[Vector, Vector]:
     """The mask is the 65th bit of the exact sum, which is its sign."""
     product = i64(a) * i64(b)
     total = product + c
@@ -75,7 +77,7 @@ def _permute_bytes(high: Vector, low: Vector, selectors: tuple[Vector, ...]) -> 
     return result
 
 
-def _truth_table(form: Form, a: Vector, b: Vector, c: Vector) -> Vector:
+def _truth_table(form: OperandForm, a: Vector, b: Vector, c: Vector) -> Vector:
     terms = [
         (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
         for row in range(8)
@@ -173,7 +175,7 @@ MEANINGS: dict[str, Lanewise] = {
     "v_and_or_b32": move("u32 u32 u32 -> u32", lambda a, b, c: a & b | c),
     "v_bfi_b32": move("u32 u32 u32 -> u32", lambda mask, a, b: mask & a | ~mask & b),
     "v_bitop3_b32": move("form u32 u32 u32 -> u32", _truth_table),
-    "v_bitop3_b16": Lanewise("form u16 u16 u16 -> u16", _truth_table, Use.MOVE, keeps_rest=True),
+    "v_bitop3_b16": Lanewise("form u16 u16 u16 -> u16", _truth_table, OperandUse.MOVE, keeps_rest=True),
     # Shifts and bit fields
     "v_lshlrev_b16": move("u16 u16 -> u16", lambda count, a: a << (count & 15)),
     "v_lshrrev_b16": move("u16 u16 -> u16", lambda count, a: a >> (count & 15)),

@@ -9,9 +9,9 @@ from typing import Any
 from cdna import native
 from cdna.emulator import state
 from cdna.emulator.alu import bits, modes
-from cdna.emulator.alu.form import Form, split_signature
-from cdna.emulator.alu.operands import Denormals, Kind, Operands
-from cdna.emulator.handler import Use
+from cdna.emulator.alu.form import OperandForm, split_signature
+from cdna.emulator.alu.operands import Denormals, Operands, OperandType
+from cdna.emulator.handler import OperandUse
 from cdna.emulator.state import LANES, Op, Wave
 from cdna.isa.registers import EXEC, VCC
 from cdna.native import function, i64
@@ -27,7 +27,7 @@ class Lanewise:
 
     signature: str
     compute: Callable[..., Any]
-    use: Use = Use.COMPUTE
+    use: OperandUse = OperandUse.COMPUTE
     saturates: bool = False  # clamp limits the exact integer result to its kind's range
     keeps_rest: bool = False  # a narrow result leaves the rest of its register, where others clear it
     upper_half: bool = False  # a 16-bit result goes there, whatever op_sel says
@@ -35,9 +35,9 @@ class Lanewise:
     denormals: Denormals = Denormals.BY_MODE
     fields: tuple[str, ...] = ()
 
-    def handler(self, form: Form) -> Any:
+    def handler(self, form: OperandForm) -> Any:
         result = split_signature(self.signature)[1][0]
-        rounded = Kind.parse(result).format if self.rounds and result.startswith("f") else None
+        rounded = OperandType.parse(result).format if self.rounds and result.startswith("f") else None
 
         @function
         def lanewise(wave: Wave, op: Op) -> None:
@@ -48,7 +48,7 @@ class Lanewise:
 
         return lanewise
 
-    def _execute(self, wave: Wave, op: Op, form: Form) -> None:
+    def _execute(self, wave: Wave, op: Op, form: OperandForm) -> None:
         inputs, outputs = split_signature(self.signature)
         operands = Operands(wave, op, form, self.denormals)
         implicit: dict[str, Callable[[], Any]] = {
@@ -62,7 +62,7 @@ class Lanewise:
             implicit[name]() if name in implicit else operands.source(next(indices), name) for name in inputs
         ]
         if self.saturates and form.modifier("clamp"):
-            results = _saturate(self.compute(*map(_widen, values)), Kind.parse(outputs[0]))
+            results = _saturate(self.compute(*map(_widen, values)), OperandType.parse(outputs[0]))
         else:
             results = self.compute(*values)
         for name, value in zip(outputs, results if len(outputs) > 1 else [results], strict=True):
@@ -77,14 +77,14 @@ class Lanewise:
 
 def move(signature: str, compute: Callable[..., Any]) -> Lanewise:
     """An instruction that only rearranges bits."""
-    return Lanewise(signature, compute, Use.MOVE)
+    return Lanewise(signature, compute, OperandUse.MOVE)
 
 
 def _widen(value: Any) -> Any:
     return tuple(map(i64, value)) if isinstance(value, tuple) else i64(value)
 
 
-def _saturate(value: Any, kind: Kind) -> Any:
+def _saturate(value: Any, kind: OperandType) -> Any:
     if isinstance(value, tuple):
         return tuple(_saturate(each, kind) for each in value)
     lowest = -(1 << (kind.width - 1)) if kind.signed else 0

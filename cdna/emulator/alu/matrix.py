@@ -11,8 +11,8 @@ from typing import Any
 from cdna import native
 from cdna.emulator import state
 from cdna.emulator.alu import bits, formats
-from cdna.emulator.alu.form import Form, Procedure
-from cdna.emulator.alu.matrix_layout import Shape, shapes
+from cdna.emulator.alu.form import OperandForm, Procedure
+from cdna.emulator.alu.matrix_layout import MatrixShape, shapes
 from cdna.emulator.alu.narrow import element_at
 from cdna.emulator.alu.operands import Denormals, Operands
 from cdna.emulator.state import LANES, Op, Wave
@@ -26,7 +26,7 @@ def _width_of(element: str) -> int:
     return {"i8": 8, "xf32": 32}.get(element) or formats.named(element).bits
 
 
-def _decode(code: Vector, element: str, form: Form) -> Vector:
+def _decode(code: Vector, element: str, form: OperandForm) -> Vector:
     if element == "i8":  # sums of their products stay below 2 ** 24, so f32 holds them exactly
         return f32(bits.field(code, 0, 8, extend_sign=True))
     if element == "xf32":  # an f32 cut to 10 bits of mantissa
@@ -34,7 +34,7 @@ def _decode(code: Vector, element: str, form: Form) -> Vector:
     return formats.decode(code, formats.named(element, form.fnuz))
 
 
-def _store_lines(lines: Ptr[Any], shape: Shape, run: int, position: u32, values: Vector) -> None:
+def _store_lines(lines: Ptr[Any], shape: MatrixShape, run: int, position: u32, values: Vector) -> None:
     """Files the element that each lane holds at `position` under its step along the depth."""
     first = position // run * run * shape.groups + position % run
     for group in range(shape.groups):
@@ -43,7 +43,7 @@ def _store_lines(lines: Ptr[Any], shape: Shape, run: int, position: u32, values:
 
 
 @inline
-def _unpack(shape: Shape, source: int, wave: Wave, op: Op, form: Form) -> Ptr[f32]:
+def _unpack(shape: MatrixShape, source: int, wave: Wave, op: Op, form: OperandForm) -> Ptr[f32]:
     """A (source 0) or B as `lines[step * shape.width + block * shape.size + row or column]`."""
     element = shape.elements(form)[source]
     depth = shape.depth // 2 if shape.sparse and source == 0 else shape.depth
@@ -60,7 +60,7 @@ def _unpack(shape: Shape, source: int, wave: Wave, op: Op, form: Form) -> Ptr[f3
 
 
 @inline
-def _sparse_steps(shape: Shape, wave: Wave, op: Op, form: Form) -> Ptr[u32]:
+def _sparse_steps(shape: MatrixShape, wave: Wave, op: Op, form: OperandForm) -> Ptr[u32]:
     """For each element of A, laid out like it, the line of B that it meets."""
     held = shape.depth // 2 // shape.groups
     index_set = 0 if form.modifier("cbsz") & 3 else form.modifier("abid") % (16 // held)
@@ -73,7 +73,7 @@ def _sparse_steps(shape: Shape, wave: Wave, op: Op, form: Form) -> Ptr[u32]:
     return steps
 
 
-def _scale_exponents(operand: int, wave: Wave, op: Op, form: Form) -> Ptr[i32]:
+def _scale_exponents(operand: int, wave: Wave, op: Op, form: OperandForm) -> Ptr[i32]:
     """The E8M0 scales of A or B, as `exponents[block * shape.size + row or column]`."""
     source = 3 + operand
     if form.is_vector(source):
@@ -97,7 +97,7 @@ def _add_scaled(total: Vector, part: Vector, exponents: Vector) -> Vector:
 class _Tiles:
     """The product of a 16- or 32-wide shape. A tile is some rows of D, each a vector of `columns` lanes."""
 
-    def __init__(self, shape: Shape, wave: Wave, op: Op, form: Form) -> None:
+    def __init__(self, shape: MatrixShape, wave: Wave, op: Op, form: OperandForm) -> None:
         self.shape, self.wave, self.op, self.form = shape, wave, op, form
         # Half of the host's vector registers hold sums, which hides the latency of FMA.
         wide_host = native.vector_bits() >= 512
@@ -181,7 +181,7 @@ def _tile(tiles: _Tiles, row: int, column: int) -> tuple[Vector, ...]:
 
 
 @inline
-def _multiply_in_tiles(shape: Shape, wave: Wave, op: Op, form: Form) -> None:
+def _multiply_in_tiles(shape: MatrixShape, wave: Wave, op: Op, form: OperandForm) -> None:
     tiles = _Tiles(shape, wave, op, form)
     for row in range(0, shape.width, tiles.rows):
         for column in range(0, shape.size, tiles.columns):
@@ -190,7 +190,7 @@ def _multiply_in_tiles(shape: Shape, wave: Wave, op: Op, form: Form) -> None:
 
 
 @inline
-def _multiply_small_blocks(shape: Shape, wave: Wave, op: Op, form: Form) -> None:
+def _multiply_small_blocks(shape: MatrixShape, wave: Wave, op: Op, form: OperandForm) -> None:
     """Sixteen 4 by 4 products. Register i of D holds row i of them all."""
     a, b = _unpack(shape, 0, wave, op, form), _unpack(shape, 1, wave, op, form)
     addends = (
@@ -206,7 +206,7 @@ def _multiply_small_blocks(shape: Shape, wave: Wave, op: Op, form: Form) -> None
         wave.rows[op.vdst + row] = addend + u32(i32(total)) if shape.a == "i8" else formats.to_bits(total)
 
 
-def _multiply_doubles(shape: Shape, wave: Wave, op: Op, form: Form) -> None:
+def _multiply_doubles(shape: MatrixShape, wave: Wave, op: Op, form: OperandForm) -> None:
     """Register pair r of D holds rows 4 r to 4 r + 3, sixteen lanes each. blgp negates A, B and C."""
     operands = Operands(wave, op, form._replace(neg=form.modifier("blgp")), Denormals.KEEP)
     a, b = (native.splat(operands.source(source, "f64"), LANES) for source in (0, 1))
@@ -221,7 +221,7 @@ def _multiply_doubles(shape: Shape, wave: Wave, op: Op, form: Form) -> None:
         wave.rows[op.vdst + 2 * pair], wave.rows[op.vdst + 2 * pair + 1] = words[0::2], words[1::2]
 
 
-def _meaning(shape: Shape) -> Procedure:
+def _meaning(shape: MatrixShape) -> Procedure:
     if shape.a == "f64":
         return Procedure(partial(_multiply_doubles, shape))
     if shape.size == 4:

@@ -4,7 +4,7 @@ from typing import Any
 
 from cdna import native
 from cdna.emulator.alu import formats
-from cdna.emulator.alu.formats import F16, F32, Format
+from cdna.emulator.alu.formats import F16, F32, FloatFormat
 from cdna.emulator.state import Op, Wave
 from cdna.native import Vector, i32, inline, select, u32
 
@@ -16,25 +16,25 @@ _ROUNDING = 0xF
 _HOST_NEAREST = 1
 
 
-def _shift(of: Format) -> int:
+def _shift(of: FloatFormat) -> int:
     """f32 has the lower of each two fields; f16 and f64 share the upper."""
     return 0 if of is F32 else 2
 
 
-def rounding(mode: u32, of: Format) -> u32:
+def rounding(mode: u32, of: FloatFormat) -> u32:
     """0 is to nearest, 1 up, 2 down, 3 toward zero."""
     return mode >> _shift(of) & 3
 
 
-def keeps_denormal_inputs(mode: u32, of: Format) -> Any:
+def keeps_denormal_inputs(mode: u32, of: FloatFormat) -> Any:
     return mode & 0x10 << _shift(of) != 0
 
 
-def keeps_denormal_results(mode: u32, of: Format) -> Any:
+def keeps_denormal_results(mode: u32, of: FloatFormat) -> Any:
     return mode & 0x20 << _shift(of) != 0
 
 
-def run_with_rounding(handler: Any, wave: Wave, op: Op, of: Format) -> None:
+def run_with_rounding(handler: Any, wave: Wave, op: Op, of: FloatFormat) -> None:
     """Runs a handler under the host's matching rounding mode, so that it needs no second body.
 
     LLVM takes arithmetic to be free of that state and may move it, but not out of a call.
@@ -48,14 +48,14 @@ def run_with_rounding(handler: Any, wave: Wave, op: Op, of: Format) -> None:
 
 
 @inline
-def flush_input(mode: u32, code: Vector, of: Format) -> Vector:
+def flush_input(mode: u32, code: Vector, of: FloatFormat) -> Vector:
     if native.unlikely(not keeps_denormal_inputs(mode, of)):
         code = formats.flush(code, of)
     return code
 
 
 @inline
-def flush_result(mode: u32, code: Vector, of: Format) -> Vector:
+def flush_result(mode: u32, code: Vector, of: FloatFormat) -> Vector:
     if native.unlikely(not keeps_denormal_results(mode, of)):
         code = formats.flush(code, of)
     return code
@@ -71,7 +71,7 @@ def limit_half(mode: u32, value: Vector) -> Vector:
     return value
 
 
-def apply_omod(mode: u32, value: Vector, omod: int, of: Format) -> Vector:
+def apply_omod(mode: u32, value: Vector, omod: int, of: FloatFormat) -> Vector:
     """The hardware ignores the output modifier in IEEE mode, and where results keep denormals."""
     ignored = (mode & IEEE != 0) | keeps_denormal_results(mode, of)
     return select(ignored, value, value * (2.0, 4.0, 0.5)[omod - 1] + 0.0)

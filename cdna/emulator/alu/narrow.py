@@ -8,8 +8,8 @@ from typing import Any
 from cdna import native
 from cdna.emulator import state
 from cdna.emulator.alu import formats, modes
-from cdna.emulator.alu.form import Form, Meaning, Procedure
-from cdna.emulator.alu.formats import Format
+from cdna.emulator.alu.form import AluSemantics, OperandForm, Procedure
+from cdna.emulator.alu.formats import FloatFormat
 from cdna.emulator.alu.integer import next_random
 from cdna.emulator.alu.lanewise import Lanewise
 from cdna.emulator.alu.operands import Denormals, Operands
@@ -33,7 +33,7 @@ def _scale_down(value: Vector, scale: Vector) -> Vector:
     return select(overflowed, formats.from_bits(formats.to_bits(quotient) - 1), quotient)
 
 
-def _pack(name: str, form: Form, mode: u32, values: Sequence[Vector], noise: Vector = None) -> Vector:
+def _pack(name: str, form: OperandForm, mode: u32, values: Sequence[Vector], noise: Vector = None) -> Vector:
     of, word = formats.named(name, form.fnuz), u32(0)
     for position, value in enumerate(values):
         code = formats.encode(value, of, saturate=mode & modes.FP16_OVERFLOW != 0, noise=noise)
@@ -42,7 +42,7 @@ def _pack(name: str, form: Form, mode: u32, values: Sequence[Vector], noise: Vec
     return word
 
 
-def _unpack(name: str, count: int, form: Form, word: Vector, scale: Vector = None) -> Any:
+def _unpack(name: str, count: int, form: OperandForm, word: Vector, scale: Vector = None) -> Any:
     of = formats.named(name, form.fnuz)
     values = [formats.decode(word >> position * of.bits, of) for position in range(count)]
     if scale is not None:
@@ -59,7 +59,7 @@ def _to_narrow(
 ) -> Lanewise:
     """The noise and then the scale follow the values among the sources."""
 
-    def compute(form: Form, mode: u32, *inputs: Any) -> Vector:
+    def compute(form: OperandForm, mode: u32, *inputs: Any) -> Vector:
         values = _listed(inputs)
         scale = values.pop() if scaled else None
         noise = values.pop() if noisy else None
@@ -85,7 +85,9 @@ def element_at(rows: Ptr[Row], position: u32, width: int) -> Vector:
 
 
 @inline
-def _convert_block(source: Format, result: Format, how: str, wave: Wave, op: Op, form: Form) -> None:
+def _convert_block(
+    source: FloatFormat, result: FloatFormat, how: str, wave: Wave, op: Op, form: OperandForm
+) -> None:
     """`how` is "pk32", "sr_pk32", or "2xpk16", which takes its elements from two sources in turn."""
     operands = Operands(wave, op, form)
     scale = operands.source(1 if how == "pk32" else 2, "u32")
@@ -114,8 +116,8 @@ def _block(source: str, result: str, how: str) -> Procedure:
     return Procedure(partial(_convert_block, formats.named(source), formats.named(result), how))
 
 
-def _eight_bit(name: str) -> dict[str, Meaning]:
-    meanings: dict[str, Meaning] = {
+def _eight_bit(name: str) -> dict[str, AluSemantics]:
+    meanings: dict[str, AluSemantics] = {
         f"v_cvt_f32_{name}": _from_narrow(name, 1, "u8", "f32"),
         f"v_cvt_pk_f32_{name}": _from_narrow(name, 2, "u16", "f32"),
         f"v_cvt_pk_{name}_f32": _to_narrow(name, "f32 f32", "u16"),
@@ -132,8 +134,8 @@ def _eight_bit(name: str) -> dict[str, Meaning]:
     return meanings
 
 
-def _smaller(wide: str, pair: str) -> dict[str, Meaning]:
-    meanings: dict[str, Meaning] = {
+def _smaller(wide: str, pair: str) -> dict[str, AluSemantics]:
+    meanings: dict[str, AluSemantics] = {
         f"v_cvt_scalef32_pk_{wide}_fp4": _from_narrow("fp4", 2, "u8 u32", wide),
         f"v_cvt_scalef32_pk_fp4_{wide}": _to_narrow("fp4", pair, "u8", scaled=True),
         f"v_cvt_scalef32_sr_pk_fp4_{wide}": _to_narrow("fp4", f"{wide}x2", "u8", scaled=True, noisy=True),
@@ -151,7 +153,7 @@ def _smaller(wide: str, pair: str) -> dict[str, Meaning]:
 # How two values of each wide format come as sources.
 _PAIRS = {"f32": "f32 f32", "f16": "f16x2", "bf16": "bf16x2"}
 
-MEANINGS: dict[str, Meaning] = {
+MEANINGS: dict[str, AluSemantics] = {
     **_eight_bit("fp8"),
     **_eight_bit("bf8"),
     **{key: meaning for wide, pair in _PAIRS.items() for key, meaning in _smaller(wide, pair).items()},

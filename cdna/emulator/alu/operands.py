@@ -14,8 +14,8 @@ from typing import Any
 from cdna import native
 from cdna.emulator import state
 from cdna.emulator.alu import bits, dpp, formats, modes
-from cdna.emulator.alu.form import Form
-from cdna.emulator.alu.formats import BF16, F16, Format
+from cdna.emulator.alu.form import OperandForm
+from cdna.emulator.alu.formats import BF16, F16, FloatFormat
 from cdna.emulator.state import LANES, Op, Wave
 from cdna.native import Vector, bitcast, type_of, u32, u64
 
@@ -33,19 +33,19 @@ class Denormals(Enum):
 
 
 @dataclass(frozen=True)
-class Kind:
+class OperandType:
     width: int
     count: int  # 0 for a single value
     signed: bool
-    format: Format | None
+    format: FloatFormat | None
 
     @staticmethod
-    def parse(name: str) -> Kind:
+    def parse(name: str) -> OperandType:
         element, _, count = name.partition("x")
         if element[0] in "ui":
-            return Kind(int(element[1:]), int(count or 0), element[0] == "i", None)
+            return OperandType(int(element[1:]), int(count or 0), element[0] == "i", None)
         of = formats.named(element)
-        return Kind(of.bits, int(count or 0), False, of)
+        return OperandType(of.bits, int(count or 0), False, of)
 
     @property
     def dwords(self) -> int:
@@ -55,7 +55,9 @@ class Kind:
 class Operands:
     """One instruction's view of the wave while its handler is traced."""
 
-    def __init__(self, wave: Wave, op: Op, form: Form, denormals: Denormals = Denormals.BY_MODE) -> None:
+    def __init__(
+        self, wave: Wave, op: Op, form: OperandForm, denormals: Denormals = Denormals.BY_MODE
+    ) -> None:
         self._wave, self._op, self._form, self._denormals = wave, op, form, denormals
         self._mode = wave.mode
         self.lanes = state.active_lanes(wave)  # those that are written
@@ -68,7 +70,7 @@ class Operands:
         if name == "mask":
             return native.unpack(state.scalar64(self._wave, self._op, index), LANES)
         mixed = name == "mix"  # v_fma_mix: op_sel_hi says whether a source is an f16
-        kind = Kind.parse(("f16" if form.bit("op_sel_hi", index) else "f32") if mixed else name)
+        kind = OperandType.parse(("f16" if form.bit("op_sel_hi", index) else "f32") if mixed else name)
         words = self._words(index, kind.dwords)
         negate, absolute = form.neg >> index & 1, form.abs >> index & 1
         if not kind.count:
@@ -83,14 +85,14 @@ class Operands:
 
     def destination(self, name: str) -> Any:
         """The value that the result's registers hold before the instruction."""
-        kind = Kind.parse(name)
+        kind = OperandType.parse(name)
         words = [self._wave.rows[self._op.vdst + row] for row in range(kind.dwords)]
         values = tuple(self._value(_element(words, kind, at), kind, 0, 0) for at in range(max(kind.count, 1)))
         return values if kind.count else values[0]
 
     def write(self, name: str, value: Any, *, keeps_rest: bool, upper_half: bool) -> None:
         """With `keeps_rest`, a result narrower than its register leaves the other bits as they are."""
-        kind = Kind.parse(name)
+        kind = OperandType.parse(name)
         codes = [self._code(each, kind) for each in (value if kind.count else [value])]
         if kind.width >= 32:
             words = [word for code in codes for word in _split(_spread(code))]
@@ -126,13 +128,13 @@ class Operands:
             return [u32(bits.field(words[0], *_PARTS[selector], extend_sign=bool(form.sext >> index & 1)))]
         return words
 
-    def _position(self, index: int, kind: Kind) -> int:
+    def _position(self, index: int, kind: OperandType) -> int:
         """Which part of its register op_sel gives to a narrow source."""
         if kind.width == 8:
             return self._form.modifier("op_sel") & 3
         return self._form.bit("op_sel", index) if kind.width == 16 else 0
 
-    def _value(self, code: Vector, kind: Kind, negate: int, absolute: int) -> Vector:
+    def _value(self, code: Vector, kind: OperandType, negate: int, absolute: int) -> Vector:
         sign = 1 << (kind.width - 1)
         if absolute:
             code &= sign - 1
@@ -148,7 +150,7 @@ class Operands:
             code = modes.flush_input(self._mode, code, kind.format)
         return formats.decode(code, kind.format)
 
-    def _code(self, value: Vector, kind: Kind) -> Vector:
+    def _code(self, value: Vector, kind: OperandType) -> Vector:
         form, mode, of = self._form, self._mode, kind.format
         if of is None:
             return u64(value) if kind.width == 64 else u32(value)
@@ -183,7 +185,7 @@ class Operands:
         return word << offset | self._wave.rows[self._op.vdst] & ~((1 << width) - 1 << offset)
 
 
-def _element(words: list[Vector], kind: Kind, position: int) -> Vector:
+def _element(words: list[Vector], kind: OperandType, position: int) -> Vector:
     """An element in the low bits of a word; what lies above it is left there."""
     if kind.width == 64:
         return _join(*words[2 * position : 2 * position + 2])

@@ -11,8 +11,8 @@ from typing import Any
 from cdna import native
 from cdna.emulator import state
 from cdna.emulator.alu import bits
-from cdna.emulator.alu.form import Form, Meaning, Procedure, split_signature
-from cdna.emulator.handler import Use
+from cdna.emulator.alu.form import AluSemantics, OperandForm, Procedure, split_signature
+from cdna.emulator.handler import OperandUse
 from cdna.emulator.state import SCC, Op, Wave
 from cdna.isa.registers import EXEC, M0, SGPR_COUNT
 from cdna.native import function, i32, inline, select, type_of, u32, u64
@@ -28,10 +28,10 @@ class Scalar:
 
     signature: str
     compute: Callable[..., Any]
-    use: Use = Use.COMPUTE
+    use: OperandUse = OperandUse.COMPUTE
     fields: tuple[str, ...] = ()
 
-    def handler(self, form: Form) -> Any:
+    def handler(self, form: OperandForm) -> Any:
         @function
         def scalar(wave: Wave, op: Op) -> None:
             self._execute(wave, op)
@@ -70,7 +70,7 @@ def _read(wave: Wave, op: Op, index: int, kind: str) -> Any:
 
 
 def _move(signature: str, compute: Callable[..., Any]) -> Scalar:
-    return Scalar(signature, compute, Use.MOVE)
+    return Scalar(signature, compute, OperandUse.MOVE)
 
 
 def _with_carry(exact: u64) -> tuple[u32, bool]:
@@ -115,14 +115,14 @@ def _write_exec(combine: Callable[[Any, Any], Any], mask: u64, active: u64) -> t
 
 
 @inline
-def _move_from_relative(count: int, wave: Wave, op: Op, form: Form) -> None:
+def _move_from_relative(count: int, wave: Wave, op: Op, form: OperandForm) -> None:
     index = u64(op.sources[0]) + wave.scalars[M0]
     index = index if index + count <= SGPR_COUNT else u64(0)  # a source that is out of range reads s0
     native.copy(wave.scalars + op.sdst, wave.scalars + index, 4 * count)
 
 
 @inline
-def _move_to_relative(count: int, wave: Wave, op: Op, form: Form) -> None:
+def _move_to_relative(count: int, wave: Wave, op: Op, form: OperandForm) -> None:
     index = u64(op.sdst) + wave.scalars[M0]
     if index + count <= SGPR_COUNT:
         native.store(wave.scalars + index, _read(wave, op, 0, f"u{32 * count}"))
@@ -149,7 +149,7 @@ _RELATIONS = {
 }
 
 
-def _of_width(n: int) -> dict[str, Meaning]:
+def _of_width(n: int) -> dict[str, AluSemantics]:
     """The instructions that come in 32 and in 64 bits."""
     u, i = f"u{n}", f"i{n}"
     one = partial(native.convert, 1, u64 if n == 64 else u32)
@@ -158,8 +158,8 @@ def _of_width(n: int) -> dict[str, Meaning]:
         f"s_mov_b{n}": _move(f"{u} -> {u}", lambda a: a),
         f"s_cmov_b{n}": _move(f"scc {u} old -> {u}", select),
         f"s_cselect_b{n}": _move(f"scc {u} {u} -> {u}", select),
-        f"s_movrels_b{n}": Procedure(partial(_move_from_relative, n // 32), Use.MOVE),
-        f"s_movreld_b{n}": Procedure(partial(_move_to_relative, n // 32), Use.MOVE),
+        f"s_movrels_b{n}": Procedure(partial(_move_from_relative, n // 32), OperandUse.MOVE),
+        f"s_movreld_b{n}": Procedure(partial(_move_to_relative, n // 32), OperandUse.MOVE),
         f"s_not_b{n}": Scalar(f"{u} -> {u} nonzero", operator.invert),
         f"s_lshl_b{n}": _move(f"{u} u32 -> {u} nonzero", operator.lshift),
         f"s_lshr_b{n}": _move(f"{u} u32 -> {u} nonzero", operator.rshift),
@@ -182,21 +182,21 @@ def _of_width(n: int) -> dict[str, Meaning]:
     }
 
 
-def _compares(name: str, relation: Callable[[Any, Any], Any]) -> dict[str, Meaning]:
+def _compares(name: str, relation: Callable[[Any, Any], Any]) -> dict[str, AluSemantics]:
     return {
-        f"s_cmp_{name}_i32": Scalar("i32 i32 -> scc", relation, Use.COMPARE),
-        f"s_cmp_{name}_u32": Scalar("u32 u32 -> scc", relation, Use.COMPARE),
-        f"s_cmpk_{name}_i32": Scalar("i32 simm -> scc", relation, Use.COMPARE),
-        f"s_cmpk_{name}_u32": Scalar("u32 uimm -> scc", relation, Use.COMPARE),
+        f"s_cmp_{name}_i32": Scalar("i32 i32 -> scc", relation, OperandUse.COMPARE),
+        f"s_cmp_{name}_u32": Scalar("u32 u32 -> scc", relation, OperandUse.COMPARE),
+        f"s_cmpk_{name}_i32": Scalar("i32 simm -> scc", relation, OperandUse.COMPARE),
+        f"s_cmpk_{name}_u32": Scalar("u32 uimm -> scc", relation, OperandUse.COMPARE),
     }
 
 
-MEANINGS: dict[str, Meaning] = {
+MEANINGS: dict[str, AluSemantics] = {
     **_of_width(32),
     **_of_width(64),
     **{key: meaning for name, test in _RELATIONS.items() for key, meaning in _compares(name, test).items()},
-    "s_cmp_eq_u64": Scalar("u64 u64 -> scc", operator.eq, Use.COMPARE),
-    "s_cmp_lg_u64": Scalar("u64 u64 -> scc", operator.ne, Use.COMPARE),
+    "s_cmp_eq_u64": Scalar("u64 u64 -> scc", operator.eq, OperandUse.COMPARE),
+    "s_cmp_lg_u64": Scalar("u64 u64 -> scc", operator.ne, OperandUse.COMPARE),
     **{
         f"s_{name}_saveexec_b64": _move("u64 exec -> exec u64 nonzero", partial(_save_exec, logic))
         for name, logic in _EXEC_LOGIC.items()

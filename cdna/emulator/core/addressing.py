@@ -6,14 +6,14 @@ Each `visit_...` takes the wave, the step, whether it writes, and `operate(slot,
 from collections.abc import Callable
 
 from cdna import native
-from cdna.emulator.core.layout import PRIVATE_APERTURE, SHARED_APERTURE, Slot, Span, Step
+from cdna.emulator.core.layout import PRIVATE_APERTURE, SHARED_APERTURE, ResidentWave, Span, Step
 from cdna.emulator.core.lds import clip_to_lds
 from cdna.emulator.core.regions import clip_to_scratch, next_span
 from cdna.emulator.state import LANES, Wave, active_lanes, read_pair, scalar32
 from cdna.isa.registers import M0
 from cdna.native import Vector, function, i64, inline, u32, u64
 
-Operate = Callable[[Slot, Step, Span], None]
+Operate = Callable[[ResidentWave, Step, Span], None]
 
 # Fields of a buffer descriptor: in its second dword, and in its fourth.
 _SWIZZLE = 1 << 31
@@ -25,7 +25,7 @@ def _pair(wave: Wave, row: u32) -> Vector:
 
 
 @inline
-def visit_regions(slot: Slot, step: Step, lanes: u64, writes: bool, operate: Operate) -> None:
+def visit_regions(slot: ResidentWave, step: Step, lanes: u64, writes: bool, operate: Operate) -> None:
     """For the addresses in the thread's span."""
     span = slot.thread.span
     span.remaining = lanes
@@ -34,7 +34,7 @@ def visit_regions(slot: Slot, step: Step, lanes: u64, writes: bool, operate: Ope
 
 
 @inline
-def _visit_lds(slot: Slot, step: Step, offsets: Vector, lanes: u64, operate: Operate) -> None:
+def _visit_lds(slot: ResidentWave, step: Step, offsets: Vector, lanes: u64, operate: Operate) -> None:
     span = slot.thread.span
     clip_to_lds(slot, step, span, offsets, lanes)
     if span.lanes:
@@ -42,7 +42,7 @@ def _visit_lds(slot: Slot, step: Step, offsets: Vector, lanes: u64, operate: Ope
 
 
 @inline
-def _visit_private(slot: Slot, step: Step, offsets: Vector, lanes: u64, operate: Operate) -> None:
+def _visit_private(slot: ResidentWave, step: Step, offsets: Vector, lanes: u64, operate: Operate) -> None:
     span = slot.thread.span
     clip_to_scratch(slot, step, span, offsets, lanes)
     if span.lanes:
@@ -50,7 +50,7 @@ def _visit_private(slot: Slot, step: Step, offsets: Vector, lanes: u64, operate:
 
 
 @inline
-def visit_ds(slot: Slot, step: Step, writes: bool, operate: Operate) -> None:
+def visit_ds(slot: ResidentWave, step: Step, writes: bool, operate: Operate) -> None:
     wave, span = slot.wave, slot.thread.span
     for piece in range(step.pieces):
         span.row = piece * (step.width >> 2)
@@ -63,7 +63,7 @@ def visit_ds(slot: Slot, step: Step, writes: bool, operate: Operate) -> None:
 
 
 @inline
-def visit_ds_counter(slot: Slot, step: Step, writes: bool, operate: Operate) -> None:
+def visit_ds_counter(slot: ResidentWave, step: Step, writes: bool, operate: Operate) -> None:
     """One lane counts for all of them, and all get its result."""
     thread, lanes = slot.thread, active_lanes(slot.wave)
     if lanes:
@@ -74,7 +74,7 @@ def visit_ds_counter(slot: Slot, step: Step, writes: bool, operate: Operate) -> 
 
 
 @inline
-def visit_global(slot: Slot, step: Step, writes: bool, operate: Operate) -> None:
+def visit_global(slot: ResidentWave, step: Step, writes: bool, operate: Operate) -> None:
     wave, span = slot.wave, slot.thread.span
     if step.has_saddr:
         span.addresses = u64(wave.rows[step.vaddr]) + (read_pair(wave, step.saddr) + u64(i64(step.offset)))
@@ -84,7 +84,7 @@ def visit_global(slot: Slot, step: Step, writes: bool, operate: Operate) -> None
 
 
 @inline
-def visit_scratch(slot: Slot, step: Step, writes: bool, operate: Operate) -> None:
+def visit_scratch(slot: ResidentWave, step: Step, writes: bool, operate: Operate) -> None:
     wave = slot.wave
     offsets = native.splat(wave.scalars[step.saddr] + u32(step.offset), LANES)
     if step.has_vaddr:
@@ -93,7 +93,7 @@ def visit_scratch(slot: Slot, step: Step, writes: bool, operate: Operate) -> Non
 
 
 @inline
-def visit_flat(slot: Slot, step: Step, writes: bool, operate: Operate) -> None:
+def visit_flat(slot: ResidentWave, step: Step, writes: bool, operate: Operate) -> None:
     wave, lanes = slot.wave, active_lanes(slot.wave)
     shared = native.pack(wave.rows[step.vaddr + 1] == SHARED_APERTURE) & lanes
     private = native.pack(wave.rows[step.vaddr + 1] == PRIVATE_APERTURE) & lanes
@@ -115,7 +115,7 @@ def buffer_stride(wave: Wave, step: Step) -> u32:
 
 
 @inline
-def visit_buffer(slot: Slot, step: Step, writes: bool, operate: Operate) -> None:
+def visit_buffer(slot: ResidentWave, step: Step, writes: bool, operate: Operate) -> None:
     """The range check is made dword by dword, but is all or nothing for atomics and formats."""
     wave, span, lanes = slot.wave, slot.thread.span, active_lanes(slot.wave)
     width, swizzled = span.width, wave.scalars[step.saddr + 1] & _SWIZZLE != 0
@@ -139,7 +139,7 @@ def visit_buffer(slot: Slot, step: Step, writes: bool, operate: Operate) -> None
 
 
 @function
-def _locate_in_buffer(slot: Slot, step: Step, extra: u32) -> u64:
+def _locate_in_buffer(slot: ResidentWave, step: Step, extra: u32) -> u64:
     """Sets the span's addresses, `extra` bytes into each lane's data; gives the lanes in range."""
     wave, span = slot.wave, slot.thread.span
     records, flags = wave.scalars[step.saddr + 2], wave.scalars[step.saddr + 3]

@@ -5,7 +5,7 @@ from typing import Any
 
 from cdna import native
 from cdna.emulator.core.lanes import offsets_of
-from cdna.emulator.core.layout import DATA_ROWS, Problem, Slot, Span, Step, Thread
+from cdna.emulator.core.layout import DATA_ROWS, EmulatorThread, FaultKind, ResidentWave, Span, Step
 from cdna.emulator.core.lds import make_twin, record_doubts
 from cdna.emulator.core.regions import announce, notice_poll
 from cdna.emulator.core.reporting import report
@@ -83,7 +83,7 @@ def _make_update(atomic: Atomic, element: str) -> Any:
     word = u64 if dwords == 2 else u32
 
     @function
-    def update(thread: Thread, base: u64, span: Span, data: Ptr[Row], returned: Ptr[Row]) -> u64:
+    def update(thread: EmulatorThread, base: u64, span: Span, data: Ptr[Row], returned: Ptr[Row]) -> u64:
         """Gives the lanes whose compare-exchange failed."""
         lanes, failed = span.lanes, u64(0)
         while lanes:
@@ -111,7 +111,7 @@ def make_atomic(atomic: Atomic, element: str) -> Any:
     update = _make_update(atomic, element)
 
     @function
-    def operate(slot: Slot, step: Step, span: Span) -> None:
+    def operate(slot: ResidentWave, step: Step, span: Span) -> None:
         thread = slot.thread
         data, returned = thread.data + span.row, thread.loaded + span.row
         twin_data, twin_returned = native.local(Row, 2 * DATA_ROWS), native.local(Row, DATA_ROWS)
@@ -137,9 +137,9 @@ def make_atomic(atomic: Atomic, element: str) -> Any:
 
 
 @function
-def _report_unwritten(slot: Slot, step: Step, span: Span) -> None:
+def _report_unwritten(slot: ResidentWave, step: Step, span: Span) -> None:
     """The atomic is itself arithmetic that is stored. One report is enough, so the twin forgets."""
-    report(slot, Problem.UNWRITTEN_STORE, step.site, step.site, 0, 0)
+    report(slot, FaultKind.UNWRITTEN_STORE, step.site, step.site, 0, 0)
     slot.thread.doubtful = 0
     lanes = span.lanes
     while lanes:

@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import Any
 
-from cdna.emulator.core.layout import PRIVATE_APERTURE, SHARED_APERTURE, Care, Slot, Step
+from cdna.emulator.core.layout import PRIVATE_APERTURE, SHARED_APERTURE, ResidentWave, SlowPath, Step
 from cdna.emulator.state import SCC, active_lanes, read_pair, scalar32, write_pair
 from cdna.isa.registers import M0, VCC
 from cdna.native import function, inline, u32, u64
@@ -26,10 +26,10 @@ def control_handler(name: str) -> Any:
     return _HANDLERS[name]
 
 
-def _set_mode(slot: Slot, mode: u32) -> None:
+def _set_mode(slot: ResidentWave, mode: u32) -> None:
     slot.wave.mode = mode
-    care = u32(mode & _INDEXING != 0) * Care.INDEXING | u32(mode & _SKIPPING != 0) * Care.SKIPPING
-    slot.care = slot.care & ~(Care.INDEXING | Care.SKIPPING) | care
+    care = u32(mode & _INDEXING != 0) * SlowPath.INDEXING | u32(mode & _SKIPPING != 0) * SlowPath.SKIPPING
+    slot.care = slot.care & ~(SlowPath.INDEXING | SlowPath.SKIPPING) | care
 
 
 def _field(step: Step) -> tuple[u32, u32, u32]:
@@ -39,7 +39,7 @@ def _field(step: Step) -> tuple[u32, u32, u32]:
 
 
 @inline
-def _hardware_register(slot: Slot, number: u32) -> u32:
+def _hardware_register(slot: ResidentWave, number: u32) -> u32:
     wave, place = slot.wave, slot.group.place
     if number == _Register.MODE:
         return wave.mode
@@ -53,57 +53,57 @@ def _hardware_register(slot: Slot, number: u32) -> u32:
 
 
 @function
-def _get_register(slot: Slot, step: Step) -> None:
+def _get_register(slot: ResidentWave, step: Step) -> None:
     number, shift, mask = _field(step)
     slot.wave.scalars[step.op.sdst] = _hardware_register(slot, number) >> shift & mask
 
 
 @function
-def _set_register(slot: Slot, step: Step) -> None:
+def _set_register(slot: ResidentWave, step: Step) -> None:
     number, shift, mask = _field(step)
     if number == _Register.MODE:
         _set_mode(slot, slot.wave.mode & ~(mask << shift) | (scalar32(slot.wave, step.op, 0) & mask) << shift)
 
 
 @function
-def _set_skipping(slot: Slot, step: Step) -> None:
+def _set_skipping(slot: ResidentWave, step: Step) -> None:
     bit = scalar32(slot.wave, step.op, 0) >> scalar32(slot.wave, step.op, 1) & 1
     _set_mode(slot, slot.wave.mode & ~_SKIPPING | bit * _SKIPPING)
 
 
-def _replace_in_m0(slot: Slot, mask: int, bits: u32) -> None:
+def _replace_in_m0(slot: ResidentWave, mask: int, bits: u32) -> None:
     slot.wave.scalars[M0] = slot.wave.scalars[M0] & ~mask | bits & mask
 
 
 @function
-def _indexing_on(slot: Slot, step: Step) -> None:
+def _indexing_on(slot: ResidentWave, step: Step) -> None:
     _replace_in_m0(slot, 0xF0FF, scalar32(slot.wave, step.op, 0) & 0xFF | step.op.fields[0] << 12)
     _set_mode(slot, slot.wave.mode | _INDEXING)
 
 
 @function
-def _indexing_off(slot: Slot, step: Step) -> None:
+def _indexing_off(slot: ResidentWave, step: Step) -> None:
     _set_mode(slot, slot.wave.mode & ~_INDEXING)
 
 
 @function
-def _set_index(slot: Slot, step: Step) -> None:
+def _set_index(slot: ResidentWave, step: Step) -> None:
     _replace_in_m0(slot, 0xFF, scalar32(slot.wave, step.op, 0))
 
 
 @function
-def _set_indexed_operands(slot: Slot, step: Step) -> None:
+def _set_indexed_operands(slot: ResidentWave, step: Step) -> None:
     _replace_in_m0(slot, 0xF000, step.op.simm16 << 12)
 
 
 @function
-def _save_address(slot: Slot, step: Step) -> None:
+def _save_address(slot: ResidentWave, step: Step) -> None:
     """Each instruction that saves the address of the next is one dword long."""
     write_pair(slot.wave, step.op.sdst, slot.thread.dispatch.image + step.site + 4)
 
 
 @function
-def _read_clock(slot: Slot, step: Step) -> None:
+def _read_clock(slot: ResidentWave, step: Step) -> None:
     """Time is counted in switch points, so a kernel reads the same clock with probes as without."""
     thread = slot.thread
     now = thread.passed + slot.passed - thread.turn_start
@@ -111,7 +111,7 @@ def _read_clock(slot: Slot, step: Step) -> None:
 
 
 @function
-def _nothing(slot: Slot, step: Step) -> None:
+def _nothing(slot: ResidentWave, step: Step) -> None:
     return
 
 

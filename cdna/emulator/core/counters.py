@@ -2,7 +2,7 @@
 
 from cdna import native
 from cdna.emulator.core import sets
-from cdna.emulator.core.layout import RING, Action, InFlight, Problem, Slot, Step
+from cdna.emulator.core.layout import RING, Action, FaultKind, IssuedAccess, ResidentWave, Step
 from cdna.emulator.core.lds import direct_load_offsets, write_lds
 from cdna.emulator.core.reporting import report
 from cdna.emulator.state import ALL_LANES, Row, active_lanes, write_row
@@ -14,12 +14,12 @@ from cdna.native import Ptr, function, inline, u32, u64
 _QUEUES = len(Queue)
 
 
-def direct_load_base(slot: Slot, step: Step) -> u32:
+def direct_load_base(slot: ResidentWave, step: Step) -> u32:
     return (slot.wave.scalars[M0] & 0x3FFFF) + u32(step.offset)
 
 
 @inline
-def make_room(slot: Slot, step: Step) -> None:
+def make_room(slot: ResidentWave, step: Step) -> None:
     """A counter that is full holds the wave until its oldest instruction is complete."""
     ring = slot.rings[step.queue]
     capacity = u64(LGKMCNT_MAX) if step.queue == Queue.DS else u64(VMCNT_MAX)
@@ -31,7 +31,7 @@ def make_room(slot: Slot, step: Step) -> None:
 
 
 @inline
-def issue(slot: Slot, step: Step) -> None:
+def issue(slot: ResidentWave, step: Step) -> None:
     """Counts an instruction whose handler has just run."""
     lanes = u64(ALL_LANES) if step.scalar else active_lanes(slot.wave)
     if step.to_lds:
@@ -51,7 +51,7 @@ def issue(slot: Slot, step: Step) -> None:
 
 
 @inline
-def _push(slot: Slot, step: Step, queue: u32, lanes: u64) -> None:
+def _push(slot: ResidentWave, step: Step, queue: u32, lanes: u64) -> None:
     ring = slot.rings[queue]
     place = ring.tail % RING
     ring.tail += 1
@@ -63,7 +63,7 @@ def _push(slot: Slot, step: Step, queue: u32, lanes: u64) -> None:
 
 
 @function
-def copy_results(slot: Slot, step: Step, rows: Ptr[Row]) -> None:
+def copy_results(slot: ResidentWave, step: Step, rows: Ptr[Row]) -> None:
     if step.scalar:
         native.copy(rows, slot.wave.scalars + step.op.sdst, 4 * step.results)
     else:
@@ -73,7 +73,7 @@ def copy_results(slot: Slot, step: Step, rows: Ptr[Row]) -> None:
 
 
 @function
-def put_results(slot: Slot, step: Step, rows: Ptr[Row], lanes: u64) -> None:
+def put_results(slot: ResidentWave, step: Step, rows: Ptr[Row], lanes: u64) -> None:
     if step.scalar:
         native.copy(slot.wave.scalars + step.op.sdst, rows, 4 * step.results)
     else:
@@ -82,7 +82,7 @@ def put_results(slot: Slot, step: Step, rows: Ptr[Row], lanes: u64) -> None:
 
 
 @function
-def _land(slot: Slot, entry: InFlight, rows: Ptr[Row]) -> None:
+def _land(slot: ResidentWave, entry: IssuedAccess, rows: Ptr[Row]) -> None:
     if entry.step.to_lds:
         span = slot.thread.span
         span.offsets = direct_load_offsets(entry.step, entry.lds_base)
@@ -96,7 +96,7 @@ def _land(slot: Slot, entry: InFlight, rows: Ptr[Row]) -> None:
 
 
 @function
-def _complete(slot: Slot, queue: u32, end: u64) -> None:
+def _complete(slot: ResidentWave, queue: u32, end: u64) -> None:
     """Completes the instructions of a queue that come before position `end`."""
     ring = slot.rings[queue]
     for position in range(ring.head, end):
@@ -111,7 +111,7 @@ def _complete(slot: Slot, queue: u32, end: u64) -> None:
 
 
 @inline
-def _recount(slot: Slot) -> None:
+def _recount(slot: ResidentWave) -> None:
     sets.clear(slot.pending)
     slot.overlapped = 0
     for queue in range(_QUEUES):
@@ -124,14 +124,14 @@ def _recount(slot: Slot) -> None:
 
 
 @inline
-def _keep_latest(slot: Slot, queue: u32, count: u32) -> None:
+def _keep_latest(slot: ResidentWave, queue: u32, count: u32) -> None:
     ring = slot.rings[queue]
     if ring.tail - ring.head > count:
         _complete(slot, queue, ring.tail - count)
 
 
 @inline
-def wait(slot: Slot, vmcnt: u32, lgkmcnt: u32) -> None:
+def wait(slot: ResidentWave, vmcnt: u32, lgkmcnt: u32) -> None:
     _keep_latest(slot, Queue.VECTOR, vmcnt)
     _keep_latest(slot, Queue.DS, lgkmcnt)
     if lgkmcnt == 0:
@@ -146,7 +146,7 @@ def wait(slot: Slot, vmcnt: u32, lgkmcnt: u32) -> None:
 
 
 @function
-def check_early_use(slot: Slot, step: Step) -> None:
+def check_early_use(slot: ResidentWave, step: Step) -> None:
     """Reports the loads in flight whose registers a step reads or overwrites."""
     lanes = u64(ALL_LANES) if step.crosses_lanes else active_lanes(slot.wave)
     for queue in range(_QUEUES):
@@ -162,6 +162,6 @@ def check_early_use(slot: Slot, step: Step) -> None:
                 continue
             distance = slot.executed - entry.issued
             if sets.overlap(load.writes, step.reads):
-                report(slot, Problem.READ_EARLY, step.site, load.site, distance, 0)
+                report(slot, FaultKind.READ_EARLY, step.site, load.site, distance, 0)
             elif not in_order:
-                report(slot, Problem.OVERWRITTEN_EARLY, step.site, load.site, distance, 0)
+                report(slot, FaultKind.OVERWRITTEN_EARLY, step.site, load.site, distance, 0)

@@ -8,10 +8,10 @@ from typing import Any
 
 from cdna import native
 from cdna.emulator.core import sets, stack
-from cdna.emulator.core.layout import FIRST_SCALAR, REGISTERS, Action, Care, Problem, Slot, Step
+from cdna.emulator.core.layout import FIRST_SCALAR, REGISTERS, Action, FaultKind, ResidentWave, SlowPath, Step
 from cdna.emulator.core.lds import begin_doubting
 from cdna.emulator.core.reporting import report
-from cdna.emulator.handler import Use
+from cdna.emulator.handler import OperandUse
 from cdna.emulator.state import ALL_LANES, LANES, SCC, Row, Wave, active_lanes, read_pair, write_pair
 from cdna.isa.registers import EXEC
 from cdna.native import Ptr, Vector, function, inline, u32, u64, vector
@@ -24,7 +24,7 @@ def _scalars(wave: Wave) -> Vector:
 
 
 @function
-def _doubted_lanes(slot: Slot, register: u32) -> u64:
+def _doubted_lanes(slot: ResidentWave, register: u32) -> u64:
     if not sets.holds(slot.doubted, register):
         return 0
     if register >= FIRST_SCALAR:
@@ -34,7 +34,7 @@ def _doubted_lanes(slot: Slot, register: u32) -> u64:
 
 
 @function
-def _settle(slot: Slot, register: u32, written: u64, computed: u64, origin: u64) -> None:
+def _settle(slot: ResidentWave, register: u32, written: u64, computed: u64, origin: u64) -> None:
     """Brings the records of a register into line with its new doubts, in the lanes that were written."""
     before = slot.computed[register] if sets.holds(slot.doubted, register) else u64(0)
     if register >= FIRST_SCALAR:
@@ -46,11 +46,13 @@ def _settle(slot: Slot, register: u32, written: u64, computed: u64, origin: u64)
     if lanes & written:
         slot.origins[register] = origin
     sets.put(slot.doubted, register, lanes != 0)
-    slot.care = slot.care & ~Care.DOUBTING | u32(sets.overlap(slot.doubted, slot.doubted)) * Care.DOUBTING
+    slot.care = (
+        slot.care & ~SlowPath.DOUBTING | u32(sets.overlap(slot.doubted, slot.doubted)) * SlowPath.DOUBTING
+    )
 
 
 @function
-def doubt_results(slot: Slot, step: Step, doubts: Ptr[Row]) -> None:
+def doubt_results(slot: ResidentWave, step: Step, doubts: Ptr[Row]) -> None:
     """A load has brought values from unwritten LDS, straight or by way of scratch."""
     lanes = active_lanes(slot.wave)
     for row in range(step.results):
@@ -65,14 +67,14 @@ def doubt_results(slot: Slot, step: Step, doubts: Ptr[Row]) -> None:
 
 
 @function
-def before_step(slot: Slot, step: Step) -> None:
+def before_step(slot: ResidentWave, step: Step) -> None:
     if step.twins:
         _run_twin(slot, step)
         return
     if step.action == Action.MEMORY:
         _check_operands(slot, step)
     elif step.action != Action.ALU:
-        _report_any(slot, step, Problem.UNWRITTEN_BRANCH)
+        _report_any(slot, step, FaultKind.UNWRITTEN_BRANCH)
     lanes = active_lanes(slot.wave)
     register = sets.next_member(step.writes, 0)
     while register < REGISTERS:
@@ -88,7 +90,7 @@ def before_step(slot: Slot, step: Step) -> None:
 
 
 @inline
-def _report_any(slot: Slot, step: Step, problem: Problem) -> None:
+def _report_any(slot: ResidentWave, step: Step, problem: FaultKind) -> None:
     register = sets.next_member(step.reads, 0)
     while register < REGISTERS:
         if sets.holds(slot.doubted, register):
@@ -97,7 +99,7 @@ def _report_any(slot: Slot, step: Step, problem: Problem) -> None:
 
 
 @inline
-def _check_operands(slot: Slot, step: Step) -> None:
+def _check_operands(slot: ResidentWave, step: Step) -> None:
     """Whatever a memory instruction reads is stored, or else is part of its address."""
     lanes = u64(ALL_LANES) if step.scalar else active_lanes(slot.wave)
     register = sets.next_member(step.reads, 0)
@@ -108,12 +110,12 @@ def _check_operands(slot: Slot, step: Step) -> None:
                 is_data = True
                 _check_stored(slot, step, register, row, doubted)
         if doubted and not is_data:
-            report(slot, Problem.UNWRITTEN_ADDRESS, step.site, slot.origins[register], 0, 0)
+            report(slot, FaultKind.UNWRITTEN_ADDRESS, step.site, slot.origins[register], 0, 0)
         register = sets.next_member(step.reads, register + 1)
 
 
 @inline
-def _check_stored(slot: Slot, step: Step, register: u32, row: u32, lanes: u64) -> None:
+def _check_stored(slot: ResidentWave, step: Step, register: u32, row: u32, lanes: u64) -> None:
     thread = slot.thread
     if not step.scalar:
         begin_doubting(thread)
@@ -124,14 +126,14 @@ def _check_stored(slot: Slot, step: Step, register: u32, row: u32, lanes: u64) -
         if step.width < 4:
             lanes &= native.pack(doubts << 32 - 8 * step.width != 0)
         lanes &= ~stack.private_lanes(slot, step)  # a variable on the stack is no result yet
-    if step.use != Use.COMPUTE:
+    if step.use != OperandUse.COMPUTE:
         lanes &= slot.computed[register]
     if lanes:
-        report(slot, Problem.UNWRITTEN_STORE, step.site, slot.origins[register], 0, 0)
+        report(slot, FaultKind.UNWRITTEN_STORE, step.site, slot.origins[register], 0, 0)
 
 
 @inline
-def _run_twin(slot: Slot, step: Step) -> None:
+def _run_twin(slot: ResidentWave, step: Step) -> None:
     twin = slot.thread.twin
     native.copy(twin, slot.wave, native.offsetof(Wave, "rows"))
     native.store(twin.scalars, _scalars(slot.wave) ^ _scalars(slot.doubts))
@@ -149,14 +151,14 @@ def _wholly(doubts: Any) -> Any:
 
 
 @function
-def after_step(slot: Slot, step: Step, lanes: u64) -> None:
+def after_step(slot: ResidentWave, step: Step, lanes: u64) -> None:
     """Compares the wave with its twin. `lanes` is EXEC as it was before the step."""
     twin = slot.thread.twin
     origin, computed, unknown = _inputs(slot, step, lanes)
-    if step.use == Use.COMPARE and unknown:
+    if step.use == OperandUse.COMPARE and unknown:
         _disagree(slot.wave, twin, step, unknown)
     if read_pair(twin, EXEC) != active_lanes(slot.wave):
-        report(slot, Problem.UNWRITTEN_BRANCH, step.site, origin, 0, 0)
+        report(slot, FaultKind.UNWRITTEN_BRANCH, step.site, origin, 0, 0)
         write_pair(twin, EXEC, active_lanes(slot.wave))
     written = u64(ALL_LANES) if step.crosses_lanes else lanes
     register = sets.next_member(step.writes, 0)
@@ -171,10 +173,10 @@ def after_step(slot: Slot, step: Step, lanes: u64) -> None:
 
 
 @inline
-def _inputs(slot: Slot, step: Step, lanes: u64) -> tuple[u64, u64, u64]:
+def _inputs(slot: ResidentWave, step: Step, lanes: u64) -> tuple[u64, u64, u64]:
     """Where a step's doubts came from, the lanes whose result is computed, and those with pure garbage."""
     origin, unknown = u64(0), u64(0)
-    computed = u64(0) if step.use == Use.MOVE else u64(ALL_LANES)
+    computed = u64(0) if step.use == OperandUse.MOVE else u64(ALL_LANES)
     register = sets.next_member(step.touches, 0)
     while register < REGISTERS:
         if sets.holds(slot.doubted, register):

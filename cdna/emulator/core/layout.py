@@ -44,7 +44,7 @@ class Action(IntEnum):
     STOP = 8  # the fault in `Step.operand` ends the dispatch
 
 
-class Care(IntEnum):
+class SlowPath(IntEnum):
     """Bits of the reasons to leave the fast path: a step does when it shares one with its wave."""
 
     ALWAYS = 1
@@ -55,7 +55,7 @@ class Care(IntEnum):
     INDEXING = 32  # s_set_gpr_idx_on
 
 
-class Status(IntEnum):
+class WaveStatus(IntEnum):
     """Why a wave stopped running. Those from OUT_OF_FUEL on go back to Python."""
 
     RUNNING = 0
@@ -64,14 +64,14 @@ class Status(IntEnum):
     AT_BARRIER = 3
     ENDED = 4
     OUT_OF_FUEL = 5
-    UNPREPARED = 6  # it jumped to `Slot.wanted`, which has no step yet
+    UNPREPARED = 6  # it jumped to `ResidentWave.wanted`, which has no step yet
     INTERRUPT = 7
     FAULTED = 8
     OUT_OF_MEMORY = 9
     DONE = 10
 
 
-class Problem(IntEnum):
+class FaultKind(IntEnum):
     READ_EARLY = 0
     OVERWRITTEN_EARLY = 1
     GLOBAL_BOUNDS = 2
@@ -148,7 +148,7 @@ class Step(Struct):
     writes: RegisterSet
 
 
-class Region(Struct):
+class MappedRegion(Struct):
     start: u64
     end: u64
     writable: u32
@@ -173,13 +173,13 @@ class Span(Struct):
     readable: u64  # bytes from `base` on that the host may read, whether or not the kernel may
     lanes: u64
     remaining: u64  # global lanes not yet sorted
-    region: Ref[Region]
+    region: Ref[MappedRegion]
     space: u32
     width: u32
     row: u32  # its first of the thread's rows of data
 
 
-class InFlight(Struct):
+class IssuedAccess(Struct):
     step: Ref[Step]
     lanes: u64  # that it has yet to fill
     issued: u64  # the wave's instruction count
@@ -191,7 +191,7 @@ class Ring(Struct):
 
     head: u64
     tail: u64
-    entries: Annotated[Array[InFlight], RING]
+    entries: Annotated[Array[IssuedAccess], RING]
 
 
 class Traced(Struct):
@@ -220,13 +220,13 @@ class Occurrence(Struct):
     problem: u16
 
 
-class Slot(Struct):
+class ResidentWave(Struct):
     """A resident wave. The large arrays at the end cost no memory until they are used."""
 
     wave: Wave
     pending: RegisterSet  # what loads have yet to fill
-    thread: Ref["Thread"]
-    group: Ref["Group"]
+    thread: Ref["EmulatorThread"]
+    group: Ref["ResidentWorkgroup"]
     step: Ref[Step]
     executed: u64
     passed: u64  # switch points
@@ -256,13 +256,13 @@ class Slot(Struct):
     trace: Annotated[Array[Traced], TRACE_CAPACITY]
 
 
-class Group(Struct):
+class ResidentWorkgroup(Struct):
     """A resident workgroup."""
 
-    slots: Annotated[Array[Ref[Slot]], MAX_WAVES]
+    slots: Annotated[Array[Ref[ResidentWave]], MAX_WAVES]
     lds: u64
     twin_lds: u64  # a copy in which unwritten bytes differ; valid once `twinned`
-    next_free: Ref["Group"]
+    next_free: Ref["ResidentWorkgroup"]
     turns: u64
     index: u32
     place: u32  # unique among resident workgroups
@@ -281,7 +281,7 @@ class Dispatch(Struct):
     steps: Ptr[Ref[Step]]  # by a quarter of the ELF address, for jumps through registers
     image: u64
     image_size: u64
-    regions: Ptr[Region]  # sorted
+    regions: Ptr[MappedRegion]  # sorted
     region_count: u64
     seed: u64
     workgroups: u64  # how many to run
@@ -303,7 +303,7 @@ class Dispatch(Struct):
     started: u64
 
 
-class Thread(Struct):
+class EmulatorThread(Struct):
     """All that one host thread changes."""
 
     data: Annotated[Array[Row], DATA_ROWS]  # what an instruction stores
@@ -326,9 +326,9 @@ class Thread(Struct):
     cursor: u64
     event: Ref[Event]
 
-    current: Ref[Slot]  # whose turn it is
-    groups: Ptr[Ref[Group]]
-    free: Ref[Group]
+    current: Ref[ResidentWave]  # whose turn it is
+    groups: Ptr[Ref[ResidentWorkgroup]]
+    free: Ref[ResidentWorkgroup]
     made: u32
     resident: u32
     window: u32  # how many workgroups should be resident

@@ -9,7 +9,15 @@ from typing import Any
 
 from cdna import native
 from cdna.emulator.core.lanes import offsets_of, read_lanes, write_lanes
-from cdna.emulator.core.layout import DATA_ROWS, Group, Problem, Slot, Span, Step, Thread
+from cdna.emulator.core.layout import (
+    DATA_ROWS,
+    EmulatorThread,
+    FaultKind,
+    ResidentWave,
+    ResidentWorkgroup,
+    Span,
+    Step,
+)
 from cdna.emulator.core.reporting import ROW_BYTES, report
 from cdna.emulator.state import LANES, Row
 from cdna.events import Space
@@ -27,19 +35,19 @@ def garbage_pattern(seed: u64) -> u32:
     return u32(seed) & _SEEDED | _EXPONENTS
 
 
-def _garbage(group: Group, row: u32) -> Vector:
+def _garbage(group: ResidentWorkgroup, row: u32) -> Vector:
     scrambled = (native.iota(u32, LANES) + row * LANES) * 0x9E3779B1
     return scrambled >> 11 & _BY_ADDRESS | group.garbage
 
 
 @inline
-def fill_with_garbage(group: Group, size: u32) -> None:
+def fill_with_garbage(group: ResidentWorkgroup, size: u32) -> None:
     for row in range(size // ROW_BYTES):
         native.pointer(Row, group.lds)[row] = _garbage(group, row)
 
 
 @function
-def make_twin(slot: Slot) -> None:
+def make_twin(slot: ResidentWave) -> None:
     group = slot.group
     if not group.twinned:
         group.twinned = 1
@@ -50,7 +58,7 @@ def make_twin(slot: Slot) -> None:
 
 
 @inline
-def _needs_twin(group: Group, span: Span, rows: Ptr[Row]) -> Any:
+def _needs_twin(group: ResidentWorkgroup, span: Span, rows: Ptr[Row]) -> Any:
     if group.twinned or span.width < 4:
         return True
     found = native.pack(span.offsets & 3 != 0)
@@ -60,7 +68,7 @@ def _needs_twin(group: Group, span: Span, rows: Ptr[Row]) -> Any:
 
 
 @inline
-def clip_to_lds(slot: Slot, step: Step, span: Span, offsets: Vector, lanes: u64) -> None:
+def clip_to_lds(slot: ResidentWave, step: Step, span: Span, offsets: Vector, lanes: u64) -> None:
     """Makes a span of the lanes that are in range, and reports the others."""
     size = slot.thread.dispatch.lds_size
     span.offsets, span.base, span.space = offsets, slot.group.lds, Space.LDS
@@ -69,11 +77,11 @@ def clip_to_lds(slot: Slot, step: Step, span: Span, offsets: Vector, lanes: u64)
     span.lanes = lanes & ~outside
     if native.unlikely(outside):
         first = offsets_of(span)[native.trailing_zeros(outside)]
-        report(slot, Problem.LDS_BOUNDS, step.site, 0, first, span.width)
+        report(slot, FaultKind.LDS_BOUNDS, step.site, 0, first, span.width)
 
 
 @inline
-def begin_doubting(thread: Thread) -> None:
+def begin_doubting(thread: EmulatorThread) -> None:
     if not thread.doubtful:
         thread.doubtful = 1
         for row in range(DATA_ROWS):
@@ -81,14 +89,14 @@ def begin_doubting(thread: Thread) -> None:
 
 
 @inline
-def check_written(slot: Slot, span: Span) -> None:
+def check_written(slot: ResidentWave, span: Span) -> None:
     """After a load: sets the thread's doubts where it read unwritten bytes."""
     if native.unlikely(_needs_twin(slot.group, span, slot.thread.loaded + span.row)):
         _read_twin(slot, span)
 
 
 @function
-def _read_twin(slot: Slot, span: Span) -> None:
+def _read_twin(slot: ResidentWave, span: Span) -> None:
     make_twin(slot)
     twin = native.local(Row, DATA_ROWS)
     read_lanes(slot.group.twin_lds, span, twin)
@@ -96,7 +104,7 @@ def _read_twin(slot: Slot, span: Span) -> None:
 
 
 @inline
-def record_doubts(thread: Thread, span: Span, twin: Ptr[Row]) -> None:
+def record_doubts(thread: EmulatorThread, span: Span, twin: Ptr[Row]) -> None:
     for row in range(span.width + 3 >> 2):
         difference = twin[row] ^ thread.loaded[span.row + row]
         differing = native.pack(difference != 0) & span.lanes
@@ -106,7 +114,7 @@ def record_doubts(thread: Thread, span: Span, twin: Ptr[Row]) -> None:
 
 
 @function
-def write_lds(slot: Slot, span: Span, rows: Ptr[Row]) -> None:
+def write_lds(slot: ResidentWave, span: Span, rows: Ptr[Row]) -> None:
     thread, group = slot.thread, slot.group
     if native.unlikely(thread.doubtful or _needs_twin(group, span, rows)):
         make_twin(slot)

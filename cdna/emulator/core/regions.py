@@ -7,13 +7,13 @@ from cdna.emulator.core.layout import (
     FOOTPRINTS,
     SCRATCH,
     Dispatch,
+    EmulatorThread,
+    FaultKind,
     Footprint,
-    Problem,
-    Region,
-    Slot,
+    MappedRegion,
+    ResidentWave,
     Span,
     Step,
-    Thread,
 )
 from cdna.emulator.core.reporting import add_part, mix, report
 from cdna.emulator.state import LANES, Row
@@ -25,7 +25,7 @@ _REACH = 1 << 29  # of a span around its first lane, so that offsets stay positi
 
 
 @function
-def find_region(dispatch: Dispatch, step: Step, address: u64) -> Region:
+def find_region(dispatch: Dispatch, step: Step, address: u64) -> MappedRegion:
     """The region that holds an address, or null."""
     if step.region < dispatch.region_count:
         last = dispatch.regions[step.region]
@@ -42,11 +42,11 @@ def find_region(dispatch: Dispatch, step: Step, address: u64) -> Region:
         else:
             step.region = middle
             return region
-    return native.at(Region, 0)
+    return native.at(MappedRegion, 0)
 
 
 @function
-def next_span(slot: Slot, step: Step, span: Span, writes: boolean) -> boolean:
+def next_span(slot: ResidentWave, step: Step, span: Span, writes: boolean) -> boolean:
     """Moves the next lanes that share a region out of `span.remaining`; reports those that have none."""
     addresses = native.pointer(u64, native.field_pointer(span, "addresses"))
     while span.remaining:
@@ -60,19 +60,19 @@ def next_span(slot: Slot, step: Step, span: Span, writes: boolean) -> boolean:
             span.base, span.region, span.space = low & ~3, region, Space.GLOBAL
             span.offsets, span.readable = u32(span.addresses) - u32(span.base), region.end - span.base
             return True
-        report(slot, Problem.GLOBAL_BOUNDS, step.site, 0, first, span.width)
+        report(slot, FaultKind.GLOBAL_BOUNDS, step.site, 0, first, span.width)
         span.remaining &= span.remaining - 1
     return False
 
 
 @inline
-def clip_to_scratch(slot: Slot, step: Step, span: Span, offsets: Vector, lanes: u64) -> None:
+def clip_to_scratch(slot: ResidentWave, step: Step, span: Span, offsets: Vector, lanes: u64) -> None:
     """Makes a span of the lanes that stay in their private memory, and reports the others."""
     size = slot.thread.dispatch.scratch_size
     outside = lanes if size < span.width else native.pack(offsets > size - span.width) & lanes
     if native.unlikely(outside):
         report(
-            slot, Problem.SCRATCH_BOUNDS, step.site, 0, offsets[native.trailing_zeros(outside)], span.width
+            slot, FaultKind.SCRATCH_BOUNDS, step.site, 0, offsets[native.trailing_zeros(outside)], span.width
         )
     span.offsets = offsets + native.iota(u32, LANES) * size
     span.readable = 0
@@ -80,7 +80,9 @@ def clip_to_scratch(slot: Slot, step: Step, span: Span, offsets: Vector, lanes: 
 
 
 @inline
-def announce(thread: Thread, span: Span, lanes: u64, effect: u32, values: Ptr[Row] | None = None) -> None:
+def announce(
+    thread: EmulatorThread, span: Span, lanes: u64, effect: u32, values: Ptr[Row] | None = None
+) -> None:
     """Tells whoever listens of an access. A store is announced before it is made."""
     stored = native.pointer(Row, 0 if values is None else values)
     if thread.consume and span.space != SCRATCH and (span.space == Space.LDS or not span.region.silent):
@@ -90,7 +92,7 @@ def announce(thread: Thread, span: Span, lanes: u64, effect: u32, values: Ptr[Ro
 
 
 @function
-def _keep_details(thread: Thread, span: Span, lanes: u64, effect: u32, stored: Ptr[Row]) -> None:
+def _keep_details(thread: EmulatorThread, span: Span, lanes: u64, effect: u32, stored: Ptr[Row]) -> None:
     active = native.unpack(lanes, LANES)
     private = span.space == SCRATCH  # all lanes then count as the first, so that variables stay apart
     offsets = span.offsets - native.iota(u32, LANES) * (thread.dispatch.scratch_size if private else 0)
@@ -104,7 +106,7 @@ def _keep_details(thread: Thread, span: Span, lanes: u64, effect: u32, stored: P
         elif effect != Effect.LOAD:
             traced.changed |= thread.changed
     if thread.footprints and span.space == Space.GLOBAL:
-        region = native.pointer(Region, span.region) - thread.dispatch.regions
+        region = native.pointer(MappedRegion, span.region) - thread.dispatch.regions
         _mark(thread.footprints[FOOTPRINTS * region + min(effect, Effect.UPDATE)], span, lanes, low, high)
 
 
@@ -164,7 +166,7 @@ def list_ranges(footprint: Footprint, edges: Ptr[u64], capacity: u64) -> u64:
 
 
 @inline
-def notice_poll(slot: Slot, step: Step, span: Span, value: u32) -> None:
+def notice_poll(slot: ResidentWave, step: Step, span: Span, value: u32) -> None:
     """Ends the turn of a wave that reads the same value from the same flag again.
 
     A tool's memory and repeats within one switch point do not count, so probes leave the order alone.

@@ -1,9 +1,9 @@
 """What a run tells the outside: events for the observer, and faults."""
 
 from cdna import native
-from cdna.emulator.core.layout import FAULT_CAPACITY, Slot, Span, Thread
+from cdna.emulator.core.layout import FAULT_CAPACITY, EmulatorThread, ResidentWave, Span
 from cdna.emulator.state import LANES, Row
-from cdna.events import Event, Form, Part, Space
+from cdna.events import AddressForm, Event, Part, Space
 from cdna.native import Ptr, function, i32, i64, inline, u32, u64
 
 CHUNK_BYTES = 16 << 10  # small enough that the observer finds it in the first-level cache
@@ -20,7 +20,7 @@ def mix(value: u64) -> u64:
 
 
 @function
-def report(slot: Slot, problem: u32, site: u64, other: u64, detail: u64, size: u64) -> None:
+def report(slot: ResidentWave, problem: u32, site: u64, other: u64, detail: u64, size: u64) -> None:
     """Counts a fault, once for each execution of the instruction."""
     thread = slot.thread
     stamp = mix(u64(slot.group.index) << 4 | slot.index) + slot.executed
@@ -44,14 +44,16 @@ def report(slot: Slot, problem: u32, site: u64, other: u64, detail: u64, size: u
 
 
 @function
-def flush(thread: Thread) -> None:
+def flush(thread: EmulatorThread) -> None:
     if thread.cursor != thread.chunk:
         native.call(thread.consume, None, thread.context, thread.chunk, thread.cursor - thread.chunk)
         thread.cursor = thread.chunk
 
 
 @inline
-def open_event(slot: Slot, kind: u32, site: u64, operand: u32, queue: u32 = 0, scope: u32 = 0) -> None:
+def open_event(
+    slot: ResidentWave, kind: u32, site: u64, operand: u32, queue: u32 = 0, scope: u32 = 0
+) -> None:
     thread = slot.thread
     event = native.at(Event, thread.cursor)
     event.kind, event.queue, event.scope, event.parts = kind, queue, scope, 0
@@ -62,14 +64,14 @@ def open_event(slot: Slot, kind: u32, site: u64, operand: u32, queue: u32 = 0, s
 
 
 @inline
-def close_event(thread: Thread) -> None:
+def close_event(thread: EmulatorThread) -> None:
     thread.event.size = thread.cursor - native.address(thread.event)
     if thread.cursor - thread.chunk >= CHUNK_BYTES:
         flush(thread)
 
 
 @inline
-def emit(slot: Slot, kind: u32, site: u64, operand: u32) -> None:
+def emit(slot: ResidentWave, kind: u32, site: u64, operand: u32) -> None:
     """An event with no parts."""
     if slot.thread.consume:
         open_event(slot, kind, site, operand)
@@ -77,7 +79,7 @@ def emit(slot: Slot, kind: u32, site: u64, operand: u32) -> None:
 
 
 @function
-def add_part(thread: Thread, span: Span, lanes: u64, effect: u32, values: Ptr[Row]) -> None:
+def add_part(thread: EmulatorThread, span: Span, lanes: u64, effect: u32, values: Ptr[Row]) -> None:
     """Adds lanes of a span to the open event. `values` may be null."""
     if thread.event.parts == MAX_PARTS:
         return
@@ -91,10 +93,10 @@ def add_part(thread: Thread, span: Span, lanes: u64, effect: u32, values: Ptr[Ro
     predicted = (native.iota(u32, LANES) - first) * stride + offsets[first]
     # Offsets are under 2**31, so with a small stride equality in 32 bits is equality.
     if native.pack(span.offsets != predicted) & lanes == 0 and stride + (1 << 24) < 1 << 25:
-        part.form, part.stride = Form.STRIDED, i32(stride)
+        part.form, part.stride = AddressForm.STRIDED, i32(stride)
         part.base = base + offsets[first] - u64(i64(i32(stride * first)))
     else:
-        part.form, part.stride, part.base = Form.OFFSETS, 0, base
+        part.form, part.stride, part.base = AddressForm.OFFSETS, 0, base
         native.store(end, span.offsets)
         end += ROW_BYTES
     part.lanes, part.width, part.space, part.effect = lanes, span.width, span.space, effect

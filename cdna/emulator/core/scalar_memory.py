@@ -5,24 +5,24 @@ from typing import Any
 from cdna import native
 from cdna.emulator.core.addressing import buffer_base, buffer_stride
 from cdna.emulator.core.atomics import make_atomic
-from cdna.emulator.core.layout import Problem, Slot, Step
+from cdna.emulator.core.layout import FaultKind, ResidentWave, Step
 from cdna.emulator.core.regions import announce, find_region, notice_poll
 from cdna.emulator.core.reporting import report
 from cdna.emulator.core.transfers import store_span
 from cdna.emulator.state import read_pair, scalar32
 from cdna.events import Effect, Space
-from cdna.isa.memory import Atomic, Mode
+from cdna.isa.memory import AddressMode, Atomic
 from cdna.native import boolean, function, i64, inline, u32, u64
 
 
 @inline
-def _locate(slot: Slot, step: Step, mode: Mode, writes: bool) -> boolean:
+def _locate(slot: ResidentWave, step: Step, mode: AddressMode, writes: bool) -> boolean:
     """Makes the thread's span the dwords that are in range; false if there are none."""
     wave, span = slot.wave, slot.thread.span
-    scale = 64 if mode is Mode.SCALAR_SCRATCH else 1
+    scale = 64 if mode is AddressMode.SCALAR_SCRATCH else 1
     offset = u64(scalar32(wave, step.op, 0)) * scale + u64(i64(step.offset))
     width = u64(step.width)
-    if mode is Mode.SCALAR_BUFFER:
+    if mode is AddressMode.SCALAR_BUFFER:
         size = u64(wave.scalars[step.saddr + 2]) * max(buffer_stride(wave, step), 1)
         width = min(width, size - min(offset & ~3, size) + 3 & ~3)
         if width == 0 or (step.atomic and width != step.width):
@@ -34,7 +34,7 @@ def _locate(slot: Slot, step: Step, mode: Mode, writes: bool) -> boolean:
     # Compilers widen a scalar load as far as its alignment shows that it stays in the page.
     widened = not writes and address & u64(step.width) - 1 == 0
     if not region or (address + width > region.end and not widened) or (writes and not region.writable):
-        report(slot, Problem.GLOBAL_BOUNDS, step.site, 0, address, width)
+        report(slot, FaultKind.GLOBAL_BOUNDS, step.site, 0, address, width)
         return False
     span.offsets, span.base, span.lanes = 0, address, 1
     span.region, span.space, span.row = region, Space.GLOBAL, 0
@@ -43,14 +43,14 @@ def _locate(slot: Slot, step: Step, mode: Mode, writes: bool) -> boolean:
 
 
 @inline
-def _collect_data(slot: Slot, step: Step) -> None:
+def _collect_data(slot: ResidentWave, step: Step) -> None:
     for row in range(step.stored):
         slot.thread.data[row] = slot.wave.scalars[step.data[row]]
 
 
-def scalar_load_handler(mode: Mode) -> Any:
+def scalar_load_handler(mode: AddressMode) -> Any:
     @function
-    def load(slot: Slot, step: Step) -> None:
+    def load(slot: ResidentWave, step: Step) -> None:
         span, results = slot.thread.span, slot.wave.scalars + step.op.sdst
         found = _locate(slot, step, mode, False)
         native.fill(results, 0, step.width)
@@ -62,9 +62,9 @@ def scalar_load_handler(mode: Mode) -> Any:
     return load
 
 
-def scalar_store_handler(mode: Mode) -> Any:
+def scalar_store_handler(mode: AddressMode) -> Any:
     @function
-    def store(slot: Slot, step: Step) -> None:
+    def store(slot: ResidentWave, step: Step) -> None:
         _collect_data(slot, step)
         if _locate(slot, step, mode, True):
             store_span(slot, step, slot.thread.span)
@@ -72,11 +72,11 @@ def scalar_store_handler(mode: Mode) -> Any:
     return store
 
 
-def scalar_atomic_handler(mode: Mode, atomic: Atomic, element: str) -> Any:
+def scalar_atomic_handler(mode: AddressMode, atomic: Atomic, element: str) -> Any:
     operate = make_atomic(atomic, element)
 
     @function
-    def update(slot: Slot, step: Step) -> None:
+    def update(slot: ResidentWave, step: Step) -> None:
         thread = slot.thread
         _collect_data(slot, step)
         found = _locate(slot, step, mode, True)

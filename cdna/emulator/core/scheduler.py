@@ -8,7 +8,7 @@ would hold, whenever those few only wait.
 
 from cdna import native
 from cdna.emulator.core.interpreter import run_wave
-from cdna.emulator.core.layout import Care, Group, Slot, Status, Thread
+from cdna.emulator.core.layout import EmulatorThread, ResidentWave, ResidentWorkgroup, SlowPath, WaveStatus
 from cdna.emulator.core.regions import list_ranges
 from cdna.emulator.core.reporting import flush, mix
 from cdna.emulator.core.workgroups import give_back, release_groups, start_group, take_group
@@ -20,28 +20,28 @@ _PATIENCE = 1 << 21  # switch points for each resident workgroup, with no wave e
 
 
 @function
-def run(thread: Thread, fuel: u64) -> u32:
+def run(thread: EmulatorThread, fuel: u64) -> u32:
     """Runs about `fuel` instructions and gives a Status. Where a run pauses has no effect on its order."""
     deadline = thread.executed + fuel
     while thread.executed < deadline:
         if not thread.current:
             if not _admit(thread):
-                return Status.OUT_OF_MEMORY
+                return WaveStatus.OUT_OF_MEMORY
             if thread.resident == 0:
-                return Status.DONE
+                return WaveStatus.DONE
             _begin_turn(thread)
         slot = thread.current
         before = slot.executed
         status = run_wave(slot, before + deadline - thread.executed)
         thread.executed += slot.executed - before
-        if status >= Status.OUT_OF_FUEL:
+        if status >= WaveStatus.OUT_OF_FUEL:
             return status
         _end_turn(thread, slot, status)
-    return Status.OUT_OF_FUEL
+    return WaveStatus.OUT_OF_FUEL
 
 
 @inline
-def _admit(thread: Thread) -> boolean:
+def _admit(thread: EmulatorThread) -> boolean:
     dispatch = thread.dispatch
     while thread.resident < thread.window and dispatch.started < dispatch.workgroups:
         index = native.atomic("add", native.field_pointer(dispatch, "started"), 1)
@@ -56,13 +56,13 @@ def _admit(thread: Thread) -> boolean:
     return True
 
 
-def _note_change(thread: Thread) -> None:
+def _note_change(thread: EmulatorThread) -> None:
     thread.changes += 1
     thread.passed_at_change = thread.passed
 
 
 @function
-def widen(thread: Thread) -> boolean:
+def widen(thread: EmulatorThread) -> boolean:
     """Lets twice as many workgroups be resident; false if no more can come."""
     dispatch = thread.dispatch
     thread.window = min(max(2 * thread.resident, thread.window), dispatch.capacity)
@@ -76,7 +76,7 @@ def _skewed(random: u64, bits: int) -> u64:
 
 
 @inline
-def _begin_turn(thread: Thread) -> None:
+def _begin_turn(thread: EmulatorThread) -> None:
     if thread.position >= thread.resident:
         thread.position = 0
     group = thread.groups[thread.position]
@@ -93,14 +93,14 @@ def _begin_turn(thread: Thread) -> None:
 
 
 @inline
-def _end_turn(thread: Thread, slot: Slot, status: u32) -> None:
+def _end_turn(thread: EmulatorThread, slot: ResidentWave, status: u32) -> None:
     group, passed = slot.group, slot.passed - thread.turn_start
-    thread.current = native.at(Slot, 0)
+    thread.current = native.at(ResidentWave, 0)
     thread.passed += passed
     thread.slice -= min(passed, thread.slice)
-    if status >= Status.AT_BARRIER:
+    if status >= WaveStatus.AT_BARRIER:
         group.runnable &= ~(u32(1) << slot.index)
-    if status == Status.ENDED:
+    if status == WaveStatus.ENDED:
         group.live &= ~(u32(1) << slot.index)
         _note_change(thread)
     if group.runnable == 0:  # all that have not ended are at a barrier
@@ -108,7 +108,7 @@ def _end_turn(thread: Thread, slot: Slot, status: u32) -> None:
     idle = slot.passed < slot.idle_until
     group.idle = group.idle & ~(u32(1) << slot.index) | u32(idle) << slot.index
     thread.busy |= u32(not idle)
-    if status == Status.SLEPT and mix(thread.dispatch.seed + thread.passed) & 1:
+    if status == WaveStatus.SLEPT and mix(thread.dispatch.seed + thread.passed) & 1:
         thread.slice = 0  # a sleep is long enough for other workgroups to get ahead
     if group.live == 0:
         _retire(thread, group)
@@ -117,7 +117,7 @@ def _end_turn(thread: Thread, slot: Slot, status: u32) -> None:
 
 
 @function
-def _end_slice(thread: Thread) -> None:
+def _end_slice(thread: EmulatorThread) -> None:
     thread.idle_slices = u32(0) if thread.busy else thread.idle_slices + 1
     thread.slice, thread.busy = 0, 0
     thread.position += 1
@@ -127,7 +127,7 @@ def _end_slice(thread: Thread) -> None:
 
 
 @inline
-def _retire(thread: Thread, group: Group) -> None:
+def _retire(thread: EmulatorThread, group: ResidentWorkgroup) -> None:
     thread.resident -= 1
     place = thread.groups + thread.position
     native.copy(place, place + 1, 8 * (thread.resident - thread.position))
@@ -138,7 +138,7 @@ def _retire(thread: Thread, group: Group) -> None:
 
 
 @function
-def watch(thread: Thread, length: u32) -> None:
+def watch(thread: EmulatorThread, length: u32) -> None:
     """Traces the next `length` instructions of every resident wave; 0 stops that."""
     thread.trace_length = length
     for position in range(thread.resident):
@@ -146,11 +146,11 @@ def watch(thread: Thread, length: u32) -> None:
         for index in range(group.waves):
             slot = group.slots[index]
             slot.traced = 0
-            slot.care = slot.care | Care.WATCHED if length else slot.care & ~Care.WATCHED
+            slot.care = slot.care | SlowPath.WATCHED if length else slot.care & ~SlowPath.WATCHED
 
 
 @function
-def is_traced(thread: Thread) -> boolean:
+def is_traced(thread: EmulatorThread) -> boolean:
     """Whether each live wave has filled its trace, or has been at a barrier all along."""
     for position in range(thread.resident):
         group = thread.groups[position]

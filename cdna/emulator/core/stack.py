@@ -6,7 +6,7 @@ dword's pedigree: the site that read the unwritten LDS, plus COMPUTED once arith
 
 from cdna import native
 from cdna.emulator.core.lanes import offsets_of, read_lanes, write_lanes
-from cdna.emulator.core.layout import DATA_ROWS, PRIVATE_APERTURE, SCRATCH_PLANES, Slot, Span, Step
+from cdna.emulator.core.layout import DATA_ROWS, PRIVATE_APERTURE, SCRATCH_PLANES, ResidentWave, Span, Step
 from cdna.emulator.core.lds import begin_doubting
 from cdna.emulator.state import ALL_LANES, LANES, Row
 from cdna.events import Queue
@@ -15,17 +15,17 @@ from cdna.native import Ptr, function, inline, u32, u64
 COMPUTED = 1  # sites are multiples of 4
 
 
-def _plane(slot: Slot, number: int) -> u64:
+def _plane(slot: ResidentWave, number: int) -> u64:
     return slot.scratch + u64(slot.thread.dispatch.scratch_size) * LANES * number
 
 
-def _pedigrees(slot: Slot, span: Span, lane: u64) -> Ptr[u32]:
+def _pedigrees(slot: ResidentWave, span: Span, lane: u64) -> Ptr[u32]:
     pedigrees: Ptr[u32] = native.pointer(u32, _plane(slot, 2) + (offsets_of(span)[lane] & ~3))
     return pedigrees
 
 
 @inline
-def private_lanes(slot: Slot, step: Step) -> u64:
+def private_lanes(slot: ResidentWave, step: Step) -> u64:
     """The lanes of a vector access that go to scratch."""
     if step.named_queue == Queue.FLAT:
         return u64(native.pack(slot.wave.rows[step.vaddr + 1] == PRIVATE_APERTURE))
@@ -33,7 +33,7 @@ def private_lanes(slot: Slot, step: Step) -> u64:
 
 
 @function
-def store_doubts(slot: Slot, span: Span) -> None:
+def store_doubts(slot: ResidentWave, span: Span) -> None:
     """With a store to scratch. One that has no doubts clears those that it overwrites."""
     thread, lanes = slot.thread, span.lanes
     slot.scratch_doubted = 1
@@ -48,7 +48,7 @@ def store_doubts(slot: Slot, span: Span) -> None:
 
 
 @function
-def load_doubts(slot: Slot, span: Span) -> None:
+def load_doubts(slot: ResidentWave, span: Span) -> None:
     """After a load from scratch: sets the thread's doubts to those that were stored."""
     thread, stored = slot.thread, native.local(Row, DATA_ROWS)
     read_lanes(_plane(slot, 1), span, stored)
@@ -64,7 +64,7 @@ def load_doubts(slot: Slot, span: Span) -> None:
 
 
 @inline
-def forget_doubts(slot: Slot) -> None:
+def forget_doubts(slot: ResidentWave) -> None:
     if slot.scratch_doubted:
         slot.scratch_doubted = 0
         native.fill(_plane(slot, 1), 0, _plane(slot, SCRATCH_PLANES) - _plane(slot, 1))

@@ -7,27 +7,27 @@ from cdna.emulator.core import addressing, formats, stack
 from cdna.emulator.core.atomics import make_atomic
 from cdna.emulator.core.counters import direct_load_base
 from cdna.emulator.core.lanes import read_lanes, write_lanes
-from cdna.emulator.core.layout import DATA_ROWS, SCRATCH, Slot, Span, Step, Thread
+from cdna.emulator.core.layout import DATA_ROWS, SCRATCH, EmulatorThread, ResidentWave, Span, Step
 from cdna.emulator.core.lds import check_written, clip_to_lds, direct_load_offsets, write_lds
 from cdna.emulator.core.permutes import transpose
 from cdna.emulator.core.regions import announce, notice_poll
 from cdna.emulator.state import Row, active_lanes, write_row
 from cdna.events import Effect, Space
-from cdna.isa.memory import Atomic, Mode
+from cdna.isa.memory import AddressMode, Atomic
 from cdna.native import Ptr, function, i32, inline, u32
 
 _VISITORS = {
-    Mode.DS: addressing.visit_ds,
-    Mode.DS_COUNTER: addressing.visit_ds_counter,
-    Mode.GLOBAL: addressing.visit_global,
-    Mode.FLAT: addressing.visit_flat,
-    Mode.SCRATCH: addressing.visit_scratch,
-    Mode.BUFFER: addressing.visit_buffer,
+    AddressMode.DS: addressing.visit_ds,
+    AddressMode.DS_COUNTER: addressing.visit_ds_counter,
+    AddressMode.GLOBAL: addressing.visit_global,
+    AddressMode.FLAT: addressing.visit_flat,
+    AddressMode.SCRATCH: addressing.visit_scratch,
+    AddressMode.BUFFER: addressing.visit_buffer,
 }
 
 
 @function
-def _load_span(slot: Slot, step: Step, span: Span) -> None:
+def _load_span(slot: ResidentWave, step: Step, span: Span) -> None:
     thread = slot.thread
     rows = thread.loaded + span.row
     announce(thread, span, span.lanes, Effect.LOAD)
@@ -42,7 +42,7 @@ def _load_span(slot: Slot, step: Step, span: Span) -> None:
 
 
 @function
-def store_span(slot: Slot, step: Step, span: Span) -> None:
+def store_span(slot: ResidentWave, step: Step, span: Span) -> None:
     rows = slot.thread.data + span.row
     announce(slot.thread, span, span.lanes, Effect.STORE, rows)
     if span.space == Space.LDS:
@@ -54,7 +54,7 @@ def store_span(slot: Slot, step: Step, span: Span) -> None:
 
 
 @inline
-def _begin(thread: Thread, step: Step) -> None:
+def _begin(thread: EmulatorThread, step: Step) -> None:
     """Lanes that fail a check read 0."""
     thread.span.width, thread.span.row = step.width, 0
     for row in range(step.results):
@@ -62,7 +62,7 @@ def _begin(thread: Thread, step: Step) -> None:
 
 
 @inline
-def _collect_data(slot: Slot, step: Step) -> None:
+def _collect_data(slot: ResidentWave, step: Step) -> None:
     thread = slot.thread
     for row in range(step.stored):
         thread.data[row] = slot.wave.rows[step.data[row]]
@@ -86,13 +86,13 @@ def _widen(step: Step, rows: Ptr[Row]) -> None:
 
 
 @inline
-def _deliver(slot: Slot, step: Step) -> None:
+def _deliver(slot: ResidentWave, step: Step) -> None:
     lanes = active_lanes(slot.wave)
     for row in range(step.results):
         write_row(slot.wave, step.op.vdst + row, slot.thread.loaded[row], lanes)
 
 
-def load_handler(mode: Mode, transposed_bits: int) -> Any:
+def load_handler(mode: AddressMode, transposed_bits: int) -> Any:
     @function
     def reshape(step: Step, rows: Ptr[Row]) -> None:
         if transposed_bits:
@@ -101,7 +101,7 @@ def load_handler(mode: Mode, transposed_bits: int) -> Any:
             _widen(step, rows)
 
     @function
-    def load(slot: Slot, step: Step) -> None:
+    def load(slot: ResidentWave, step: Step) -> None:
         thread = slot.thread
         _begin(thread, step)
         _VISITORS[mode](slot, step, False, _load_span)
@@ -114,9 +114,9 @@ def load_handler(mode: Mode, transposed_bits: int) -> Any:
     return load
 
 
-def direct_load_handler(mode: Mode) -> Any:
+def direct_load_handler(mode: AddressMode) -> Any:
     @function
-    def load_to_lds(slot: Slot, step: Step) -> None:
+    def load_to_lds(slot: ResidentWave, step: Step) -> None:
         thread, span = slot.thread, slot.thread.span
         _begin(thread, step)
         _VISITORS[mode](slot, step, False, _load_span)
@@ -134,9 +134,9 @@ def direct_load_handler(mode: Mode) -> Any:
     return load_to_lds
 
 
-def store_handler(mode: Mode) -> Any:
+def store_handler(mode: AddressMode) -> Any:
     @function
-    def store(slot: Slot, step: Step) -> None:
+    def store(slot: ResidentWave, step: Step) -> None:
         _begin(slot.thread, step)
         _collect_data(slot, step)
         _VISITORS[mode](slot, step, True, store_span)
@@ -144,11 +144,11 @@ def store_handler(mode: Mode) -> Any:
     return store
 
 
-def atomic_handler(mode: Mode, atomic: Atomic, element: str) -> Any:
+def atomic_handler(mode: AddressMode, atomic: Atomic, element: str) -> Any:
     operate = make_atomic(atomic, element)
 
     @function
-    def update(slot: Slot, step: Step) -> None:
+    def update(slot: ResidentWave, step: Step) -> None:
         thread = slot.thread
         _begin(thread, step)
         _collect_data(slot, step)
@@ -163,7 +163,7 @@ def atomic_handler(mode: Mode, atomic: Atomic, element: str) -> Any:
 
 def formatted_handler(stores: bool) -> Any:
     @function
-    def transfer(slot: Slot, step: Step) -> None:
+    def transfer(slot: ResidentWave, step: Step) -> None:
         thread, layout = slot.thread, formats.format_of(slot.wave, step)
         thread.span.width, thread.span.row = formats.element_bytes(layout), 0
         for row in range(DATA_ROWS):

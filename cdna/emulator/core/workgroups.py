@@ -4,17 +4,24 @@ import mmap
 
 from cdna import native
 from cdna.emulator.core import sets, stack
-from cdna.emulator.core.layout import SCRATCH_PLANES, Care, Dispatch, Group, Slot, Thread
+from cdna.emulator.core.layout import (
+    SCRATCH_PLANES,
+    Dispatch,
+    EmulatorThread,
+    ResidentWave,
+    ResidentWorkgroup,
+    SlowPath,
+)
 from cdna.emulator.core.lds import fill_with_garbage, garbage_pattern
 from cdna.emulator.core.reporting import emit, mix
 from cdna.emulator.state import LANES, SCC, Row, Wave, write_pair
-from cdna.events import Kind, Queue
+from cdna.events import EventKind, Queue
 from cdna.isa.registers import EXEC, FLAT_SCRATCH, TTMP0
 from cdna.native import Vector, f32, function, i32, inline, u32, u64
 
 _HEADER_BYTES = 256
 # An odd number of cache lines, so that the same register of each wave falls into another set.
-_SLOT_BYTES = (native.sizeof(Slot) + 63 & ~63) | 64
+_SLOT_BYTES = (native.sizeof(ResidentWave) + 63 & ~63) | 64
 NO_RESERVE = 0x4000  # MAP_NORESERVE
 _MAP_FAILED = 2**64 - 1
 
@@ -36,7 +43,7 @@ def _group_bytes(dispatch: Dispatch) -> u64:
 
 
 @function
-def take_group(thread: Thread) -> Group:
+def take_group(thread: EmulatorThread) -> ResidentWorkgroup:
     """The memory of a workgroup that has ended, or new memory; null if the host has none."""
     if thread.free:
         used = thread.free
@@ -46,27 +53,29 @@ def take_group(thread: Thread) -> Group:
     protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANON | NO_RESERVE
     start = native.external("mmap", u64, 0, _group_bytes(dispatch), i32(protection), i32(flags), i32(-1), 0)
     if start == _MAP_FAILED:
-        return native.at(Group, 0)
-    group = native.at(Group, start)
+        return native.at(ResidentWorkgroup, 0)
+    group = native.at(ResidentWorkgroup, start)
     group.lds = start + _HEADER_BYTES
     group.twin_lds = group.lds + dispatch.lds_allocated
     group.place = thread.made
     thread.made += 1
     for index in range(_most_waves(dispatch)):
-        slot = native.at(Slot, group.twin_lds + dispatch.lds_allocated + index * _slot_bytes(dispatch))
+        slot = native.at(
+            ResidentWave, group.twin_lds + dispatch.lds_allocated + index * _slot_bytes(dispatch)
+        )
         slot.thread, slot.group, slot.index = thread, group, index
         slot.scratch = native.address(slot) + _SLOT_BYTES
         group.slots[index] = slot
     return group
 
 
-def give_back(thread: Thread, group: Group) -> None:
+def give_back(thread: EmulatorThread, group: ResidentWorkgroup) -> None:
     group.next_free = thread.free
     thread.free = group
 
 
 @function
-def release_groups(thread: Thread) -> None:
+def release_groups(thread: EmulatorThread) -> None:
     for position in range(thread.resident):
         give_back(thread, thread.groups[position])
     thread.resident = 0
@@ -77,7 +86,7 @@ def release_groups(thread: Thread) -> None:
 
 
 @function
-def start_group(thread: Thread, group: Group, index: u32) -> None:
+def start_group(thread: EmulatorThread, group: ResidentWorkgroup, index: u32) -> None:
     dispatch = thread.dispatch
     ids, sizes, rest = native.local(u32, 3), native.local(u32, 3), index
     for axis in range(3):
@@ -109,7 +118,7 @@ def start_group(thread: Thread, group: Group, index: u32) -> None:
         plane = _quotient(line, sizes[1])
         packed = flat - line * sizes[0] | line - plane * sizes[1] << 10 | plane << 20
         wave.rows[0] = packed & dispatch.id_mask
-        emit(slot, Kind.START, dispatch.entry.site, group.waves)
+        emit(slot, EventKind.START, dispatch.entry.site, group.waves)
 
 
 def _quotient(dividend: Vector, divisor: u32) -> Vector:
@@ -118,12 +127,12 @@ def _quotient(dividend: Vector, divisor: u32) -> Vector:
 
 
 @inline
-def _reset(slot: Slot, dispatch: Dispatch) -> None:
-    if slot.care & Care.DOUBTING:
+def _reset(slot: ResidentWave, dispatch: Dispatch) -> None:
+    if slot.care & SlowPath.DOUBTING:
         sets.clear(slot.doubted)
         native.fill(slot.doubts, 0, native.offsetof(Wave, "rows"))
     stack.forget_doubts(slot)
-    slot.care = u32(Care.ALWAYS | Care.HOSTILE) if dispatch.hostile else u32(Care.ALWAYS)
+    slot.care = u32(SlowPath.ALWAYS | SlowPath.HOSTILE) if dispatch.hostile else u32(SlowPath.ALWAYS)
     slot.step, slot.wave.mode = dispatch.entry, dispatch.mode
     slot.executed, slot.passed, slot.laps, slot.overlapped, slot.traced = 0, 0, 0, 0, 0
     slot.polls[0], slot.polls[1], slot.polled_at, slot.idle_until = 0, 0, 0, 0
@@ -134,7 +143,7 @@ def _reset(slot: Slot, dispatch: Dispatch) -> None:
 
 
 @inline
-def _scramble(slot: Slot, dispatch: Dispatch, seed: u64) -> None:
+def _scramble(slot: ResidentWave, dispatch: Dispatch, seed: u64) -> None:
     """Registers and scratch start as garbage."""
     first = u32(mix(native.iota(u64, LANES) + seed))
     stride = u32(mix(native.iota(u64, LANES) + ~seed)) | 1

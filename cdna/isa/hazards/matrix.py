@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from cdna.isa.instruction import Instruction, Unit
-from cdna.isa.target import GFX942, GFX950, Target
+from cdna.target import GFX942, GFX950, Target
 
 _XDL, _SGEMM, _DGEMM = "xdl", "sgemm", "dgemm"
 

@@ -14,7 +14,7 @@ from cdna.asmkernel import AsmKernel
 from cdna.codeobject import Malformed, NoSuchObject, Unreadable, Unsupported
 from cdna.codeobject.bundles import Entry, write_bundle
 from cdna.codeobject.compression import ZLIB, ZSTD, Compression
-from cdna.codeobject.containers import Kind, load, load_bytes
+from cdna.codeobject.containers import ContainerKind, load, load_bytes
 from cdna.codeobject.regions import Region
 
 PREFIX = "hipv4-amdgcn-amd-amdhsa--"
@@ -137,7 +137,7 @@ def test_a_host_binary_with_bundles_of_every_kind(tmp_path):
     path = host_binary(tmp_path, [mixed(packing, f"k{index}") for index, packing in enumerate(PACKINGS)])
     for file in (path, tmp_path / "host.o"):
         container = load(file)
-        assert (container.kind, len(container.members)) == (Kind.HOST, 15)
+        assert (container.kind, len(container.members)) == (ContainerKind.HOST, 15)
         assert [each.code().kernels[0].name for each in container.pick()] == ["k0", "k1", "k2", "k3", "k4"]
     with pytest.raises(Malformed):
         load_bytes(path.read_bytes()[:20000])
@@ -157,7 +157,7 @@ def test_a_module_from_iree(zipped):
     ]
     data = compiler.compile_str(text, extra_args=flags)
     container = load_bytes(data)
-    assert container.kind is Kind.VMFB
+    assert container.kind is ContainerKind.VMFB
     assert [each.code().kernels[0].name[:12] for each in container.pick()] == ["f_dispatch_0"]
     with pytest.raises(Malformed):
         load_bytes(data[: len(data) // 2])

@@ -15,7 +15,7 @@ from cdna.asmkernel import AsmKernel
 from cdna.codeobject import CodeObject
 from cdna.device import Allocation, Launch, Schedule
 from cdna.emulator import Emulator, Execution
-from cdna.events import Effect, Event, Form, Kind, Part, Sink, Space
+from cdna.events import AddressForm, Effect, Event, EventKind, Part, Sink, Space
 
 LANES = np.arange(64, dtype=np.uint32)
 PROLOGUE = """
@@ -108,7 +108,7 @@ def listing(code):
 class SeenPart:
     space: Space
     effect: Effect
-    form: Form
+    form: AddressForm
     width: int
     addresses: dict[int, int]  # by lane
     values: np.ndarray
@@ -116,7 +116,7 @@ class SeenPart:
 
 @dataclass
 class Seen:
-    kind: Kind
+    kind: EventKind
     header: object
     parts: list[SeenPart]
 
@@ -141,14 +141,16 @@ class Recorder:
                 part = native.ctype(Part).from_buffer_copy(data, place)
                 parts.append(_decode_part(part, data[place + native.sizeof(Part) : place + part.size]))
                 place += part.size
-            self.events.append(Seen(Kind(header.kind), header, parts))
+            self.events.append(Seen(EventKind(header.kind), header, parts))
             start += header.size
 
 
 def _decode_part(part, payload):
     words = np.frombuffer(payload, np.uint32)
-    strided = part.form == Form.STRIDED
+    strided = part.form == AddressForm.STRIDED
     offsets = [lane * part.stride for lane in range(64)] if strided else words[:64].tolist()
     addresses = {lane: (part.base + offsets[lane]) % 2**64 for lane in range(64) if part.lanes >> lane & 1}
     values = words[0 if strided else 64 :].reshape(-1, 64)
-    return SeenPart(Space(part.space), Effect(part.effect), Form(part.form), part.width, addresses, values)
+    return SeenPart(
+        Space(part.space), Effect(part.effect), AddressForm(part.form), part.width, addresses, values
+    )

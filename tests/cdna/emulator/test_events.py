@@ -1,6 +1,6 @@
 import numpy as np
 
-from cdna.events import Effect, Form, Kind, Queue, Scope, Space
+from cdna.events import AddressForm, Effect, EventKind, Queue, Scope, Space
 from tests.cdna.emulator.harness import LANES, WAIT, Recorder, build, descriptor, run, zeros
 
 
@@ -25,15 +25,15 @@ def test_every_counted_instruction_and_wait_is_an_event():
     """
     events, _ = observe(body, zeros())
     assert [(each.kind, each.header.queue, each.header.scope, each.header.operand) for each in events] == [
-        (Kind.ACCESS, Queue.VECTOR, 0, 0),
-        (Kind.ACCESS, Queue.DS, 0, 0),
-        (Kind.WRITE_BACK, Queue.VECTOR, Scope.SC1, 0),
-        (Kind.WAIT, 0, 0, 3 | 15 << 8),
-        (Kind.INVALIDATE, Queue.VECTOR, Scope.SC0 | Scope.SC1, 0),
-        (Kind.SCALAR_INVALIDATE, Queue.SCALAR, 0, 0),
-        (Kind.ACCESS, Queue.VECTOR, Scope.SC1, 0),
-        (Kind.BARRIER, 0, 0, 0),
-        (Kind.END, 0, 0, 0),
+        (EventKind.ACCESS, Queue.VECTOR, 0, 0),
+        (EventKind.ACCESS, Queue.DS, 0, 0),
+        (EventKind.WRITE_BACK, Queue.VECTOR, Scope.SC1, 0),
+        (EventKind.WAIT, 0, 0, 3 | 15 << 8),
+        (EventKind.INVALIDATE, Queue.VECTOR, Scope.SC0 | Scope.SC1, 0),
+        (EventKind.SCALAR_INVALIDATE, Queue.SCALAR, 0, 0),
+        (EventKind.ACCESS, Queue.VECTOR, Scope.SC1, 0),
+        (EventKind.BARRIER, 0, 0, 0),
+        (EventKind.END, 0, 0, 0),
     ]
     assert not any(each.parts for each in events)
 
@@ -48,9 +48,14 @@ def test_parts_give_each_lanes_address_in_the_cheapest_form():
     """
     (store, pair, _), (base,) = observe(body, zeros())
     (part,) = store.parts
-    assert (part.form, part.space, part.effect, part.width) == (Form.STRIDED, Space.GLOBAL, Effect.STORE, 2)
+    assert (part.form, part.space, part.effect, part.width) == (
+        AddressForm.STRIDED,
+        Space.GLOBAL,
+        Effect.STORE,
+        2,
+    )
     assert part.addresses == {lane: base + 252 - 4 * lane for lane in range(4, 64)}
-    assert [each.form for each in pair.parts] == [Form.OFFSETS] * 2
+    assert [each.form for each in pair.parts] == [AddressForm.OFFSETS] * 2
     assert pair.parts[1].addresses == {lane: 256 + (4 * lane ^ 4) for lane in range(4, 64)}
     assert np.array_equal([each.values[0] for each in (part, *pair.parts)], [LANES, LANES, 4 * LANES])
 
@@ -79,7 +84,7 @@ def test_a_compare_exchange_tells_its_failed_lanes_apart():
 def test_no_event_is_lost_between_chunks_or_when_a_run_stops_early():
     body = "s_mov_b32 s20, 0\nagain: ds_write_b32 v2, v1\ns_add_u32 s20, s20, 1\ns_cmp_eq_u32 s20, 500\n"
     events, _ = observe(body + "s_cbranch_scc0 again\ns_trap 2")
-    assert [each.kind for each in events] == [Kind.ACCESS] * 500
+    assert [each.kind for each in events] == [EventKind.ACCESS] * 500
 
 
 def test_a_footprint_is_the_exact_bytes_of_each_allocation():

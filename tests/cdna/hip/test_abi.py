@@ -10,7 +10,7 @@ from cdna.hip import abi
 from cdna.toolchain import zig
 from tests.wavesan.server.building import HEADERS, LIBRARY
 from wavesan.server.api import HANDLERS
-from wavesan.server.memory import Kind
+from wavesan.server.memory import MemoryKind
 
 XYZ = "{0}.x {0}.y {0}.z"
 SIDE = "{0}Array " + XYZ.format("{0}Pos") + " {0}Ptr.ptr {0}Ptr.pitch {0}Ptr.xsize {0}Ptr.ysize "
@@ -98,7 +98,11 @@ def number_claims():
     yield f"hipDeviceAttributeWallClockRate == {abi.WALL_CLOCK_RATE}"
     yield f"hipDeviceAttributeNumberOfXccs == {abi.DIES}"
     yield f"HIP_VERSION_MAJOR == {abi.VERSION // 10_000_000}"
-    for name, kind in (("Host", Kind.PINNED), ("Device", Kind.DEVICE), ("Managed", Kind.MANAGED)):
+    for name, kind in (
+        ("Host", MemoryKind.PINNED),
+        ("Device", MemoryKind.DEVICE),
+        ("Managed", MemoryKind.MANAGED),
+    ):
         yield f"hipMemoryType{name} == {kind:d}"
 
 

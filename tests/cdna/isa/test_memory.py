@@ -3,7 +3,7 @@
 import pytest
 
 from cdna.isa import GFX950, TARGETS, Unit, Wait, access_of, assemble, decode, wait_of
-from cdna.isa.memory import Atomic, Half, Mode, Operation, Piece, Queue, Scope, queue_of
+from cdna.isa.memory import AddressMode, Atomic, Half, MemoryOperation, Piece, Queue, Scope, queue_of
 from cdna.isa.registers import VGPR0 as V
 from tests.cdna.isa.samples import random_encodings
 
@@ -17,20 +17,20 @@ CASES = {
     "ds_read_i8_d16_hi v0, v1": {"width": 1, "signed": True, "half": Half.HIGH},
     "ds_cmpst_rtn_b32 v0, v1, v2, v3": {"compared": V + 2, "stored": V + 3, "returns": True},
     "ds_pk_add_bf16 v0, v1": {"atomic": Atomic.ADD, "element": "pk_bf16", "width": 4},
-    "ds_write_addtid_b32 v1": {"mode": Mode.DS_LANE, "operation": Operation.STORE},
-    "ds_bpermute_b32 v0, v1, v2": {"operation": Operation.COUNTED, "queue": Queue.DS, "returns": True},
+    "ds_write_addtid_b32 v1": {"mode": AddressMode.DS_LANE, "operation": MemoryOperation.STORE},
+    "ds_bpermute_b32 v0, v1, v2": {"operation": MemoryOperation.COUNTED, "queue": Queue.DS, "returns": True},
     "global_atomic_cmpswap_x2 v0, v[4:7], s[0:1] sc1": {"compared": V + 6, "stored": V + 4, "system": True},
     "flat_atomic_smin v0, v[2:3], v4 sc0": {"element": "i32", "scope": Scope.NONE, "queue": Queue.FLAT},
     "global_store_short v[0:1], v2, off offset:-2 sc0 sc1": {"offset": -2, "scope": Scope.SC0 | Scope.SC1},
     "global_load_lds_dwordx3 v[0:1], off": {"to_lds": True, "lds_stride": 16, "lds_width": 12},
     "buffer_load_ushort v0, s[0:3], 0 offen lds": {"width": 2, "lds_width": 4, "returns": False},
-    "buffer_wbl2 sc1": {"operation": Operation.WRITE_BACK, "scope": Scope.SC1, "queue": Queue.VECTOR},
+    "buffer_wbl2 sc1": {"operation": MemoryOperation.WRITE_BACK, "scope": Scope.SC1, "queue": Queue.VECTOR},
     "s_buffer_load_dwordx16 s[0:15], s[16:19], 4 glc": {
-        "mode": Mode.SCALAR_BUFFER,
+        "mode": AddressMode.SCALAR_BUFFER,
         "width": 64,
         "scope": Scope.SC1,
     },
-    "s_memtime s[0:1]": {"operation": Operation.COUNTED, "queue": Queue.SCALAR},
+    "s_memtime s[0:1]": {"operation": MemoryOperation.COUNTED, "queue": Queue.SCALAR},
 }
 
 
@@ -48,7 +48,7 @@ def test_every_memory_instruction_is_described_to_fit_its_registers(target):
         assert queue_of(instruction) == (access and access.queue)
         if instruction.unit in (Unit.SMEM, Unit.LDS, Unit.VMEM) and not instruction.modifier("gds"):
             assert access.returns == bool(instruction.writes)
-            if access.operation is Operation.UNMODELLED:
+            if access.operation is MemoryOperation.UNMODELLED:
                 unmodelled.add(instruction.mnemonic)
             elif access.touches_memory and access.returns:
                 assert instruction.writes.bit_count() == len(access.pieces) * -(-access.width // 4), (

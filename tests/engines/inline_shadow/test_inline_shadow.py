@@ -7,7 +7,7 @@ from cdna.asmkernel import AsmKernel, build_kernels
 from cdna.codeobject import CodeObject
 from cdna.device import Launch, Schedule
 from cdna.emulator import Emulator
-from engines.engine import Options
+from engines.engine import EngineOptions
 from engines.exact import ENGINE as EXACT
 from engines.inline_shadow import ENGINE, layout
 from engines.inline_shadow.probes import INSTRUMENTER
@@ -383,7 +383,7 @@ def test_more_pages_than_frames_are_a_gap(monkeypatch):
     """
     code = CodeObject(rewrite(AsmKernel(body, args=("ptr",)).build(), INSTRUMENTER).data)
     for groups, gaps in ((1, 0), (4, 1)):
-        with closing(Emulator()) as device, closing(ENGINE.open(code, device, Options())) as session:
+        with closing(Emulator()) as device, closing(ENGINE.open(code, device, EngineOptions())) as session:
             kernarg = struct.pack("<Q", device.allocate(groups << 22).address)
             session.dispatch(Launch(code.kernels[0], (64 * groups, 1, 1), (64, 1, 1), kernarg), Schedule())
             evidence = session.evidence()

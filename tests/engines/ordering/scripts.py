@@ -3,8 +3,8 @@
 import numpy as np
 
 from cdna import native
-from cdna.events import Effect, Event, Form, Kind, Part, Queue, Scope, Space
-from engines.ordering import Ground, Model
+from cdna.events import AddressForm, Effect, Event, EventKind, Part, Queue, Scope, Space
+from engines.ordering import DispatchInfo, OrderingModel
 
 GLOBAL_BASE = 0x7F00_0000_0000
 
@@ -17,7 +17,7 @@ class Script:
         self.events = []
         self.waves = [(group, wave) for group in range(workgroups) for wave in range(waves)]
         for who in self.waves:
-            self.event(who, Kind.START, operand=waves)
+            self.event(who, EventKind.START, operand=waves)
 
     def event(self, who, kind, queue=Queue.VECTOR, scope=0, operand=0, parts=(), site=None):
         site = site or 4 * (len(self.events) + 1)
@@ -35,10 +35,10 @@ class Script:
             value = len(self.events) % 256 * 0x01010101 if value is None else value
             payload += np.resize(np.array(value, np.uint32), 64).tobytes() * -(-width // 4)
         part = native.ctype(Part)(
-            (1 << len(at)) - 1, 0, 0, width, space, effect, Form.ABSOLUTE, effect == Effect.STORE
+            (1 << len(at)) - 1, 0, 0, width, space, effect, AddressForm.ABSOLUTE, effect == Effect.STORE
         )
         part.size = native.sizeof(Part) + len(payload)
-        return self.event(who, Kind.ACCESS, queue, scope, parts=[bytes(part) + payload], site=site)
+        return self.event(who, EventKind.ACCESS, queue, scope, parts=[bytes(part) + payload], site=site)
 
     def lds(self, who, effect, at=0, queue=Queue.DS, **options):
         return self.access(who, queue, Space.LDS, effect, at, **options)
@@ -47,24 +47,24 @@ class Script:
         return self.access(who, queue, Space.GLOBAL, effect, at, **options)
 
     def wait(self, who, vmcnt=63, lgkmcnt=15):
-        return self.event(who, Kind.WAIT, operand=vmcnt | lgkmcnt << 8)
+        return self.event(who, EventKind.WAIT, operand=vmcnt | lgkmcnt << 8)
 
     def barrier(self, group=0):
-        return [self.event(who, Kind.BARRIER) for who in self.waves if who[0] == group]
+        return [self.event(who, EventKind.BARRIER) for who in self.waves if who[0] == group]
 
     def release(self, who, scope=Scope.SC1):
-        self.event(who, Kind.WRITE_BACK, scope=scope)
+        self.event(who, EventKind.WRITE_BACK, scope=scope)
         self.wait(who, vmcnt=0)
 
     def acquire(self, who, scope=Scope.SC1):
-        self.event(who, Kind.INVALIDATE, scope=scope)
+        self.event(who, EventKind.INVALIDATE, scope=scope)
 
     def end(self, who):
         self.waves.remove(who)
-        self.event(who, Kind.END)
+        self.event(who, EventKind.END)
 
     def judge(self, threads=1, **options):
-        model = Model(Ground(**self.ground), **options)
+        model = OrderingModel(DispatchInfo(**self.ground), **options)
         for thread in range(threads):
             model.consume(b"".join(data for group, data in self.events if group % threads == thread), thread)
         return model.finish()

@@ -1,7 +1,7 @@
 import pytest
 
-from cdna.events import Effect, Kind, Queue, Scope
-from engines.ordering import Ground, Model
+from cdna.events import Effect, EventKind, Queue, Scope
+from engines.ordering import DispatchInfo, OrderingModel
 from tests.engines.ordering.scripts import GLOBAL_BASE, Script
 
 LOAD, STORE, UPDATE, FETCH, FAILED = Effect
@@ -71,7 +71,7 @@ def test_which_wait_completes_an_lds_write(queue, later, wait, fault):
     script = Script()
     script.lds(A, STORE, queue=queue)
     for each in later:
-        script.event(A, Kind.ACCESS, each)
+        script.event(A, EventKind.ACCESS, each)
     script.wait(A, **wait)
     script.barrier()
     script.lds(B, LOAD)
@@ -90,7 +90,7 @@ def test_a_wave_must_wait_for_its_own_direct_load(vmcnt, fault, use):
 
 def test_an_ended_wave_drops_out_and_is_ordered_by_the_barrier():
     script = Script()
-    script.event(B, Kind.BARRIER)
+    script.event(B, EventKind.BARRIER)
     script.lds(A, STORE)
     script.end(A)
     script.lds(B, LOAD)
@@ -134,7 +134,7 @@ def test_hand_off_with_fences_through_other_waves(without):
     if without != "first barrier":
         script.barrier(0)
     if without != "write-back":
-        script.event(A, Kind.WRITE_BACK, scope=Scope.SC0 if without == "wide write-back" else Scope.SC1)
+        script.event(A, EventKind.WRITE_BACK, scope=Scope.SC0 if without == "wide write-back" else Scope.SC1)
     if without != "write-back wait":
         script.wait(A, vmcnt=0)
     script.memory(A, FAILED if without == "success" else FETCH, FLAG)
@@ -217,7 +217,7 @@ def test_the_scalar_cache_does_not_see_vector_stores(wait, invalidate, glc, faul
     if wait:
         script.wait(A, vmcnt=0)
     if invalidate:
-        script.event(A, Kind.SCALAR_INVALIDATE, Queue.SCALAR)
+        script.event(A, EventKind.SCALAR_INVALIDATE, Queue.SCALAR)
     script.memory(A, LOAD, 0, Queue.SCALAR, width=64, scope=Scope.SC1 * glc)
     assert script.faults() == expect(fault)
 
@@ -275,7 +275,7 @@ def test_the_footprint_is_exact_to_the_byte():
     script.memory(A, STORE, [1, 3], width=1)
     script.memory(C, UPDATE, range(4096, 4096 + 64 * 8, 8))
     script.lds(A, STORE, 64)
-    model = Model(Ground(**script.ground))
+    model = OrderingModel(DispatchInfo(**script.ground))
     model.consume(b"".join(data for _, data in script.events))
     spans = [[(span.start - GLOBAL_BASE, len(span)) for span in use] for use in model.footprint()]
     assert spans == [[(65530, 10)], [(1, 1), (3, 1)], [(start, 4) for start in range(4096, 4096 + 64 * 8, 8)]]
@@ -310,10 +310,10 @@ def test_a_store_that_another_wave_has_written_back_is_complete(waited, fault, g
     script = Script()
     script.memory(A, STORE)
     script.barrier()
-    script.event(B, Kind.WRITE_BACK, scope=Scope.SC1)
+    script.event(B, EventKind.WRITE_BACK, scope=Scope.SC1)
     if waited:
         script.wait(B, vmcnt=0)
-    script.event(B, Kind.SCALAR_INVALIDATE, Queue.SCALAR)
+    script.event(B, EventKind.SCALAR_INVALIDATE, Queue.SCALAR)
     script.memory(B, LOAD, queue=Queue.SCALAR, scope=glc)
     assert script.faults() == expect(fault)
 

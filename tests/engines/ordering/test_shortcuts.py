@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from cdna.events import Effect, Kind, Queue, Scope, Space
+from cdna.events import Effect, EventKind, Queue, Scope, Space
 from tests.engines.ordering.scripts import Script
 
 
@@ -37,7 +37,7 @@ def random_script(seed, flags=True, values=(0, 0, 1, range(64)), atomics=True):
                 script.wait(each, rng.choice([0, 0, 1]), rng.choice([0, 0, 0, 1]))
             script.barrier(who[0])
         elif choice < 0.97:
-            script.event(who, rng.choice([Kind.WRITE_BACK, Kind.INVALIDATE]), scope=Scope.SC1)
+            script.event(who, rng.choice([EventKind.WRITE_BACK, EventKind.INVALIDATE]), scope=Scope.SC1)
         elif len(script.waves) > 1:
             script.end(who)
     return script

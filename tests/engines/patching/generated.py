@@ -8,7 +8,7 @@ from random import Random
 from cdna.asmkernel import AsmKernel, build_kernels
 from cdna.device import Launch, Schedule
 from cdna.emulator import Emulator
-from engines.engine import Options, find_engine
+from engines.engine import EngineOptions, find_engine
 from engines.exact import ENGINE as EXACT
 from fuzz.reference.programs import Generated
 from tests.engines.patching.kernels import patched
@@ -158,7 +158,7 @@ def answers(engine, generate, seeds, judge=None):
 
 def _answer(engine, code, device, launch, schedule, start):
     device.write(start, bytes(_SOURCE) + bytes(range(16, 256)) * 8)
-    with closing(engine.open(code, device, Options())) as session:
+    with closing(engine.open(code, device, EngineOptions())) as session:
         session.dispatch(launch, schedule)
         evidence = session.evidence()
     races = {

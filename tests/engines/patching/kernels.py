@@ -10,11 +10,10 @@ from cdna.codeobject import CodeObject
 from cdna.device import Launch, Schedule
 from cdna.emulator import Emulator
 from cdna.toolchain import compile_hip
-from engines.engine import Options
-from engines.findings import Evidence
+from engines.engine import EngineOptions
+from engines.findings import EngineResult
 from patcher.probes import find_instrumenter
-from patcher.rewrite import Options as PatchOptions
-from patcher.rewrite import rewrite
+from patcher.rewrite import RewriteOptions, rewrite
 
 WAVE_BYTES = 1 << 13
 
@@ -222,7 +221,7 @@ def every_access():
 @cache
 def patched(engine, code, force=None):
     """In this process, which is quicker than the transaction that a session would start."""
-    return CodeObject(rewrite(code, find_instrumenter(engine), options=PatchOptions(True, force)).data)
+    return CodeObject(rewrite(code, find_instrumenter(engine), options=RewriteOptions(True, force)).data)
 
 
 _SOURCE = r"""
@@ -312,7 +311,7 @@ def programs():
 
 @dataclass(frozen=True)
 class Result:
-    evidence: Evidence
+    evidence: EngineResult
     memory: bytes
     address: int
 
@@ -334,6 +333,6 @@ def launch_on(device, code, kernel, bug=0, groups=2, block=128):
 def run(engine, code, kernel, *, seed=0, trace=None, device=None, **launch):
     device = device or Emulator()
     described, buffer = launch_on(device, code, kernel, **launch)
-    with closing(engine.open(code, device, Options(trace=trace))) as session:
+    with closing(engine.open(code, device, EngineOptions(trace=trace))) as session:
         session.dispatch(described, Schedule(seed=seed))
         return Result(session.evidence(), device.read(buffer.address, buffer.size), buffer.address)

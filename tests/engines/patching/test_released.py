@@ -9,7 +9,7 @@ from cdna.asmkernel import AsmKernel, build_kernels
 from cdna.codeobject import CodeObject
 from engines.engine import EngineError, find_engine
 from engines.exact import ENGINE as EXACT
-from engines.patching.target import prepare
+from engines.patching.patched_object import prepare
 from patcher.manifest import read_manifest
 from patcher.probes import find_instrumenter
 from tests.engines.patching.kernels import run

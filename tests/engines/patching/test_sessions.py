@@ -5,10 +5,10 @@ import pytest
 from cdna.asmkernel import AsmKernel, build_kernels
 from cdna.device import Schedule
 from cdna.emulator import Emulator
-from engines.engine import EngineError, Options, find_engine
+from engines.engine import EngineError, EngineOptions, find_engine
 from engines.exact import ENGINE as EXACT
 from engines.patching import attachment
-from patcher.manifest import Rung
+from patcher.manifest import RegisterSource
 from tests.engines.patching.kernels import ACCESSES, every_access, launch_on, patched, programs, run
 
 ENGINES = ["record-replay", "sampled", "supercollider", "inline-shadow"]
@@ -80,7 +80,7 @@ def test_a_launch_that_touches_nothing_is_no_pass(engine):
 
 
 def test_probes_work_from_spilled_registers():
-    code = patched("record-replay", programs(), Rung.SCRATCH)
+    code = patched("record-replay", programs(), RegisterSource.SCRATCH)
     assert run(find_engine("record-replay"), code, "lock").is_clean
     assert run(find_engine("record-replay"), code, "lock", bug=1).errors == {("race", "global")}
 
@@ -104,8 +104,8 @@ def test_a_kernel_that_cannot_be_patched_still_runs_and_is_a_gap():
     sound, odd = (run(engine, code, name, groups=1) for name in ("sound", "odd"))
     assert sound.is_clean
     assert odd.memory == sound.memory and odd.evidence.gaps[0].startswith("odd has no probes")
-    assert engine.survey(code, Options()).gaps
-    surveyed = engine.survey(code, Options(("sound",)))
+    assert engine.survey(code, EngineOptions()).gaps
+    surveyed = engine.survey(code, EngineOptions(("sound",)))
     assert (surveyed.static, surveyed.coverage.sites, surveyed.gaps) == (True, 2, ())
 
 
@@ -125,7 +125,7 @@ def test_attaching_leaves_an_armed_table_alone():
 
 
 @pytest.mark.parametrize("name", ["inline-shadow", "sampled"])
-@pytest.mark.parametrize("rung", [Rung.SPARE, Rung.SCRATCH])
+@pytest.mark.parametrize("rung", [RegisterSource.SPARE, RegisterSource.SCRATCH])
 def test_probes_that_judge_work_from_spilled_registers(name, rung):
     engine, code = find_engine(name), patched(name, programs(), rung)
     assert run(engine, code, "exchange").memory == run(EXACT, programs(), "exchange").memory

@@ -8,9 +8,9 @@ import pytest
 
 from cdna.device import Schedule
 from cdna.emulator import Emulator
-from cdna.events import Form, Kind, Sink, Space
+from cdna.events import AddressForm, EventKind, Sink, Space
 from engines.record_replay import ENGINE
-from engines.record_replay.trace import Frame, read_frames
+from engines.record_replay.trace import FrameKind, read_frames
 from engines.sites import discover
 from tests.engines.patching.kernels import ACCESSES, every_access, launch_on, patched, run
 
@@ -24,9 +24,9 @@ def touched(data, offset, parts, origin, with_values):
     for _ in range(parts):
         lanes, base, stride, width, space, effect, form, has_values, size = PART.unpack_from(data, offset)
         payload = offset + PART.size
-        if form == Form.STRIDED:
+        if form == AddressForm.STRIDED:
             addresses = [base + lane * stride for lane in range(64)]
-        elif form == Form.OFFSETS:
+        elif form == AddressForm.OFFSETS:
             addresses = [base + each for each in struct.unpack_from("<64I", data, payload)]
         else:
             addresses = struct.unpack_from("<64Q", data, payload)
@@ -44,10 +44,10 @@ def by_wave(data, sites, origin):
     waves, offset = defaultdict(list), 0
     while offset < len(data):
         size, kind, queue, scope, parts, workgroup, wave, operand, site, _ = EVENT.unpack_from(data, offset)
-        described = (Kind(kind), operand)
-        if kind not in (Kind.START, Kind.END):
+        described = (EventKind(kind), operand)
+        if kind not in (EventKind.START, EventKind.END):
             described += (sites.at[site].instruction.text, site, queue, scope)
-        if kind == Kind.ACCESS and site not in sites.kernarg_loads:
+        if kind == EventKind.ACCESS and site not in sites.kernarg_loads:
             described += (
                 touched(data, offset + EVENT.size, parts, origin, not sites.at[site].access.to_lds),
             )
@@ -76,7 +76,9 @@ def test_replayed_events_are_the_emulators(family, tmp_path):
     result = run(ENGINE, patched(ENGINE.name, code), family, block=96, trace=tmp_path / "trace")
     assert (result.evidence.findings, result.evidence.gaps) == ((), ())
     assert result.memory == memory
-    replayed = b"".join(content for kind, content in read_frames(tmp_path / "trace") if kind is Frame.EVENTS)
+    replayed = b"".join(
+        content for kind, content in read_frames(tmp_path / "trace") if kind is FrameKind.EVENTS
+    )
     expected, actual = by_wave(events, sites, origin), by_wave(replayed, sites, result.address)
     assert len(expected) == 4
     for wave in expected:

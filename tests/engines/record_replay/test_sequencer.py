@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from cdna.events import Effect, Kind, Queue
+from cdna.events import Effect, EventKind, Queue
 from engines.record_replay.replay import CausalOrder
 
 EVENT = struct.Struct("<IBBBBIHHQQ")
@@ -40,17 +40,17 @@ def execution(rng, workgroups=3, waves=3):
     """The streams of a random run in which waves meet at barriers, write flags, and end when they like."""
     streams = {(group * 4096, wave): [] for group in range(workgroups) for wave in range(waves)}
     for who, stream in streams.items():
-        stream.append(event(who, Kind.START, operand=waves))
+        stream.append(event(who, EventKind.START, operand=waves))
     live, waiting, turn = set(streams), set(), 0
     while live:
         who = rng.choice(sorted(live - waiting))
-        kind = rng.choices([Kind.ACCESS, Kind.BARRIER, Kind.END], [30, 8, 1])[0]
-        is_flag = kind == Kind.ACCESS and rng.random() < 0.3
+        kind = rng.choices([EventKind.ACCESS, EventKind.BARRIER, EventKind.END], [30, 8, 1])[0]
+        is_flag = kind == EventKind.ACCESS and rng.random() < 0.3
         turn += is_flag
-        effect = Effect.STORE if kind == Kind.ACCESS else None
+        effect = Effect.STORE if kind == EventKind.ACCESS else None
         streams[who].append(event(who, kind, len(streams[who]), sequence=turn * is_flag, effect=effect))
-        waiting |= {who} if kind == Kind.BARRIER else set()
-        live -= {who} if kind == Kind.END else set()
+        waiting |= {who} if kind == EventKind.BARRIER else set()
+        live -= {who} if kind == EventKind.END else set()
         siblings = {other for other in live if other[0] == who[0]}
         waiting -= siblings if siblings <= waiting else set()
     return streams
@@ -74,8 +74,8 @@ def assert_causal(events, waves=3):
         assert sequence in (0, turn + 1)
         turn += bool(sequence)
         sites[who].append(site)
-        barriers[who] += kind == Kind.BARRIER
-        ended |= {who} if kind == Kind.END else set()
+        barriers[who] += kind == EventKind.BARRIER
+        ended |= {who} if kind == EventKind.END else set()
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -100,9 +100,12 @@ def test_what_depends_on_lost_records_is_held_back(seed):
 
 def test_the_backlog_is_bounded_and_a_cut_wave_stays_cut():
     early, late = (0, 0), (0, 1)
-    batches = [event(early, Kind.START, operand=2) + event(early, Kind.BARRIER, 1)]
-    batches += [event(early, Kind.WAIT, site) for site in range(2, 100)]
-    batches += [event(late, Kind.START, operand=2) + event(late, Kind.END, 1), event(early, Kind.WAIT, 100)]
+    batches = [event(early, EventKind.START, operand=2) + event(early, EventKind.BARRIER, 1)]
+    batches += [event(early, EventKind.WAIT, site) for site in range(2, 100)]
+    batches += [
+        event(late, EventKind.START, operand=2) + event(late, EventKind.END, 1),
+        event(early, EventKind.WAIT, 100),
+    ]
     events, order = replayed(batches, backlog=10 * EVENT.size)
     assert_causal(events, waves=2)
     assert (len(events), order.held) == (4 + 10, 89)
@@ -110,22 +113,24 @@ def test_the_backlog_is_bounded_and_a_cut_wave_stays_cut():
 
 def polling(rounds, first_turn, who=(0, 0), wait=0):
     return b"".join(
-        event(who, Kind.ACCESS, 1, sequence=first_turn + index, effect=Effect.LOAD)
-        + event(who, Kind.WAIT, 2, wait)
-        + event(who, Kind.INVALIDATE, 3)
+        event(who, EventKind.ACCESS, 1, sequence=first_turn + index, effect=Effect.LOAD)
+        + event(who, EventKind.WAIT, 2, wait)
+        + event(who, EventKind.INVALIDATE, 3)
         for index in range(rounds)
     )
 
 
 def test_failed_polls_collapse_but_not_across_a_write():
-    writer = event((1, 0), Kind.START, operand=1) + event(
-        (1, 0), Kind.ACCESS, 9, sequence=501, effect=Effect.STORE
+    writer = event((1, 0), EventKind.START, operand=1) + event(
+        (1, 0), EventKind.ACCESS, 9, sequence=501, effect=Effect.STORE
     )
-    events, order = replayed([event((0, 0), Kind.START, operand=1), polling(500, 1), polling(1, 502), writer])
-    assert [site for _, kind, site, _ in events if kind != Kind.START] == [1, 2, 3, 1, 2, 3, 9, 1, 2, 3]
+    events, order = replayed(
+        [event((0, 0), EventKind.START, operand=1), polling(500, 1), polling(1, 502), writer]
+    )
+    assert [site for _, kind, site, _ in events if kind != EventKind.START] == [1, 2, 3, 1, 2, 3, 9, 1, 2, 3]
     assert order.held == 0
 
 
 def test_reads_that_nothing_waits_for_all_keep_their_place_in_the_counter():
-    events, _ = replayed([event((0, 0), Kind.START, operand=1), polling(10, 1, wait=5)])
+    events, _ = replayed([event((0, 0), EventKind.START, operand=1), polling(10, 1, wait=5)])
     assert len(events) == 31

@@ -4,7 +4,7 @@ import pytest
 
 from engines.engine import EngineError
 from engines.record_replay import ENGINE, TRACE_MAGIC, is_trace, replay_trace
-from engines.record_replay.trace import Frame, TraceWriter, read_frames
+from engines.record_replay.trace import FrameKind, TraceWriter, read_frames
 from tests.engines.patching.kernels import patched, programs, run
 
 
@@ -41,7 +41,7 @@ def rewritten(path, change):
     writer.close()
 
 
-@pytest.mark.parametrize("missing", [Frame.START, Frame.FINISH])
+@pytest.mark.parametrize("missing", [FrameKind.START, FrameKind.FINISH])
 def test_a_missing_frame_is_refused(tmp_path, missing):
     record(tmp_path / "trace", "lock")
     rewritten(tmp_path / "trace", lambda frames: [each for each in frames if each[0] is not missing])
@@ -51,7 +51,7 @@ def test_a_missing_frame_is_refused(tmp_path, missing):
 
 def test_unsound_events_under_a_right_checksum_are_a_gap(tmp_path):
     record(tmp_path / "trace", "lock", bug=0)
-    rewritten(tmp_path / "trace", lambda frames: [frames[0], (Frame.EVENTS, b"\xff" * 64), *frames[1:]])
+    rewritten(tmp_path / "trace", lambda frames: [frames[0], (FrameKind.EVENTS, b"\xff" * 64), *frames[1:]])
     assert "damaged" in replay_trace(tmp_path / "trace")[0].gaps[0]
 
 

@@ -4,9 +4,9 @@ from cdna.asmkernel import AsmKernel, build_kernels
 from cdna.emulator import Emulator
 from engines.engine import EngineError
 from engines.exact import ENGINE as EXACT
-from engines.patching.notebook import Notebook
+from engines.patching.report_buffer import ReportBuffer
 from engines.sampled import ENGINE, PERIOD_VARIABLE, Sampled, watchpoints
-from engines.sampled.uses import Use
+from engines.sampled.uses import WatchUse
 from tests.engines.patching.generated import answers, without_polls
 from tests.engines.patching.kernels import ACCESSES, every_access, patched, programs, run
 
@@ -95,7 +95,7 @@ def test_a_later_access_of_its_wave_does_not_displace_a_write():
 
 @pytest.mark.parametrize(("stamps", "is_found"), [((7, 7, 7), True), ((8, 7, 7), False), ((7, 7, 8), False)])
 def test_a_torn_watchpoint_is_no_finding(code, monkeypatch, stamps, is_found):
-    device, allocate = Emulator(), Notebook.allocate
+    device, allocate = Emulator(), ReportBuffer.allocate
 
     def planted(book, device, launch, *rest):
         """Another workgroup's write of 5 in p[0], in every place of the table."""
@@ -103,7 +103,7 @@ def test_a_torn_watchpoint_is_no_finding(code, monkeypatch, stamps, is_found):
             allocate(book, device, launch, *rest),
             int.from_bytes(launch.kernarg[:8], "little"),
         )
-        word = watchpoints.word_of(book.sites[-1], len(book.sites) - 1, Use.WRITE)
+        word = watchpoints.word_of(book.sites[-1], len(book.sites) - 1, WatchUse.WRITE)
         entry = (
             address & 0xFFFFFFFF,
             address >> 32,
@@ -127,7 +127,7 @@ def test_a_torn_watchpoint_is_no_finding(code, monkeypatch, stamps, is_found):
         device.write(allocation.address + start, row * ((allocation.size - start) // len(row)))
         return allocation
 
-    monkeypatch.setattr(Notebook, "allocate", planted)
+    monkeypatch.setattr(ReportBuffer, "allocate", planted)
     assert bool(run(ENGINE, code, "idle", bug=1, block=64, device=device).evidence.findings) == is_found
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from cdna.asmkernel import AsmKernel
 from cdna.toolchain import compile_hip
-from engines.sites import Class, Role, Space, discover
+from engines.sites import Class, Role, SiteSpace, discover
 
 SOURCE = r"""
 #define KERNEL extern "C" __attribute__((global)) void
@@ -127,7 +127,7 @@ def sites_of(body, **options):
 @pytest.mark.parametrize("name", POLLING)
 def test_every_read_of_a_polled_flag_is_a_poll_and_the_data_is_not(code, name):
     sites = discover(code, code.kernel(name))
-    reads = [site for site in sites if site.space is Space.LDS and site.observes]
+    reads = [site for site in sites if site.space is SiteSpace.LDS and site.observes]
     others = [site for site in reads if site.role is not Role.POLL]
     assert sites.polls and sites.polls <= sites.synchronizing
     assert len(others) == 1
@@ -136,7 +136,7 @@ def test_every_read_of_a_polled_flag_is_a_poll_and_the_data_is_not(code, name):
 @pytest.mark.parametrize("name", NOT_POLLING)
 def test_other_reads_are_data(code, name):
     sites = discover(code, code.kernel(name))
-    assert any(site.space is Space.LDS for site in sites)
+    assert any(site.space is SiteSpace.LDS for site in sites)
     assert not sites.polls
 
 
@@ -206,18 +206,18 @@ def test_classes_and_roles():
         buffer_load_format_x v6, off, s[12:15], 0
     """)
     assert [(site.kind, site.space, site.role) for site in sites] == [
-        (Class.LOAD, Space.GLOBAL, Role.KERNARG),
-        (Class.LOAD, Space.GLOBAL, Role.KERNARG),
-        (Class.WAIT, Space.NONE, Role.DATA),
-        (Class.LOAD, Space.GLOBAL, Role.DATA),
-        (Class.LOAD, Space.GLOBAL, Role.FLAG),
-        (Class.STORE, Space.FLAT, Role.DATA),
-        (Class.ATOMIC, Space.LDS, Role.FLAG),
-        (Class.COUNTED, Space.NONE, Role.DATA),
-        (Class.COUNTED, Space.NONE, Role.DATA),
-        (Class.FENCE, Space.NONE, Role.DATA),
-        (Class.BARRIER, Space.NONE, Role.DATA),
-        (Class.UNCLASSIFIED, Space.GLOBAL, Role.DATA),
+        (Class.LOAD, SiteSpace.GLOBAL, Role.KERNARG),
+        (Class.LOAD, SiteSpace.GLOBAL, Role.KERNARG),
+        (Class.WAIT, SiteSpace.NONE, Role.DATA),
+        (Class.LOAD, SiteSpace.GLOBAL, Role.DATA),
+        (Class.LOAD, SiteSpace.GLOBAL, Role.FLAG),
+        (Class.STORE, SiteSpace.FLAT, Role.DATA),
+        (Class.ATOMIC, SiteSpace.LDS, Role.FLAG),
+        (Class.COUNTED, SiteSpace.NONE, Role.DATA),
+        (Class.COUNTED, SiteSpace.NONE, Role.DATA),
+        (Class.FENCE, SiteSpace.NONE, Role.DATA),
+        (Class.BARRIER, SiteSpace.NONE, Role.DATA),
+        (Class.UNCLASSIFIED, SiteSpace.GLOBAL, Role.DATA),
     ]
     assert (len(sites.watched), len(sites.unclassified)) == (9, 1)
 

@@ -6,9 +6,9 @@ import pytest
 
 from cdna.asmkernel import AsmKernel, build_kernels
 from cdna.flow import Program
-from engines.engine import Options
+from engines.engine import EngineOptions
 from engines.waitcheck import ENGINE
-from engines.waitcheck.screen import is_clean
+from engines.waitcheck.prefilter import is_clean
 
 LOAD = "global_load_dword v{}, v0, s[0:1]"
 READ = "ds_read_b32 v{}, v0"
@@ -134,7 +134,7 @@ def code():
 
 
 def survey(code, name):
-    return ENGINE.survey(code, Options(kernels=(name,)))
+    return ENGINE.survey(code, EngineOptions(kernels=(name,)))
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -214,7 +214,9 @@ def test_the_screen_and_the_search_for_loads_agree_with_the_flow_analysis():
 @pytest.mark.parametrize(("tgsplit", "count", "errors"), [(1, 1, 0), (1, 2, 1), (0, 0, 1)])
 def test_in_tgsplit_mode_flat_is_counted_in_order_on_vmcnt(tgsplit, count, errors):
     body = f"flat_load_dword v1, v[2:3]\nflat_load_dword v4, v[2:3]\ns_waitcnt vmcnt({count})\n{USE}"
-    findings = ENGINE.survey(AsmKernel(body, directives={"tg_split": tgsplit}).build(), Options()).findings
+    findings = ENGINE.survey(
+        AsmKernel(body, directives={"tg_split": tgsplit}).build(), EngineOptions()
+    ).findings
     assert [each.accesses[0].instruction for each in findings] == ["flat_load_dword v1, v[2:3]"] * errors
 
 
@@ -228,6 +230,6 @@ def test_in_tgsplit_mode_flat_is_counted_in_order_on_vmcnt(tgsplit, count, error
 def test_a_store_at_a_barrier_is_suspect_only_in_some_kernels(store, mend, options, shape):
     def shapes(wait, **options):
         code = AsmKernel(f"{store}\n{wait}\ns_barrier", **options).build()
-        return [each.group.split()[1] for each in ENGINE.survey(code, Options()).findings]
+        return [each.group.split()[1] for each in ENGINE.survey(code, EngineOptions()).findings]
 
     assert (shapes("", **options), shapes(mend, **options), shapes("")) == ([shape], [], [])

@@ -7,13 +7,13 @@ import pytest
 from msgspec import structs
 
 from cdna.asmkernel import AsmKernel
-from engines.findings import Access, Finding, Kind, Severity
+from engines.findings import Access, Finding, FindingKind, Severity
 from fuzz.campaign.cli import campaign
-from fuzz.campaign.judge import Control, Truth
+from fuzz.campaign.oracle import Control, Truth
 from fuzz.campaign.run import run_campaign
 from fuzz.campaign.scores import Score, score_control, score_mutant
-from quarantine.commandline import invoke, new_app
 from wavesan.report.model import Report, Verdict
+from wavesan_support.commandline import invoke, new_app
 
 # Each work-item passes its id to its twin in the other wave. Each line of interest names its truth.
 EXCHANGE = """
@@ -136,7 +136,7 @@ def control(*defects, whole=True):
     return Control(defects=frozenset(map(frozenset, defects)), whole=whole, bears_hostility=True, **rest)
 
 
-def failing(*offsets, kind=Kind.RACE):
+def failing(*offsets, kind=FindingKind.RACE):
     accesses = tuple(Access(kernel="k", offset=each, instruction="") for each in offsets)
     finding = Finding(kind=kind, severity=Severity.ERROR, accesses=accesses)
     return Report(verdict=Verdict.FAIL, findings=(finding,))
@@ -147,11 +147,13 @@ def test_only_an_error_that_the_control_lacks_is_scored():
     assert score_mutant(Truth.RACE, race, clean, control([4, 12])) is Score.DETECTED
     assert score_mutant(Truth.RACE, race, race, control()) is Score.MISSED
     assert score_mutant(Truth.RACE, race, clean, control([4, 8])) is Score.MISSED
-    assert score_mutant(Truth.RACE, failing(4, kind=Kind.OUT_OF_BOUNDS), clean, control()) is Score.MISSED
+    assert (
+        score_mutant(Truth.RACE, failing(4, kind=FindingKind.OUT_OF_BOUNDS), clean, control()) is Score.MISSED
+    )
     assert (
         score_mutant(Truth.RACE, Report(verdict=Verdict.NOT_CHECKED), clean, control()) is Score.UNSUPPORTED
     )
-    declined = structs.replace(failing(4, kind=Kind.OUT_OF_BOUNDS), gaps=("A flag may order them.",))
+    declined = structs.replace(failing(4, kind=FindingKind.OUT_OF_BOUNDS), gaps=("A flag may order them.",))
     assert score_mutant(Truth.RACE, declined, clean, control()) is Score.UNSUPPORTED
     assert score_mutant(Truth.EQUIVALENT, race, clean, control()) is Score.FALSE_ALARM
     assert score_mutant(Truth.UNDECIDED, race, clean, control()) is Score.FLAGGED

@@ -6,12 +6,12 @@ import pytest
 from fuzz.cli import app
 from fuzz.corpus import runner
 from fuzz.corpus.cases import FOLDER, load_cases
-from fuzz.corpus.duties import owed, safe_on_hardware
+from fuzz.corpus.expectations import owed, safe_on_hardware
 from fuzz.corpus.trials import Conditions
 from fuzz.triage import HANDLER, HANDLER_NAME
-from quarantine.commandline import invoke
-from quarantine.entry import Case, Failure, State
-from quarantine.store import Store
+from quarantine.entry import EntryState, Failure, FailureCase
+from quarantine.store import QuarantineStore
+from wavesan_support.commandline import invoke
 
 RACY = (FOLDER / "lds_read_pending_at_barrier.s").read_text().replace('"kernel', f'"{FOLDER}/kernel')
 STATED = "// bug: race lds wait"
@@ -93,27 +93,27 @@ def test_a_case_that_outlasts_its_bound_is_a_difference(monkeypatch):
 
 def test_it_runs_what_the_quarantine_exports(run, tmp_path):
     failure = Failure("aborted", "The decoder crashed: once.", "crash")
-    exported = HANDLER.regression(Case(b"\x00\x00\x81\xbf", {"fuzz": "decoder"}), failure)
+    exported = HANDLER.regression(FailureCase(b"\x00\x00\x81\xbf", {"fuzz": "decoder"}), failure)
     assert run(exported, "--json")[1]["results"][0]["got"] == "pass"
     options = {"fuzz": "patcher", "engine": "record-replay", "force": None, "launch": 0}
     for data, outcome in (
         (b"\x7fELF, cut short", "malformed"),
         (load_cases([FOLDER / "empty_exec.s"])[0].build(), "modified"),
     ):
-        code, document = run(HANDLER.regression(Case(data, options), failure), "--json")
+        code, document = run(HANDLER.regression(FailureCase(data, options), failure), "--json")
         assert (code, [each["got"] for each in document["results"]]) == (0, [outcome])
-    assert Store().entries() == []
+    assert QuarantineStore().entries() == []
 
 
 def test_a_saved_finding_counts_until_it_is_resolved(run):
     # With no engine in its options, the target fails on any sound object.
     data = load_cases([FOLDER / "empty_exec.s"])[0].build()
-    entry = Store().record(
+    entry = QuarantineStore().record(
         HANDLER_NAME, Failure("aborted", "It crashed.", "crash"), data, {"fuzz": "patcher"}
     )
     code, printed = run(RACY, "--engine", "waitcheck", "--findings")
     assert (code, f"quarantine:{entry.id}" in printed) == (1, True)
-    Store().resolve(entry.id, State.EXPECTED)
+    QuarantineStore().resolve(entry.id, EntryState.EXPECTED)
     assert run(RACY, "--engine", "waitcheck", "--findings")[0] == 0
 
 

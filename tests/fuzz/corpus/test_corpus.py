@@ -5,7 +5,7 @@ import pytest
 from fuzz.corpus.cases import PATCHER, load_cases
 from fuzz.corpus.runner import run_cases, usable_engines
 from fuzz.corpus.trials import Conditions
-from wavesan.recipe import DeviceName
+from wavesan.recipe.model import DeviceName
 
 VARIANTS = load_cases()
 EVERYWHERE = ("exact", "record-replay")

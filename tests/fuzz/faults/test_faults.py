@@ -11,13 +11,13 @@ from cdna.codeobject import CodeObject
 from cdna.device import Launch, Schedule
 from cdna.emulator import Emulator
 from cdna.flow import Program
-from fuzz.faults.catalogue import Fault
+from fuzz.faults.catalogue import InjectedFault
 from fuzz.faults.cli import inject as command
 from fuzz.faults.mutants import Injection, find_mutants
 from patcher.manifest import read_manifest
 from patcher.rewrite import rewrite
 from patcher.validate import validate
-from quarantine.commandline import invoke, new_app
+from wavesan_support.commandline import invoke, new_app
 
 LOCKED = """
     s_load_dwordx2 s[4:5], s[0:1], 0
@@ -115,25 +115,35 @@ def listing(code):
 @pytest.mark.parametrize(
     ("fault", "instruction", "old", "new"),
     [
-        (Fault.BARRIER_DROPPED, "s_barrier", "s_barrier; ", ""),
-        (Fault.BARRIER_EARLY, "s_barrier", f"{WRITE}; s_barrier", f"s_barrier; {WRITE}"),
-        (Fault.BARRIER_LATE, "s_barrier", f"s_barrier; {READ}", f"{READ}; s_barrier"),
-        (Fault.WAIT_DROPPED, WAIT, f"{WAIT}; ", ""),
-        (Fault.VMCNT_OFF_BY_ONE, WAIT, WAIT, "s_waitcnt vmcnt(1) lgkmcnt(0)"),
-        (Fault.LGKMCNT_OFF_BY_ONE, WAIT, WAIT, "s_waitcnt vmcnt(0) lgkmcnt(1)"),
-        (Fault.WRONG_DATA_ADDRESS, WRITE, "65532", "65528"),
-        (Fault.WRONG_DATA_ADDRESS, READ, "offset1:2", "offset1:3"),
-        (Fault.WRONG_FLAG_ADDRESS, ADD, ADD, f"{ADD} offset:4"),
-        (Fault.WRONG_FLAG_ADDRESS, SCALAR, "0x8 glc", "0xc glc"),
-        (Fault.SCOPE_NARROWED, LOAD, "sc0 sc1", "sc0"),
-        (Fault.SCOPE_NARROWED, SCALAR, " glc", ""),
-        (Fault.SCOPE_NARROWED, "buffer_inv sc1", "inv sc1", "inv sc0"),
-        (Fault.RELEASE_DROPPED, "buffer_wbl2 sc1", "buffer_wbl2 sc1; ", ""),
-        (Fault.RELEASE_MISPLACED, "buffer_wbl2 sc1", f"buffer_wbl2 sc1; {ADD}", f"{ADD}; buffer_wbl2 sc1"),
-        (Fault.ACQUIRE_DROPPED, "buffer_inv sc1", "buffer_inv sc1; ", ""),
-        (Fault.ACQUIRE_MISPLACED, "buffer_inv sc1", f"{CAS}; buffer_inv sc1", f"buffer_inv sc1; {CAS}"),
-        (Fault.WRONG_RMW, ADD, "atomic_add", "atomic_sub"),
-        (Fault.WRONG_BITWISE, "ds_and_b32 v0, v1", "ds_and", "ds_or"),
+        (InjectedFault.BARRIER_DROPPED, "s_barrier", "s_barrier; ", ""),
+        (InjectedFault.BARRIER_EARLY, "s_barrier", f"{WRITE}; s_barrier", f"s_barrier; {WRITE}"),
+        (InjectedFault.BARRIER_LATE, "s_barrier", f"s_barrier; {READ}", f"{READ}; s_barrier"),
+        (InjectedFault.WAIT_DROPPED, WAIT, f"{WAIT}; ", ""),
+        (InjectedFault.VMCNT_OFF_BY_ONE, WAIT, WAIT, "s_waitcnt vmcnt(1) lgkmcnt(0)"),
+        (InjectedFault.LGKMCNT_OFF_BY_ONE, WAIT, WAIT, "s_waitcnt vmcnt(0) lgkmcnt(1)"),
+        (InjectedFault.WRONG_DATA_ADDRESS, WRITE, "65532", "65528"),
+        (InjectedFault.WRONG_DATA_ADDRESS, READ, "offset1:2", "offset1:3"),
+        (InjectedFault.WRONG_FLAG_ADDRESS, ADD, ADD, f"{ADD} offset:4"),
+        (InjectedFault.WRONG_FLAG_ADDRESS, SCALAR, "0x8 glc", "0xc glc"),
+        (InjectedFault.SCOPE_NARROWED, LOAD, "sc0 sc1", "sc0"),
+        (InjectedFault.SCOPE_NARROWED, SCALAR, " glc", ""),
+        (InjectedFault.SCOPE_NARROWED, "buffer_inv sc1", "inv sc1", "inv sc0"),
+        (InjectedFault.RELEASE_DROPPED, "buffer_wbl2 sc1", "buffer_wbl2 sc1; ", ""),
+        (
+            InjectedFault.RELEASE_MISPLACED,
+            "buffer_wbl2 sc1",
+            f"buffer_wbl2 sc1; {ADD}",
+            f"{ADD}; buffer_wbl2 sc1",
+        ),
+        (InjectedFault.ACQUIRE_DROPPED, "buffer_inv sc1", "buffer_inv sc1; ", ""),
+        (
+            InjectedFault.ACQUIRE_MISPLACED,
+            "buffer_inv sc1",
+            f"{CAS}; buffer_inv sc1",
+            f"buffer_inv sc1; {CAS}",
+        ),
+        (InjectedFault.WRONG_RMW, ADD, "atomic_add", "atomic_sub"),
+        (InjectedFault.WRONG_BITWISE, "ds_and_b32 v0, v1", "ds_and", "ds_or"),
     ],
 )
 def test_a_mutant_has_its_one_edit(locked, fault, instruction, old, new):
@@ -145,7 +155,7 @@ def test_a_mutant_has_its_one_edit(locked, fault, instruction, old, new):
 
 def test_every_fault_is_listed_with_an_id_of_its_own(locked):
     survey = find_mutants(locked)
-    assert {each.fault for each in survey.mutants} == set(Fault)
+    assert {each.fault for each in survey.mutants} == set(InjectedFault)
     assert len({each.id for each in survey.mutants}) == len(survey.mutants)
     assert [name for name, _ in survey.skipped] == ["kernel"]
     assert locked.kernel("locked").entry not in {each.offset for each in survey.mutants}
@@ -176,7 +186,7 @@ def samples():
 
 @pytest.mark.parametrize("text", ATOMICS + EXCHANGES)
 def test_a_split_atomic_computes_the_same_for_one_work_item(atomics, text):
-    name, split = atomic_mutant(atomics, text, Fault.ATOMIC_SPLIT)
+    name, split = atomic_mutant(atomics, text, InjectedFault.ATOMIC_SPLIT)
     assert text.split()[0] not in {each.mnemonic for _, each in Program(split).graph(split.kernel(name))}
     for contents in samples():
         assert outcome(split, name, contents) == outcome(atomics, name, contents)
@@ -184,7 +194,7 @@ def test_a_split_atomic_computes_the_same_for_one_work_item(atomics, text):
 
 @pytest.mark.parametrize("text", ATOMICS)
 def test_a_wrong_operation_computes_something_else(atomics, text):
-    name, wrong = atomic_mutant(atomics, text, Fault.WRONG_RMW, Fault.WRONG_BITWISE)
+    name, wrong = atomic_mutant(atomics, text, InjectedFault.WRONG_RMW, InjectedFault.WRONG_BITWISE)
     assert any(outcome(wrong, name, each) != outcome(atomics, name, each) for each in samples())
 
 
@@ -192,10 +202,10 @@ def test_a_wrong_operation_computes_something_else(atomics, text):
 def test_exchanges(atomics, text):
     word = 48 if text.startswith("ds_") else 0
     result = 40 if text.startswith("s_") else 32
-    name, failing = atomic_mutant(atomics, text, Fault.CAS_FAILS)
+    name, failing = atomic_mutant(atomics, text, InjectedFault.CAS_FAILS)
     assert outcome(atomics, name, MATCHING)[word] == 9
     assert outcome(failing, name, MATCHING)[word] == 7
-    _, ignored = atomic_mutant(atomics, text, Fault.CAS_IGNORED)
+    _, ignored = atomic_mutant(atomics, text, InjectedFault.CAS_IGNORED)
     taken = b"\1" + MATCHING[1:]
     assert outcome(atomics, name, taken)[result] == 1
     assert outcome(ignored, name, taken)[result] == 7

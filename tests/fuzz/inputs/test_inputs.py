@@ -9,26 +9,26 @@ import pytest
 
 from cdna.emulator import Emulator
 from fuzz.cli import app
-from fuzz.inputs.cases import Case, Extra, cases, parse_case
-from fuzz.inputs.placement import Check, Placement, canary
+from fuzz.inputs.cases import Extra, InputCase, cases, parse_case
+from fuzz.inputs.placement import InputCheck, Placement, canary
 from fuzz.inputs.plan import load_plan
 from fuzz.inputs.search import open_bench, search
-from fuzz.inputs.trial import Bench
-from quarantine.commandline import UsageError, invoke
+from fuzz.inputs.trial import InputHarness
 from wavesan.api import check_recipe
-from wavesan.formulas import evaluate, fill
-from wavesan.launch.arrays import Layout, dtype_of
+from wavesan.launch.arrays import ArrayLayout, dtype_of
 from wavesan.launch.elements import TYPES
-from wavesan.space import Space
+from wavesan.recipe.formulas import evaluate, fill
+from wavesan.recipe.space import FuzzSpace
+from wavesan_support.commandline import UsageError, invoke
 
 EXAMPLES = Path(__file__).parents[3] / "examples/fuzz"
 FIND_PEAK = "float peak = -INFINITY;"
 # An element between this row and the next, which no page boundary can guard.
 GAP = "(row + 1 < rows && stride > cols ? in[cols] : in[0])"
 ONLY_ONE_CHECK = {
-    Check.NAN: ("float sum = 0;", f"float sum = 0 * (row ? 0 : {GAP});"),
-    Check.LARGE: (FIND_PEAK, f"float peak = fmaxf(-INFINITY, {GAP});"),
-    Check.TIGHT: (FIND_PEAK, f"{FIND_PEAK} (void)*(const volatile float *)(in + cols);"),
+    InputCheck.NAN: ("float sum = 0;", f"float sum = 0 * (row ? 0 : {GAP});"),
+    InputCheck.LARGE: (FIND_PEAK, f"float peak = fmaxf(-INFINITY, {GAP});"),
+    InputCheck.TIGHT: (FIND_PEAK, f"{FIND_PEAK} (void)*(const volatile float *)(in + cols);"),
 }
 ONLY_ONE_EXTRA = {
     Extra.MANY_TILES: ("row += gridDim.x", "row += rows"),
@@ -67,13 +67,15 @@ def test_correct_kernels_pass(run, name):
     assert (code, document["verdict"], sum(document["passed"].values())) == (0, "pass", 12)
 
 
-@pytest.mark.parametrize("check", Check)
+@pytest.mark.parametrize("check", InputCheck)
 def test_each_check_has_a_defect_that_only_it_finds(check):
     edit("softmax.hip", *ONLY_ONE_CHECK[check])
     plan = load_plan(Path("softmax.toml"), {})
     with open_bench(plan) as bench:
         finders = {
-            each for each in Check if any(bench.run(case, (each,)) for case in first(plan, 15, extras=False))
+            each
+            for each in InputCheck
+            if any(bench.run(case, (each,)) for case in first(plan, 15, extras=False))
         }
     assert finders == {check}
 
@@ -166,19 +168,24 @@ class OtherDevice:
 def test_the_checks_need_nothing_of_the_emulator(correct):
     edit("softmax.hip", "/ sum;", "/ sum;" if correct else "/ sum, out[cols] = 1;")
     plan = load_plan(Path("softmax.toml"), {"engine": "record-replay"})
-    case = Case({"rows": 1, "cols": 5, "padding": 0}, {"x": 4, "y": 4}, 0)
-    bench = Bench(plan, plan.job(plan.space.names(case.sizes), 0), OtherDevice())
+    case = InputCase({"rows": 1, "cols": 5, "padding": 0}, {"x": 4, "y": 4}, 0)
+    bench = InputHarness(plan, plan.job(plan.space.names(case.sizes), 0), OtherDevice())
     assert (bench.run(case) is None) == correct
 
 
 @pytest.mark.parametrize("device", [Emulator, OtherDevice])
 def test_buffers_have_their_alignment_and_no_more(device):
-    for check in Check:
+    for check in InputCheck:
         placement = Placement(
-            device(), Space(), Case({}, {"x": 16}, 0), check, {"x": Layout(TYPES["f32"], (5,))}, {}
+            device(),
+            FuzzSpace(),
+            InputCase({}, {"x": 16}, 0),
+            check,
+            {"x": ArrayLayout(TYPES["f32"], (5,))},
+            {},
         )
         address = placement.allocate(20, "x").address
-        assert (address + 32) % 4096 == 0 if check is Check.TIGHT else address % 32 == 16
+        assert (address + 32) % 4096 == 0 if check is InputCheck.TIGHT else address % 32 == 16
 
 
 def test_canaries():
@@ -186,10 +193,11 @@ def test_canaries():
         return float(np.frombuffer(canary(TYPES[name], check), dtype_of(TYPES[name]))[0])
 
     assert all(
-        np.isnan(value(name, Check.NAN)) for name in ("f16", "bf16", "f32", "f64", "f8e4m3", "f8e4m3fnuz")
+        np.isnan(value(name, InputCheck.NAN))
+        for name in ("f16", "bf16", "f32", "f64", "f8e4m3", "f8e4m3fnuz")
     )
     largest = {"f32": 2.0**100, "bf16": 2.0**100, "f16": 65504, "f8e4m3": 448, "i8": 127, "u32": 2**32 - 1}
-    assert {name: value(name, Check.LARGE) for name in largest} == largest
+    assert {name: value(name, InputCheck.LARGE) for name in largest} == largest
 
 
 def test_formulas():

@@ -6,8 +6,8 @@ from contextlib import closing
 from cdna.asmkernel import build_kernels
 from cdna.device import Launch, Schedule
 from cdna.emulator import Emulator
-from engines.engine import Options, find_engine
-from engines.findings import Kind
+from engines.engine import EngineOptions, find_engine
+from engines.findings import FindingKind
 from fuzz.corpus.cases import TRUTH
 from fuzz.corpus.trials import Conditions, job_for
 from fuzz.reference import judge_job, judge_launch
@@ -18,7 +18,10 @@ def answers(seeds, engine):
     """For each seed: the pairs of sites from the reference, those from the engine, and the code."""
     programs = {seed: generate(seed) for seed in seeds}
     code = build_kernels([each.kernel for each in programs.values()])
-    with closing(Emulator()) as device, closing(find_engine(engine).open(code, device, Options())) as session:
+    with (
+        closing(Emulator()) as device,
+        closing(find_engine(engine).open(code, device, EngineOptions())) as session,
+    ):
         module, buffer = device.load(code), device.allocate(BUFFER_BYTES)
         wanted = {}
         for seed, program in programs.items():
@@ -40,7 +43,7 @@ def answers(seeds, engine):
         found = {
             (each.space, tuple(sorted({access.offset for access in each.accesses})))
             for each in evidence.findings
-            if each.kind in (Kind.RACE, Kind.MISSING_WAIT)
+            if each.kind in (FindingKind.RACE, FindingKind.MISSING_WAIT)
             and each.space in ("lds", "global")
             and each.accesses[0].kernel == program.kernel.name
         }
@@ -63,7 +66,7 @@ def assert_reference_knows(variant, folder):
     judgements = [each for seed in (0, 1) for each in judge_job(job, Schedule(seed, hostile=bool(seed)))]
     found = {(each.kind, each.space) for judgement in judgements for each in judgement.conflicts}
     stated = [each for each in variant.answers[TRUTH][0].patterns if each.space in ("lds", "global")]
-    stated = [each for each in stated if each.kind in (Kind.RACE, Kind.MISSING_WAIT)]
+    stated = [each for each in stated if each.kind in (FindingKind.RACE, FindingKind.MISSING_WAIT)]
     assert all(judgement.whole for judgement in judgements), variant.name
     assert {(each.kind, each.space) for each in stated if each.required} <= found, variant.name
     assert found <= {(each.kind, each.space) for each in stated}, variant.name

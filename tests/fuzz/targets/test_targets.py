@@ -16,11 +16,12 @@ from fuzz.targets import snippets
 from fuzz.targets.programs import change_instructions
 from fuzz.targets.target import GUIDES, judge, load_target
 from patcher import listing
-from quarantine import bounded, triage
-from quarantine.commandline import invoke
-from quarantine.entry import Case, State
-from quarantine.store import Store
+from quarantine import triage
+from quarantine.entry import EntryState, FailureCase
+from quarantine.store import QuarantineStore
 from tests.fuzz.targets import planted
+from wavesan_support import bounded
+from wavesan_support.commandline import invoke
 
 RUNS = {"patcher": 30, "decoder": 1000, "containers": 400, "trace": 100, "recipe": 200}
 
@@ -73,7 +74,7 @@ def kernel_case(body, **directives):
     store = "s_load_dwordx2 s[4:5], s[0:1], 0\ns_waitcnt lgkmcnt(0)\nv_lshlrev_b32 v1, 2, v0\n"
     store += "global_store_dword v1, v2, s[4:5]\ns_endpgm"
     code = AsmKernel(f"{body}\n{store}\nout: s_trap 2", args=["ptr"], directives=directives).build()
-    return Case(code.data, {"engine": "record-replay", "force": None, "launch": 0})
+    return FailureCase(code.data, {"engine": "record-replay", "force": None, "launch": 0})
 
 
 @pytest.mark.parametrize("bug", planted.BUGS)
@@ -119,9 +120,9 @@ def test_atheris_grows_a_corpus_and_quarantines_what_it_finds(fuzz, tmp_path, mo
         code, document = fuzz("containers", "--runs", "200", "--seed", "1", "--seconds", "600")
     assert (code, document["executions"]) == (1, 200)
     assert document["edges"] > 200 and document["corpus_inputs"] > 20
-    store = Store()
+    store = QuarantineStore()
     [entry] = store.entries()
-    assert [each["id"] for each in document["findings"]] == [entry.id] and entry.state is State.OPEN
+    assert [each["id"] for each in document["findings"]] == [entry.id] and entry.state is EntryState.OPEN
     assert store.case(entry, entry.minimized).data == b"PK\x03\x04"
     built = compile_file(triage.export(store, entry, tmp_path, regression=True))
     assert listing.case_input(built) == b"PK\x03\x04"

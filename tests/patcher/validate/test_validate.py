@@ -13,8 +13,8 @@ from cdna.flow import Program
 from cdna.isa import GFX950, assemble_lines
 from patcher import manifest
 from patcher.probes import DELETE, Hook, Instrumentation, Probe, sgprs, vgprs
-from patcher.rewrite import Options, rewrite
-from patcher.validate import Check, validate
+from patcher.rewrite import RewriteOptions, rewrite
+from patcher.validate import ValidationCheck, validate
 
 # Before its store, v0, v1, v3, s[4:5], s8, VCC, SCC and M0 are live, and a load has yet to fill v2 and v4.
 MAIN = """
@@ -94,7 +94,9 @@ def roomy(original):
 @pytest.fixture(scope="module")
 def spilling(original):
     hook = Hook(Probe("v_mov_b32 {v}, 0\ns_mov_b32 {s}, 0", {"v": vgprs(1), "s": sgprs(1)}))
-    return rewrite(original, Hooking(hook), ["main"], Options(force=manifest.Rung.SCRATCH)).data
+    return rewrite(
+        original, Hooking(hook), ["main"], RewriteOptions(force=manifest.RegisterSource.SCRATCH)
+    ).data
 
 
 def checks(original, patched):
@@ -166,26 +168,32 @@ WAIT = "s_waitcnt vmcnt(0) lgkmcnt(0)"
     ("probe", "check"),
     [
         ("v_mov_b32 v20, 0; s_mov_b32 s20, 0", None),
-        ("v_mov_b32 v1, 0", Check.CLOBBER),
-        ("s_mov_b32 s8, 0", Check.CLOBBER),
-        ("s_mov_b64 exec, -1", Check.CLOBBER),
-        ("s_mov_b32 m0, 0", Check.CLOBBER),
-        ("v_cmp_eq_u32 vcc, 1, v0", Check.CLOBBER),
-        ("s_cmp_eq_u32 s8, 0", Check.CLOBBER),
-        ("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 2), 1", Check.CLOBBER),
-        ("s_setvskip 1, 0", Check.CLOBBER),
+        ("v_mov_b32 v1, 0", ValidationCheck.CLOBBER),
+        ("s_mov_b32 s8, 0", ValidationCheck.CLOBBER),
+        ("s_mov_b64 exec, -1", ValidationCheck.CLOBBER),
+        ("s_mov_b32 m0, 0", ValidationCheck.CLOBBER),
+        ("v_cmp_eq_u32 vcc, 1, v0", ValidationCheck.CLOBBER),
+        ("s_cmp_eq_u32 s8, 0", ValidationCheck.CLOBBER),
+        ("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 2), 1", ValidationCheck.CLOBBER),
+        ("s_setvskip 1, 0", ValidationCheck.CLOBBER),
         (KEEP_SCC.format("s_add_u32 s20, s20, 1"), None),
-        ("s_cselect_b32 s22, 1, 0; s_cmp_eq_u32 s22, 0", Check.CLOBBER),
+        ("s_cselect_b32 s22, 1, 0; s_cmp_eq_u32 s22, 0", ValidationCheck.CLOBBER),
         ("s_mov_b64 s[20:21], vcc; s_mov_b64 vcc, 0; s_mov_b64 vcc, s[20:21]", None),
-        ("s_mov_b32 s20, vcc_lo; s_mov_b64 vcc, vcc; s_mov_b32 vcc_lo, s20", Check.CLOBBER),
+        ("s_mov_b32 s20, vcc_lo; s_mov_b64 vcc, vcc; s_mov_b32 vcc_lo, s20", ValidationCheck.CLOBBER),
         ("v_writelane_b32 v20, s8, 5; s_mov_b32 s8, 0; v_readlane_b32 s8, v20, 5", None),
-        ("v_writelane_b32 v20, s8, 5; s_mov_b32 s8, 0; v_readlane_b32 s8, v20, 6", Check.CLOBBER),
-        ("s_mov_b32 s20, s8; s_mov_b32 s8, 0; s_cbranch_vccz out; s_mov_b32 s8, s20; out:", Check.CLOBBER),
-        ("s_mov_b32 s20, s8; top: s_mov_b32 s8, s20; s_mov_b32 s20, 0; s_cbranch_vccz top", Check.CLOBBER),
+        ("v_writelane_b32 v20, s8, 5; s_mov_b32 s8, 0; v_readlane_b32 s8, v20, 6", ValidationCheck.CLOBBER),
+        (
+            "s_mov_b32 s20, s8; s_mov_b32 s8, 0; s_cbranch_vccz out; s_mov_b32 s8, s20; out:",
+            ValidationCheck.CLOBBER,
+        ),
+        (
+            "s_mov_b32 s20, s8; top: s_mov_b32 s8, s20; s_mov_b32 s20, 0; s_cbranch_vccz top",
+            ValidationCheck.CLOBBER,
+        ),
         (ALL_LANES.format(f"{PARK}; {FETCH}").format(3), None),
         (
             "v_accvgpr_write_b32 a0, v3; " + ALL_LANES.format(f"v_mov_b32 v3, 0; {FETCH}").format(3),
-            Check.CLOBBER,
+            ValidationCheck.CLOBBER,
         ),
         (
             KEEP_SCC.format(
@@ -194,46 +202,52 @@ WAIT = "s_waitcnt vmcnt(0) lgkmcnt(0)"
             ),
             None,
         ),
-        ("v_mov_b32 v4, 0", Check.IN_FLIGHT),
+        ("v_mov_b32 v4, 0", ValidationCheck.IN_FLIGHT),
         (f"{WAIT}; v_mov_b32 v4, 0", None),
-        (ALL_LANES.format(f"{PARK}; {FETCH}").format(2), Check.IN_FLIGHT),
+        (ALL_LANES.format(f"{PARK}; {FETCH}").format(2), ValidationCheck.IN_FLIGHT),
         (
             ALL_LANES.format(f"v_accvgpr_write_b32 a0, v2; {WAIT}; v_mov_b32 v2, 0; {FETCH}").format(2),
-            Check.IN_FLIGHT,
+            ValidationCheck.IN_FLIGHT,
         ),
         (f"{WAIT}; " + ALL_LANES.format(f"{PARK}; {FETCH}").format(2), None),
-        ("s_load_dword s20, s[4:5], 0", Check.PROBE),
-        (f"s_load_dword s20, s[4:5], 0; s_mov_b32 s21, s20; {WAIT}", Check.PROBE),
-        ("ds_write_b32 v0, v0", Check.PROBE),
-        ("s_barrier", Check.PROBE),
-        ("s_endpgm", Check.PROBE),
-        ("s_cbranch_vccz 200", Check.PROBE),
-        ("s_cbranch_vccz 1; s_mov_b32 s20, 0x12345", Check.PROBE),
-        ("scratch_store_dword v0, v0, off", Check.PROBE),
-        (b"\xff" * 4, Check.PROBE),
-        ("s_and_saveexec_b64 s[20:21], vcc; s_mov_b64 exec, s[20:21]; s_cmp_eq_u32 0, 0", Check.CLOBBER),
-        ("s_cselect_b32 s22, 1, 0; s_or_saveexec_b64 s[20:21], -1; s_cmp_lg_u32 s22, 0", Check.CLOBBER),
+        ("s_load_dword s20, s[4:5], 0", ValidationCheck.PROBE),
+        (f"s_load_dword s20, s[4:5], 0; s_mov_b32 s21, s20; {WAIT}", ValidationCheck.PROBE),
+        ("ds_write_b32 v0, v0", ValidationCheck.PROBE),
+        ("s_barrier", ValidationCheck.PROBE),
+        ("s_endpgm", ValidationCheck.PROBE),
+        ("s_cbranch_vccz 200", ValidationCheck.PROBE),
+        ("s_cbranch_vccz 1; s_mov_b32 s20, 0x12345", ValidationCheck.PROBE),
+        ("scratch_store_dword v0, v0, off", ValidationCheck.PROBE),
+        (b"\xff" * 4, ValidationCheck.PROBE),
+        (
+            "s_and_saveexec_b64 s[20:21], vcc; s_mov_b64 exec, s[20:21]; s_cmp_eq_u32 0, 0",
+            ValidationCheck.CLOBBER,
+        ),
+        (
+            "s_cselect_b32 s22, 1, 0; s_or_saveexec_b64 s[20:21], -1; s_cmp_lg_u32 s22, 0",
+            ValidationCheck.CLOBBER,
+        ),
         (
             "s_cselect_b32 s22, 1, 0; s_or_saveexec_b64 s[20:21], -1; s_mov_b64 exec, s[20:21];"
             "s_cmp_lg_u32 s22, 0",
             None,
         ),
         ("v_mov_b32 v20, v1; v_mov_b32_e64 v1, v20", None),
-        ("v_mov_b32 v20, v1; s_nop 1; v_mov_b32_dpp v1, v20 row_shr:1", Check.CLOBBER),
-        ("v_mov_b32 v200, 0", Check.REGISTERS),
-        ("v_accvgpr_write_b32 a100, 0", Check.REGISTERS),
-        ("s_mov_b32 s90, 0", Check.REGISTERS),
-        ("scratch_store_dword off, v0, off offset:4", Check.SCRATCH),
-        ("v_mov_b32 v20, 0; v_readfirstlane_b32 s20, v20", Check.WAIT_STATES),
+        ("v_mov_b32 v20, v1; s_nop 1; v_mov_b32_dpp v1, v20 row_shr:1", ValidationCheck.CLOBBER),
+        ("v_mov_b32 v200, 0", ValidationCheck.REGISTERS),
+        ("v_accvgpr_write_b32 a100, 0", ValidationCheck.REGISTERS),
+        ("s_mov_b32 s90, 0", ValidationCheck.REGISTERS),
+        ("scratch_store_dword off, v0, off offset:4", ValidationCheck.SCRATCH),
+        ("v_mov_b32 v20, 0; v_readfirstlane_b32 s20, v20", ValidationCheck.WAIT_STATES),
     ],
 )
 def test_probes(original, roomy, probe, check):
     found = checks(original, substituted(roomy, BEFORE, probe))
     # Registers beyond the descriptor's are beyond the metadata's too.
-    assert found - {Check.METADATA} == ({check} if check else set())
+    assert found - {ValidationCheck.METADATA} == ({check} if check else set())
 
 
-@pytest.mark.parametrize(("register", "check"), [("s8", None), ("s4", Check.CLOBBER)])
+@pytest.mark.parametrize(("register", "check"), [("s8", None), ("s4", ValidationCheck.CLOBBER)])
 def test_a_register_may_stay_spilled_across_an_instruction_that_ignores_it(original, roomy, register, check):
     patched = substituted(roomy, BEFORE, f"s_mov_b32 s20, {register}; s_mov_b32 {register}, 0")
     patched = substituted(patched, AFTER, f"s_mov_b32 {register}, s20")
@@ -243,12 +257,14 @@ def test_a_register_may_stay_spilled_across_an_instruction_that_ignores_it(origi
 def test_a_probe_too_close_to_the_next_instruction(original, roomy):
     probe = "v_writelane_b32 v20, s4, 0; s_nop 0; v_readlane_b32 s4, v20, 0"
     assert checks(original, substituted(roomy, BEFORE, probe)) == set()
-    assert checks(original, substituted(roomy, BEFORE, probe, last=True)) == {Check.WAIT_STATES}
+    assert checks(original, substituted(roomy, BEFORE, probe, last=True)) == {ValidationCheck.WAIT_STATES}
 
 
 def test_a_probe_takes_a_register_that_an_mfma_has_yet_to_write(original, roomy):
     assert checks(original, substituted(roomy, BEFORE, "v_mov_b32 v5, 0", "matrix", last=True)) == set()
-    assert checks(original, substituted(roomy, BEFORE, "v_mov_b32 v5, 0", "matrix")) == {Check.WAIT_STATES}
+    assert checks(original, substituted(roomy, BEFORE, "v_mov_b32 v5, 0", "matrix")) == {
+        ValidationCheck.WAIT_STATES
+    }
 
 
 def test_a_save_that_vskip_skips_is_no_save(original, roomy):
@@ -257,28 +273,32 @@ def test_a_save_that_vskip_skips_is_no_save(original, roomy):
     assert checks(original, patched) == set()
     claim, code = manifest.read_manifest(roomy).kernel("modes"), CodeObject(roomy)
     whole = code.read(claim.starts[1], claim.places[1] - claim.starts[1])
-    assert checks(original, substituted(roomy, whole, probe, "modes")) == {Check.CLOBBER}
+    assert checks(original, substituted(roomy, whole, probe, "modes")) == {ValidationCheck.CLOBBER}
 
 
 def test_a_probe_under_indexing_may_write_any_vgpr(original, roomy):
     claim, code = manifest.read_manifest(roomy).kernel("modes"), CodeObject(roomy)
     start, stop = code.file_offset(claim.starts[4]), code.file_offset(claim.places[4])
     probe = machine_code("v_accvgpr_write_b32 a0, 0" + ";s_nop 0" * ((stop - start) // 4 - 2))
-    assert checks(original, roomy[:start] + probe + roomy[stop:]) == {Check.CLOBBER}
+    assert checks(original, roomy[:start] + probe + roomy[stop:]) == {ValidationCheck.CLOBBER}
 
 
 @pytest.mark.parametrize(
     ("old", "new", "check"),
     [
-        ("v_mov_b32 v3, 3", "v_mov_b32 v3, 4", Check.INSTRUCTIONS),
-        (STORE, f"{STORE} offset:4", Check.INSTRUCTIONS),
-        ("v_mov_b32 v1, s2; v_mov_b32 v3, 3", "v_mov_b32 v3, 3; v_mov_b32 v1, s2", Check.INSTRUCTIONS),
-        ("s_cbranch_scc1 1", "s_cbranch_scc0 1", Check.INSTRUCTIONS),
-        ("s_cbranch_scc1 1", "s_cbranch_scc1 2", Check.BRANCHES),
-        ("s_waitcnt vmcnt(1)", "s_waitcnt vmcnt(2)", Check.COMPLETION),
+        ("v_mov_b32 v3, 3", "v_mov_b32 v3, 4", ValidationCheck.INSTRUCTIONS),
+        (STORE, f"{STORE} offset:4", ValidationCheck.INSTRUCTIONS),
+        (
+            "v_mov_b32 v1, s2; v_mov_b32 v3, 3",
+            "v_mov_b32 v3, 3; v_mov_b32 v1, s2",
+            ValidationCheck.INSTRUCTIONS,
+        ),
+        ("s_cbranch_scc1 1", "s_cbranch_scc0 1", ValidationCheck.INSTRUCTIONS),
+        ("s_cbranch_scc1 1", "s_cbranch_scc1 2", ValidationCheck.BRANCHES),
+        ("s_waitcnt vmcnt(1)", "s_waitcnt vmcnt(2)", ValidationCheck.COMPLETION),
         ("s_waitcnt vmcnt(1)", "s_waitcnt vmcnt(0)", None),
-        ("v_and_b32 v0, 0x3ff, v0", "s_nop 0", Check.PROLOGUE),
-        ("s_mov_b32 s2, s6", "s_mov_b32 s2, s7", Check.PROLOGUE),
+        ("v_and_b32 v0, 0x3ff, v0", "s_nop 0", ValidationCheck.PROLOGUE),
+        ("s_mov_b32 s2, s6", "s_mov_b32 s2, s7", ValidationCheck.PROLOGUE),
     ],
 )
 def test_edits(original, roomy, old, new, check):
@@ -286,23 +306,25 @@ def test_edits(original, roomy, old, new, check):
 
 
 def test_a_call_to_the_wrong_place(original, roomy):
-    assert checks(original, bumped(roomy, offset_of(roomy, original, "s_swappc_b64"), -1)) == {Check.BRANCHES}
+    assert checks(original, bumped(roomy, offset_of(roomy, original, "s_swappc_b64"), -1)) == {
+        ValidationCheck.BRANCHES
+    }
 
 
 def test_a_pointer_with_the_wrong_value(original, roomy):
     literal = offset_of(roomy, original, "s_getpc_b64", "afters") + 4
-    assert checks(original, bumped(roomy, literal, 4)) == {Check.ADDRESSES}
+    assert checks(original, bumped(roomy, literal, 4)) == {ValidationCheck.ADDRESSES}
 
 
 @pytest.mark.parametrize(
     ("fields", "check"),
     [
-        ({"float_denorm_mode_32": 0}, Check.DESCRIPTOR),
-        ({"group_segment_fixed_size": 64}, Check.DESCRIPTOR),
-        ({"granulated_workitem_vgpr_count": 16}, Check.OCCUPANCY),
-        ({"private_segment_fixed_size": 64}, Check.METADATA),
-        ({"enable_sgpr_workgroup_id_x": 0}, Check.PROLOGUE),
-        ({"kernarg_size": 64}, Check.DESCRIPTOR),
+        ({"float_denorm_mode_32": 0}, ValidationCheck.DESCRIPTOR),
+        ({"group_segment_fixed_size": 64}, ValidationCheck.DESCRIPTOR),
+        ({"granulated_workitem_vgpr_count": 16}, ValidationCheck.OCCUPANCY),
+        ({"private_segment_fixed_size": 64}, ValidationCheck.METADATA),
+        ({"enable_sgpr_workgroup_id_x": 0}, ValidationCheck.PROLOGUE),
+        ({"kernarg_size": 64}, ValidationCheck.DESCRIPTOR),
     ],
 )
 def test_descriptors(original, roomy, fields, check):
@@ -311,17 +333,23 @@ def test_descriptors(original, roomy, fields, check):
 
 def test_a_descriptor_that_still_enters_the_old_code(original, roomy):
     offset = original.kernel("main").descriptor.kernel_code_entry_byte_offset
-    assert Check.DESCRIPTOR in checks(original, with_descriptor(roomy, kernel_code_entry_byte_offset=offset))
+    assert ValidationCheck.DESCRIPTOR in checks(
+        original, with_descriptor(roomy, kernel_code_entry_byte_offset=offset)
+    )
 
 
 def test_spill_areas(original, spilling):
     start, size = manifest.read_manifest(spilling).kernel("main").spill_area
-    assert checks(original, with_claim(spilling, spill_area=(start - 4, size + 4))) == {Check.SCRATCH}
-    assert checks(original, with_claim(spilling, spill_area=(start, size + 4))) == {Check.SCRATCH}
+    assert checks(original, with_claim(spilling, spill_area=(start - 4, size + 4))) == {
+        ValidationCheck.SCRATCH
+    }
+    assert checks(original, with_claim(spilling, spill_area=(start, size + 4))) == {ValidationCheck.SCRATCH}
 
 
 def test_state_in_a_register_of_the_kernel(original, roomy):
-    assert checks(original, with_claim(roomy, homes=(manifest.Home("state", 2, 4),))) == {Check.REGISTERS}
+    assert checks(original, with_claim(roomy, homes=(manifest.Home("state", 2, 4),))) == {
+        ValidationCheck.REGISTERS
+    }
 
 
 def test_what_was_not_to_be_touched(original, roomy):
@@ -335,7 +363,7 @@ def test_what_was_not_to_be_touched(original, roomy):
         code.symbol("helper").offset + 8,
         roomy.rindex(b".kernarg_segment_align") + len(".kernarg_segment_align"),
     ):
-        assert checks(original, bumped(roomy, offset, 4)) == {Check.UNTOUCHED}
+        assert checks(original, bumped(roomy, offset, 4)) == {ValidationCheck.UNTOUCHED}
 
 
 def test_the_header_and_the_old_segments_must_stay(original, roomy):
@@ -344,40 +372,42 @@ def test_the_header_and_the_old_segments_must_stay(original, roomy):
     flags = code.header.e_phoff + writable * elf.SEGMENT.size + 4
     xnack = 0x31  # in e_flags
     for offset, step in ((flags, -elf.PF_W), (xnack, 1)):
-        assert checks(original, bumped(roomy, offset, step)) == {Check.UNTOUCHED}
+        assert checks(original, bumped(roomy, offset, step)) == {ValidationCheck.UNTOUCHED}
 
 
 def test_a_manifest_with_kernels_that_it_cannot_have(original, roomy):
-    assert checks(original, with_claim(roomy, name="modes")) == {Check.MANIFEST}
-    assert checks(original, with_claim(roomy, homes=(manifest.Home("state", 2, 767),))) == {Check.MANIFEST}
+    assert checks(original, with_claim(roomy, name="modes")) == {ValidationCheck.MANIFEST}
+    assert checks(original, with_claim(roomy, homes=(manifest.Home("state", 2, 767),))) == {
+        ValidationCheck.MANIFEST
+    }
 
 
 def test_structure(original, roomy):
     code = CodeObject(roomy)
-    assert checks(original, roomy[:-40]) == checks(original, b"text") == {Check.STRUCTURE}
+    assert checks(original, roomy[:-40]) == checks(original, b"text") == {ValidationCheck.STRUCTURE}
     table = code.section(".gnu.hash")
     unfindable = roomy[: table.offset + 16] + bytes(8) + roomy[table.offset + 24 :]
-    assert checks(original, unfindable) == {Check.STRUCTURE}
+    assert checks(original, unfindable) == {ValidationCheck.STRUCTURE}
 
 
 def test_manifests(original, roomy):
-    assert checks(replace(KERNELS[0], vgprs=40).build(), roomy) == {Check.MANIFEST}
+    assert checks(replace(KERNELS[0], vgprs=40).build(), roomy) == {ValidationCheck.MANIFEST}
     assert checks(original, with_manifest(roomy, lambda old: msgspec.structs.replace(old, undo=()))) == {
-        Check.MANIFEST
+        ValidationCheck.MANIFEST
     }
-    assert checks(original, with_claim(roomy, islands=((1, 4),))) == {Check.MANIFEST}
+    assert checks(original, with_claim(roomy, islands=((1, 4),))) == {ValidationCheck.MANIFEST}
     packed = manifest.read_manifest(roomy).kernels[0].packed
     assert checks(original, with_claim(roomy, packed=tuple(each[:-4] for each in packed))) == {
-        Check.INSTRUCTIONS
+        ValidationCheck.INSTRUCTIONS
     }
 
 
 def test_only_a_mutant_may_have_a_fault_and_it_must_declare_it(original):
     mutant = rewrite(original, Hooking(Hook(instead=DELETE), ("s_waitcnt",))).data
     assert checks(original, mutant) == set()
-    assert checks(original, with_claim(mutant, changes={})) == {Check.INSTRUCTIONS}
+    assert checks(original, with_claim(mutant, changes={})) == {ValidationCheck.INSTRUCTIONS}
     disguised = with_manifest(mutant, lambda old: msgspec.structs.replace(old, mutant=False))
-    assert checks(original, disguised) == {Check.MANIFEST}
+    assert checks(original, disguised) == {ValidationCheck.MANIFEST}
 
 
 def test_a_replacement_may_name_an_agpr_as_the_kernel_does():
@@ -396,19 +426,21 @@ def test_a_deletion_must_leave_the_wait_states(original):
     starts = [*claim.starts[:2], *(start - 4 for start in claim.starts[2:])]
     packed = claim.pack(claim.originals, starts, starts, [*starts[1:], claim.end - 4])
     closed = with_claim(substituted(mutant, filler + rest, rest, "other"), packed=packed, end=claim.end - 4)
-    assert checks(original, closed) == {Check.WAIT_STATES}
+    assert checks(original, closed) == {ValidationCheck.WAIT_STATES}
 
 
 def test_the_spill_area_lies_below_a_dynamic_stack():
     body = f"s_movk_i32 s32, 16\nscratch_store_dword off, v0, s32\n{STORE}"
     original = AsmKernel(body, name="main", scratch=16, directives={"uses_dynamic_stack": 1}).build()
     hook = Hook(Probe("v_mov_b32 {v}, 0", {"v": vgprs(1)}))
-    patched = rewrite(original, Hooking(hook), options=Options(force=manifest.Rung.SCRATCH)).data
+    patched = rewrite(
+        original, Hooking(hook), options=RewriteOptions(force=manifest.RegisterSource.SCRATCH)
+    ).data
     assert checks(original, patched) == set()
     claim, code = manifest.read_manifest(patched).kernel("main"), CodeObject(patched)
     moved = code.read(claim.places[0], claim.afters[0] - claim.places[0])
     lower = "s_movk_i32 s32, 17" if len(moved) == 4 else "s_mov_b32 s32, 0xffff"
-    assert checks(original, substituted(patched, moved, lower)) == {Check.SCRATCH}
+    assert checks(original, substituted(patched, moved, lower)) == {ValidationCheck.SCRATCH}
 
 
 def test_a_frame_that_moves_must_move_whole():
@@ -416,16 +448,22 @@ def test_a_frame_that_moves_must_move_whole():
     body = f"s_mov_b32 s32, s2\nscratch_store_dword off, v0, s32\nscratch_load_dword v1, off, s32\n{STORE}"
     original = AsmKernel(body, name="main", scratch=16, directives={"uses_dynamic_stack": 1}).build()
     hook = Hook(Probe("v_mov_b32 {v}, 0", {"v": vgprs(1)}))
-    patched = rewrite(original, Hooking(hook), options=Options(force=manifest.Rung.SCRATCH)).data
+    patched = rewrite(
+        original, Hooking(hook), options=RewriteOptions(force=manifest.RegisterSource.SCRATCH)
+    ).data
     assert checks(original, patched) == set()
     _, size = manifest.read_manifest(patched).kernel("main").spill_area
     load = "scratch_load_dword v{}, off, s32 offset:{}".format
     for wrong, check in (
-        (load(1, 0), Check.SCRATCH),
-        (load(1, 4), Check.SCRATCH),
-        (load(2, size), Check.INSTRUCTIONS),
+        (load(1, 0), ValidationCheck.SCRATCH),
+        (load(1, 4), ValidationCheck.SCRATCH),
+        (load(2, size), ValidationCheck.INSTRUCTIONS),
     ):
-        assert check in checks(original, substituted(patched, load(1, size), wrong)) <= {check, Check.SCRATCH}
+        assert (
+            check
+            in checks(original, substituted(patched, load(1, size), wrong))
+            <= {check, ValidationCheck.SCRATCH}
+        )
 
 
 def test_an_island_must_lead_on():
@@ -435,7 +473,9 @@ def test_an_island_must_lead_on():
     assert checks(original, patched) == set()
     address, size = manifest.read_manifest(patched).kernel("main").islands[0]
     for word in (address, address + size - 4):
-        assert checks(original, bumped(patched, CodeObject(patched).file_offset(word))) == {Check.BRANCHES}
+        assert checks(original, bumped(patched, CodeObject(patched).file_offset(word))) == {
+            ValidationCheck.BRANCHES
+        }
 
 
 def test_each_arm_of_a_jump_table_must_lead_to_its_own_case():
@@ -454,14 +494,18 @@ def test_each_arm_of_a_jump_table_must_lead_to_its_own_case():
     patched = rewrite(original, Hooking(Hook(Probe(BEFORE)))).data
     assert checks(original, patched) == set()
     last_arm = offset_of(patched, original, "s_setpc_b64", "afters") - 4
-    assert checks(original, bumped(patched, last_arm, -1)) == {Check.BRANCHES}
+    assert checks(original, bumped(patched, last_arm, -1)) == {ValidationCheck.BRANCHES}
 
 
 def test_parts_add_up_to_the_whole(original, roomy):
     patched = bumped(substituted(roomy, BEFORE, "s_barrier", "matrix"), roomy.index(b"DATA"))
     parts = [[], ["main"], ["modes", "matrix"]]
     found = [validate(original.data, patched, part=part) for part in parts]
-    assert [[each.check for each in problems] for problems in found] == [[Check.UNTOUCHED], [], [Check.PROBE]]
+    assert [[each.check for each in problems] for problems in found] == [
+        [ValidationCheck.UNTOUCHED],
+        [],
+        [ValidationCheck.PROBE],
+    ]
     assert found[0] + found[2] == validate(original.data, patched)
 
 

@@ -6,7 +6,7 @@ from cdna.asmkernel import AsmKernel, build_kernels
 from cdna.flow import Program
 from cdna.isa import GFX950, assemble, hazards
 from patcher.validate.stretch import Stretch
-from patcher.validate.waitstates import Spacing, check_wait_states
+from patcher.validate.waitstates import StretchSpacing, check_wait_states
 
 POOL = [
     assemble(GFX950, line)
@@ -38,7 +38,7 @@ def original(chance):
 
 
 def spacing(instructions):
-    return Spacing(Stretch(GFX950, b"".join(each.raw for each in instructions), addresses=False))
+    return StretchSpacing(Stretch(GFX950, b"".join(each.raw for each in instructions), addresses=False))
 
 
 def test_it_agrees_with_a_scan_of_each_path():

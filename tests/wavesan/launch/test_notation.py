@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings, strategies
 
 from wavesan.errors import UsageError
-from wavesan.files import Folder
 from wavesan.launch.arrays import contents, scalar_bytes
 from wavesan.launch.elements import TYPES, Family
 from wavesan.launch.grammar import parse_argument
 from wavesan.launch.layout import record_slots
+from wavesan.recipe.files import Folder
 
 
 def parse(text):

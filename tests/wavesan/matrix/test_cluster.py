@@ -11,13 +11,13 @@ import pytest
 from distributed import Client, LocalCluster
 
 from cdna.asmkernel import AsmKernel
-from quarantine.store import Store as Quarantine
+from quarantine.store import QuarantineStore
 from wavesan.errors import UsageError
-from wavesan.matrix import Budget, Cell, Store, run_cells, spec
+from wavesan.matrix import Budget, Cell, ResultStore, run_cells, spec
 from wavesan.matrix.cluster import DaskPool
 from wavesan.matrix.schedule import plan
 from wavesan.matrix.worker import perform_remotely
-from wavesan.recipe import DeviceName, LaunchSpec, Recipe
+from wavesan.recipe.model import DeviceName, LaunchSpec, Recipe
 from wavesan.report.model import Policy
 
 
@@ -79,7 +79,7 @@ def test_a_killed_worker_changes_no_result_and_files_come_back(
         assert lost
         assert wavesan("matrix m.toml --out out --scheduler", scheduler).err.count("(kept)") == len(cells)
     assert results("out") == results("undisturbed")
-    trace = Store(Path("out")).attempts("racy/record-replay/emulator")[0] / "trace"
+    trace = ResultStore(Path("out")).attempts("racy/record-replay/emulator")[0] / "trace"
     assert wavesan("check", trace, "--json").json["verdict"] == "fail"
 
 
@@ -91,11 +91,11 @@ def test_a_workers_quarantine_entries_come_back(write, tmp_path):
     )
     (digest,) = task.inputs.values()
     outcome = perform_remotely(task, {}, {digest: (tmp_path / "k.hsaco").read_bytes()}, {digest: 0o644})
-    store = Store(tmp_path / "out")
+    store = ResultStore(tmp_path / "out")
     with store.claimed():
         store.commit("k", store.begin(), outcome)
     assert outcome.report.verdict == "not_checked"
-    assert len(Quarantine(store.attempts("k")[0] / "quarantine").entries()) == 1
+    assert len(QuarantineStore(store.attempts("k")[0] / "quarantine").entries()) == 1
 
 
 def test_a_gpu_cell_does_not_wait_for_a_cluster_that_has_no_gpu(scheduler, write, tmp_path):
@@ -120,5 +120,5 @@ def test_slurm_jobs_come_from_the_table(wavesan, project, write, results, monkey
     assert wavesan("matrix m.toml --out out --only racy").code == 0
     for words in ("#SBATCH -p mi350", "#SBATCH --gres=gpu:2", "--resources GPU=2", "tcp://127.0.0.1:"):
         assert words in Path("job.sh").read_text()
-    manifest = Store(Path("out")).attempts("racy/exact/emulator")[0] / "manifest.json"
+    manifest = ResultStore(Path("out")).attempts("racy/exact/emulator")[0] / "manifest.json"
     assert '"HSA_XNACK": "7"' in manifest.read_text()

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from wavesan import gpus, health, runner
-from wavesan.matrix import Store, worker
-from wavesan.recipe import DeviceName
+from wavesan.devices import gpus, health
+from wavesan.execution import runner
+from wavesan.matrix import ResultStore, worker
+from wavesan.recipe.model import DeviceName
 
 HIP = 'engines = ["record-replay"]\ndevices = ["emulator", "hip"]'
 
@@ -73,7 +74,7 @@ def test_a_sick_gpu_stops_its_cells_until_it_is_well(wavesan, project, results, 
     Path("sick").unlink()
     assert wavesan("matrix m.toml --out out").code == 0
     assert workload == ["0", "0"]
-    manifest = Store(Path("out")).attempts("racy/record-replay/hip")[-1] / "manifest.json"
+    manifest = ResultStore(Path("out")).attempts("racy/record-replay/hip")[-1] / "manifest.json"
     assert "after, rocminfo: It lists gfx950." in manifest.read_text()
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from wavesan.matrix import Store, lock, spec
+from wavesan.matrix import ResultStore, lock, spec
 from wavesan.matrix.baseline import baseline_path, read_baseline
 
 CLEAN, RACY = "clean/exact/emulator", "racy/exact/emulator"
@@ -17,7 +17,7 @@ ENDLESS = """
 
 
 def attempts(cell, out="out"):
-    return Store(Path(out)).attempts(cell)
+    return ResultStore(Path(out)).attempts(cell)
 
 
 def edit(path, old, new):
@@ -140,7 +140,7 @@ def test_a_run_killed_halfway_resumes_to_the_same_results(wavesan, project, writ
 
 
 def test_two_runs_do_not_share_a_folder(wavesan, project):
-    with Store(Path("out")).claimed():
+    with ResultStore(Path("out")).claimed():
         assert "Another matrix is running" in wavesan("matrix", project(), "--out out").err
 
 

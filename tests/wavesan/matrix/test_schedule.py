@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from wavesan.matrix import Budget, Cell, Store, run_cells
-from wavesan.matrix.cell import Outcome
+from wavesan.matrix import Budget, Cell, ResultStore, run_cells
+from wavesan.matrix.cell import CellOutcome
 from wavesan.matrix.worker import blank_manifest
-from wavesan.recipe import LaunchSpec, Recipe
+from wavesan.recipe.model import LaunchSpec, Recipe
 from wavesan.report.model import Policy, Report, Verdict
 
 
@@ -22,7 +22,7 @@ class Instant:
 
     def submit(self, task, work, done):
         self.submitted += 1
-        done(Outcome(Report(verdict=self.verdicts(task)), blank_manifest(task)))
+        done(CellOutcome(Report(verdict=self.verdicts(task)), blank_manifest(task)))
 
 
 def idle(name, file):
@@ -63,7 +63,7 @@ def test_only_errors_are_retried(write, tmp_path):
 def test_any_id_gets_a_folder_of_its_own_inside_the_output(write, tmp_path):
     file, names = write("k.hsaco", ""), ["a/b", "a.b", "A/b", "../../x", "..", "", "é" * 300, "a b", "a_b"]
     run_cells([idle(name, file) for name in names], tmp_path / "out", pool=Instant())
-    folders = {Store(tmp_path / "out").attempts(name)[0].parent for name in names}
+    folders = {ResultStore(tmp_path / "out").attempts(name)[0].parent for name in names}
     assert [folder.resolve().parent for folder in folders] == [tmp_path / "out/cells"] * len(names)
 
 
@@ -71,4 +71,4 @@ def test_a_campaign_can_keep_a_cells_buffers(kernels, tmp_path):
     launch = LaunchSpec(kernel="add", grid=(1,), block=(64,), args=("i32[64]=1", "i32[64]", "i32=2"))
     cell = Cell("add", Recipe(source=kernels.name, launch=(launch,)), kernels.parent, save=True)
     assert run_cells([cell], tmp_path / "out")[0].verdict == "pass"
-    assert set(np.load(Path(Store(tmp_path / "out").attempts("add")[0], "buffers/arg1.npy"))) == {3}
+    assert set(np.load(Path(ResultStore(tmp_path / "out").attempts("add")[0], "buffers/arg1.npy"))) == {3}

@@ -14,8 +14,8 @@ from msgspec import structs
 
 from engines.findings import Missing
 from wavesan.report.context import gather_context
-from wavesan.report.formats import Format, as_json, render
-from wavesan.report.model import Context, Report, Standing, Suppressed, Table, Verdict, merged
+from wavesan.report.formats import ReportFormat, as_json, render
+from wavesan.report.model import AcceptanceTable, Context, Report, Standing, Suppressed, Verdict, merged
 from wavesan.report.text import Style, render_report
 
 MARKUP = "</pre><script>document.title='run'</script><img src=x>]]>&amp;"
@@ -38,7 +38,7 @@ def awkward(race):
             Report(name=MARKUP, verdict=Verdict.NOT_CHECKED, reason=MARKUP + CONTROLS, engine=MARKUP),
             Report(name="größe", verdict=Verdict.PASS, cell=Standing(recipe="größe", informational=True)),
         ],
-        tables=[Table(title=MARKUP, columns=("engine", "detected"), rows=((MARKUP, 3),))],
+        tables=[AcceptanceTable(title=MARKUP, columns=("engine", "detected"), rows=((MARKUP, 3),))],
     )
 
 
@@ -52,31 +52,31 @@ def test_text_stays_short_with_800_pairs(race):
 
 
 def test_text_cannot_steer_a_terminal(awkward):
-    text = render(awkward, Format.TEXT)
+    text = render(awkward, ReportFormat.TEXT)
     assert not set(CONTROLS) - set("[2J") & set(text)
     assert "\\x1b[2J" in text
 
 
 def test_json_is_the_same_in_any_locale(awkward):
-    text = render(awkward, Format.JSON)
+    text = render(awkward, ReportFormat.JSON)
     assert (text.isascii(), json.loads(text)["reports"][2]["name"]) == (True, "größe")
 
 
 def test_csv_has_no_formulas(awkward):
-    rows = list(csv.DictReader(io.StringIO(render(awkward, Format.CSV))))
+    rows = list(csv.DictReader(io.StringIO(render(awkward, ReportFormat.CSV))))
     assert [row["verdict"] for row in rows] == ["fail"] * len(Missing) + ["not_checked", "pass"]
     assert rows[0]["source_2"] == f"'{FORMULA}"
     assert not [cell for row in rows for cell in row.values() if cell.strip().startswith(tuple("=+-@"))]
 
 
 def test_junit_counts_what_was_not_checked_as_an_error(awkward):
-    root = ElementTree.fromstring(render(awkward, Format.JUNIT))
+    root = ElementTree.fromstring(render(awkward, ReportFormat.JUNIT))
     assert [root.get(key) for key in ("tests", "failures", "errors")] == ["3", "1", "1"]
     assert [case.get("name") for case in root.iter("testcase")] == [FORMULA, MARKUP, "größe"]
 
 
 def test_sarif(awkward):
-    (run,) = json.loads(render(awkward, Format.SARIF))["runs"]
+    (run,) = json.loads(render(awkward, ReportFormat.SARIF))["runs"]
     first, last = run["results"][0], run["results"][-1]
     assert run["tool"]["driver"]["rules"][first["ruleIndex"]]["id"] == first["ruleId"] == "race"
     place = first["locations"][0]["physicalLocation"]
@@ -96,18 +96,18 @@ def test_sarif_validates_against_its_schema(awkward, race):
     bare = race(file=None)
     reports = merged([*awkward.reports, Report(verdict=Verdict.FAIL, findings=(bare,))], ["A problem."])
     schema = json.loads(Path(os.environ["SARIF_SCHEMA"]).read_text())
-    jsonschema.validate(json.loads(render(reports, Format.SARIF)), schema)
+    jsonschema.validate(json.loads(render(reports, ReportFormat.SARIF)), schema)
 
 
 def test_html_holds_user_text_as_text(awkward):
-    page = render(awkward, Format.HTML)
+    page = render(awkward, ReportFormat.HTML)
     assert not re.search(r"<script|<img|<link|https?:", page)
     assert page.count("<svg") == len(Missing)
 
 
 @pytest.mark.skipif(shutil.which("chromium") is None, reason="needs chromium")
 def test_html_in_a_browser(awkward, tmp_path):
-    (tmp_path / "page.html").write_text(render(awkward, Format.HTML))
+    (tmp_path / "page.html").write_text(render(awkward, ReportFormat.HTML))
     # The page allows no script, so a page around it does the looking.
     (tmp_path / "look.html").write_text(
         """<iframe src="page.html" width="420" height="800" onload="

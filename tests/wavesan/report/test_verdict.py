@@ -1,22 +1,22 @@
 import pytest
 from msgspec import structs
 
-from engines.findings import Coverage, Evidence, Frame, Severity
+from engines.findings import Coverage, EngineResult, Frame, Severity
 from wavesan.errors import UsageError
-from wavesan.recipe import Recipe
+from wavesan.recipe.model import Recipe
 from wavesan.report.model import ObjectSeen, Policy, Verdict, merged
 from wavesan.report.suppressions import load_suppressions
-from wavesan.report.verdict import Observations, conclude
+from wavesan.report.verdict import RunResult, conclude
 
 RAN = Coverage(dispatches=1, sites=3, sites_executed=2, records=9)
 
 
 def report(policy=Policy.STRICT, suppressions=(), seen=(), **evidence):
     fields = {
-        "evidence": [Evidence(**{"coverage": RAN} | evidence)],
+        "evidence": [EngineResult(**{"coverage": RAN} | evidence)],
         "objects": [ObjectSeen(file="", hash="", target="")],
     }
-    return conclude(Recipe(policy=policy), Observations(engine="exact", **fields | dict(seen)), suppressions)
+    return conclude(Recipe(policy=policy), RunResult(engine="exact", **fields | dict(seen)), suppressions)
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,11 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from wavesan import runner
-from wavesan.files import Folder
-from wavesan.job import prepare
-from wavesan.recipe import Recipe
-from wavesan.tomlfile import convert
+from wavesan.execution import runner
+from wavesan.recipe.files import Folder
+from wavesan.recipe.job import prepare
+from wavesan.recipe.model import Recipe
+from wavesan.recipe.tomlfile import convert
 
 BIN = Path(sys.executable).parent
 # The program itself: the script of that name in BIN would start Python first.

@@ -12,8 +12,8 @@ from cdna.hip.runtime import HipError
 from cdna.isa import TARGETS
 from wavesan.server.api.memory import allocate
 from wavesan.server.call import U32, Call, Handlers
-from wavesan.server.memory import Kind, Place
-from wavesan.server.modules import Module, Symbol, kernel_of, read_image
+from wavesan.server.memory import BufferAddress, MemoryKind
+from wavesan.server.modules import HipModule, ModuleSymbol, kernel_of, read_image
 
 serves = Handlers()
 
@@ -25,7 +25,7 @@ def register_fat_binary(call: Call, wrapper: int) -> int:
     magic, _, image = call.channel.unpack("IIP", wrapper)
     if magic != _FAT_BINARY_MAGIC:
         return 0
-    module = Module(image)
+    module = HipModule(image)
     if call.process.ledger.wants_every_object:
         with suppress(HipError):
             call.process.code(module)
@@ -34,19 +34,19 @@ def register_fat_binary(call: Call, wrapper: int) -> int:
 
 @serves("__hipRegisterFunction")
 def register_function(call: Call, module: int, stub: int, unused: int, name: int) -> None:
-    call.process.kernels[stub] = Symbol(call.process.modules[module], call.channel.text(name))
+    call.process.kernels[stub] = ModuleSymbol(call.process.modules[module], call.channel.text(name))
 
 
 @serves("__hipRegisterVar")
 def register_variable(call: Call, module: int, shadow: int, unused: int, name: int) -> None:
-    call.process.variables[shadow] = Symbol(call.process.modules[module], call.channel.text(name))
+    call.process.variables[shadow] = ModuleSymbol(call.process.modules[module], call.channel.text(name))
 
 
 @serves("__hipRegisterManagedVar")
 def register_managed(call: Call, module: int, pointer: int, initial: int, name: int, size: int) -> None:
-    symbol = Symbol(call.process.modules[module], call.channel.text(name))
-    buffer = allocate(call, Kind.MANAGED, size, flags=1, name=symbol.name)
-    call.process.backend.copy(Place(buffer, 0), Place(None, initial), size)
+    symbol = ModuleSymbol(call.process.modules[module], call.channel.text(name))
+    buffer = allocate(call, MemoryKind.MANAGED, size, flags=1, name=symbol.name)
+    call.process.backend.copy(BufferAddress(buffer, 0), BufferAddress(None, initial), size)
     call.give("P", pointer, buffer.host)
     call.process.managed.append((symbol, buffer))
 
@@ -73,7 +73,7 @@ def unload(call: Call, module: int) -> None:
 
 @serves("hipModuleLoadData", "hipModuleLoadDataEx", "hipModuleLoadFatBinary", "hipLibraryLoadData")
 def load_data(call: Call, out: int, image: int) -> None:
-    module = Module(image)
+    module = HipModule(image)
     call.process.code(module)  # now, since the program may free its copy
     call.give("P", out, call.process.modules.add(module))
 
@@ -88,12 +88,12 @@ def load_file(call: Call, out: int, name: int) -> None:
     code = read_image(
         lambda at, size: data[at : at + size].ljust(min(size, 64), b"\0"), process.backend.target
     )
-    call.give("P", out, process.modules.add(Module(0, process.ledger.met(code, path))))
+    call.give("P", out, process.modules.add(HipModule(0, process.ledger.met(code, path))))
 
 
 @serves("hipModuleGetFunction", "hipLibraryGetKernel")
 def get_function(call: Call, out: int, module: int, name: int) -> None:
-    symbol = Symbol(call.process.modules[module], call.channel.text(name))
+    symbol = ModuleSymbol(call.process.modules[module], call.channel.text(name))
     kernel_of(call.process.code(symbol.module), symbol.name, Status.NotFound)
     call.give("P", out, call.process.kernels.add(symbol))
 
@@ -116,7 +116,7 @@ def function_by_symbol(call: Call, out: int, stub: int) -> None:
 
 @serves("hipModuleGetGlobal")
 def get_global(call: Call, address: int, size: int, module: int, name: int) -> None:
-    symbol = Symbol(call.process.modules[module], call.channel.text(name))
+    symbol = ModuleSymbol(call.process.modules[module], call.channel.text(name))
     buffer = call.process.variable(symbol, call.thread.device, Status.NotFound)
     call.give_if_asked("P", address, buffer.host)
     call.give_if_asked("N", size, buffer.size)
@@ -128,7 +128,7 @@ def get_symbol(call: Call, out: int, shadow: int) -> None:
     call.give("N", out, buffer.size if call.name.endswith("Size") else buffer.host)
 
 
-def find_kernel(call: Call, function: int) -> tuple[Module, Kernel]:
+def find_kernel(call: Call, function: int) -> tuple[HipModule, Kernel]:
     symbol = call.process.kernels[function]
     return symbol.module, kernel_of(
         call.process.code(symbol.module), symbol.name, Status.InvalidDeviceFunction

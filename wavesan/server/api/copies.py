@@ -4,14 +4,14 @@ from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from wavesan.server import work
 from wavesan.server.call import U32, Call, Handlers
-from wavesan.server.work import Rows
+from wavesan.server.work import PitchedRange
 
 serves = Handlers()
 
 _DIRECTED = ("hipMemcpyHtoD", "hipMemcpyDtoH", "hipMemcpyDtoD")
 
 
-def _copy(call: Call, target: Rows, source: Rows, stream: int) -> None:
+def _copy(call: Call, target: PitchedRange, source: PitchedRange, stream: int) -> None:
     """`stream` is garbage unless the call's name says that it has one."""
     asynchronous = call.name.endswith("Async")
     queue = call.stream(stream if asynchronous or call.name.endswith("WithStream") else 0)
@@ -28,7 +28,9 @@ def _copy(call: Call, target: Rows, source: Rows, stream: int) -> None:
 
 
 def _copy_bytes(call: Call, target: int, source: int, size: int, stream: int) -> None:
-    _copy(call, Rows.at(call.process, target, size), Rows.at(call.process, source, size), stream)
+    _copy(
+        call, PitchedRange.at(call.process, target, size), PitchedRange.at(call.process, source, size), stream
+    )
 
 
 @serves("hipMemcpy", "hipMemcpyAsync", "hipMemcpyWithStream")
@@ -62,8 +64,8 @@ def memcpy_2d(
     process = call.process
     _copy(
         call,
-        Rows.at(process, target, width, height, pitch),
-        Rows.at(process, source, width, height, stride),
+        PitchedRange.at(process, target, width, height, pitch),
+        PitchedRange.at(process, source, width, height, stride),
         stream,
     )
 
@@ -93,7 +95,7 @@ def pattern(value: int, size: int) -> bytes:
     return value.to_bytes(4, "little")[:size]
 
 
-def _fill(call: Call, target: Rows, element: bytes, stream: int) -> None:
+def _fill(call: Call, target: PitchedRange, element: bytes, stream: int) -> None:
     asynchronous, buffer = call.name.endswith("Async"), target.start.buffer
     queue = call.stream(stream if asynchronous else 0)
     task = call.submit(queue, work.fill(call.process, call.origin, target, element))
@@ -105,9 +107,9 @@ def _fill(call: Call, target: Rows, element: bytes, stream: int) -> None:
 @serves(*(f"hipMemset{width}{end}" for width in ("", "D8", "D16", "D32") for end in ("", "Async")))
 def memset(call: Call, target: int, value: U32, count: int, stream: int) -> None:
     size = 4 if "D32" in call.name else 2 if "D16" in call.name else 1
-    _fill(call, Rows.at(call.process, target, count * size), pattern(value, size), stream)
+    _fill(call, PitchedRange.at(call.process, target, count * size), pattern(value, size), stream)
 
 
 @serves("hipMemset2D", "hipMemset2DAsync")
 def memset_2d(call: Call, target: int, pitch: int, value: U32, width: int, height: int, stream: int) -> None:
-    _fill(call, Rows.at(call.process, target, width, height, pitch), pattern(value, 1), stream)
+    _fill(call, PitchedRange.at(call.process, target, width, height, pitch), pattern(value, 1), stream)

@@ -9,9 +9,9 @@ from wavesan.server import work
 from wavesan.server.api.copies import pattern
 from wavesan.server.api.launches import items, kernel_work
 from wavesan.server.call import U32, Call, Handlers
-from wavesan.server.graphs import Capture, Graph, Node
+from wavesan.server.graphs import Capture, GraphNode, HipGraph
 from wavesan.server.timeline import Work
-from wavesan.server.work import Rows
+from wavesan.server.work import PitchedRange
 
 serves = Handlers()
 
@@ -20,7 +20,7 @@ _HOST_MEMORY = 1  # hipMemoryTypeHost
 
 @serves("hipGraphCreate")
 def create(call: Call, out: int) -> None:
-    call.give("P", out, call.process.graphs.add(Graph()))
+    call.give("P", out, call.process.graphs.add(HipGraph()))
 
 
 @serves("hipGraphDestroy", "hipGraphExecDestroy")
@@ -57,7 +57,7 @@ def get_nodes(call: Call, graph: int, out: int, count: int) -> None:
     call.give("N", count, len(nodes))
 
 
-def _nodes(call: Call, array: int, count: int) -> list[Node]:
+def _nodes(call: Call, array: int, count: int) -> list[GraphNode]:
     return [call.process.nodes[handle] for handle in call.channel.unpack(f"{count}P", array)]
 
 
@@ -67,7 +67,7 @@ def add_dependencies(call: Call, graph: int, earlier: int, later: int, count: in
         second.after.append(first)
 
 
-def _add(call: Call, node: Node) -> None:
+def _add(call: Call, node: GraphNode) -> None:
     """Every call that adds a node starts with the same four arguments."""
     out, graph, dependencies, count = call.words[:4]
     node.after = _nodes(call, dependencies, count)
@@ -76,13 +76,13 @@ def _add(call: Call, node: Node) -> None:
 
 @serves("hipGraphAddEmptyNode")
 def add_empty(call: Call) -> None:
-    _add(call, Node())
+    _add(call, GraphNode())
 
 
 @serves("hipGraphAddEventRecordNode", "hipGraphAddEventWaitNode")
 def add_event(call: Call) -> None:
     event = call.process.events[call.words[4]]
-    _add(call, Node(records=event) if "Record" in call.name else Node(awaits=event))
+    _add(call, GraphNode(records=event) if "Record" in call.name else GraphNode(awaits=event))
 
 
 @serves("hipGraphAddKernelNode")
@@ -91,14 +91,14 @@ def add_kernel(call: Call) -> None:
         abi.KERNEL_NODE, call.words[4]
     )
     block = width, height, depth
-    _add(call, Node(kernel_work(call, function, items((x, y, z), block), block, lds, parameters, extra)))
+    _add(call, GraphNode(kernel_work(call, function, items((x, y, z), block), block, lds, parameters, extra)))
 
 
 @serves("hipGraphAddHostNode")
 def add_host_function(call: Call) -> None:
     _add(
         call,
-        Node(
+        GraphNode(
             work.host_function(call.process, call.origin, *call.channel.unpack(abi.HOST_NODE, call.words[4]))
         ),
     )
@@ -109,22 +109,24 @@ def add_fill(call: Call) -> None:
     target, size, height, pitch, value, width = call.channel.unpack(abi.FILL_NODE, call.words[4])
     if size not in (1, 2, 4):
         raise HipError(Status.InvalidValue)
-    rows = Rows.at(call.process, target, width * size, height, pitch)
-    _add(call, Node(work.fill(call.process, call.origin, rows, pattern(value, size))))
+    rows = PitchedRange.at(call.process, target, width * size, height, pitch)
+    _add(call, GraphNode(work.fill(call.process, call.origin, rows, pattern(value, size))))
 
 
 def _copy(call: Call, sides: list[tuple[int, int]], width: int, height: int = 1, depth: int = 1) -> Work:
     """`sides` has the address and pitch of the target, and then of the source."""
     if depth > 1 or not all(address for address, _ in sides):  # volumes, and texture arrays
         raise HipError(Status.NotSupported)
-    target, source = (Rows.at(call.process, address, width, height, pitch) for address, pitch in sides)
+    target, source = (
+        PitchedRange.at(call.process, address, width, height, pitch) for address, pitch in sides
+    )
     return work.copy(call.process, call.origin, target, source)
 
 
 @serves("hipGraphAddMemcpyNode1D")
 def add_copy_1d(call: Call) -> None:
     target, source, size = call.words[4:7]
-    _add(call, Node(_copy(call, [(target, 0), (source, 0)], size)))
+    _add(call, GraphNode(_copy(call, [(target, 0), (source, 0)], size)))
 
 
 @serves("hipGraphAddMemcpyNode")
@@ -135,7 +137,7 @@ def add_copy(call: Call) -> None:
         (pointer + x + (y + z * rows) * pitch if pointer else 0, pitch)
         for _, x, y, z, pointer, pitch, _, rows in (fields[8:16], fields[:8])
     ]
-    _add(call, Node(_copy(call, sides, *fields[16:])))
+    _add(call, GraphNode(_copy(call, sides, *fields[16:])))
 
 
 @serves("hipDrvGraphAddMemcpyNode")
@@ -146,7 +148,7 @@ def add_driver_copy(call: Call) -> None:
         ((host if kind == _HOST_MEMORY else device) + x + (y + z * rows) * pitch, pitch)
         for x, y, z, _, kind, host, device, _, pitch, rows in (fields[10:20], fields[:10])
     ]
-    _add(call, Node(_copy(call, sides, *fields[20:])))
+    _add(call, GraphNode(_copy(call, sides, *fields[20:])))
 
 
 @serves("hipStreamBeginCapture")
@@ -154,7 +156,7 @@ def begin_capture(call: Call, handle: int, mode: U32) -> None:
     stream = call.stream(handle)
     if stream.capture or stream.null:
         raise HipError(Status.StreamCaptureUnsupported if stream.null else Status.IllegalState)
-    stream.capture = Capture(Graph(), stream)
+    stream.capture = Capture(HipGraph(), stream)
 
 
 @serves("hipStreamEndCapture")

@@ -7,7 +7,7 @@ from engines.streams import Touch, Use
 from wavesan.server import work
 from wavesan.server.api.devices import MEMORY_BYTES
 from wavesan.server.call import U32, Call, Handlers
-from wavesan.server.memory import Buffer, Kind
+from wavesan.server.memory import Buffer, MemoryKind
 
 serves = Handlers()
 
@@ -15,7 +15,7 @@ _PITCH_ALIGNMENT = 256
 _DEFAULT_POOL = 0x5600_0000
 
 
-def allocate(call: Call, kind: Kind, size: int, flags: int = 0, name: str = "") -> Buffer:
+def allocate(call: Call, kind: MemoryKind, size: int, flags: int = 0, name: str = "") -> Buffer:
     process = call.process
     if size > MEMORY_BYTES:
         raise HipError(Status.OutOfMemory)
@@ -23,7 +23,7 @@ def allocate(call: Call, kind: Kind, size: int, flags: int = 0, name: str = "") 
     return process.buffers.add(Buffer(kind, call.thread.device, allocation, allocation.address, flags))
 
 
-def _give_new(call: Call, out: int, kind: Kind, size: int, flags: int = 0) -> Buffer | None:
+def _give_new(call: Call, out: int, kind: MemoryKind, size: int, flags: int = 0) -> Buffer | None:
     call.give("P", out, 0)
     buffer = allocate(call, kind, size, flags) if size else None
     if buffer:
@@ -33,31 +33,31 @@ def _give_new(call: Call, out: int, kind: Kind, size: int, flags: int = 0) -> Bu
 
 @serves("hipMalloc", "hipExtMallocWithFlags")
 def malloc(call: Call, out: int, size: int, flags: U32) -> None:
-    _give_new(call, out, Kind.DEVICE, size, 0 if call.name == "hipMalloc" else flags)
+    _give_new(call, out, MemoryKind.DEVICE, size, 0 if call.name == "hipMalloc" else flags)
 
 
 @serves("hipMallocPitch", "hipMemAllocPitch")
 def malloc_pitch(call: Call, out: int, pitch: int, width: int, height: int) -> None:
     width += -width % _PITCH_ALIGNMENT
     call.give("N", pitch, width)
-    _give_new(call, out, Kind.DEVICE, width * height)
+    _give_new(call, out, MemoryKind.DEVICE, width * height)
 
 
 @serves("hipHostMalloc", "hipHostAlloc", "hipExtHostAlloc", "hipMallocHost", "hipMemAllocHost")
 def host_malloc(call: Call, out: int, size: int, flags: U32) -> None:
-    _give_new(call, out, Kind.PINNED, size, 0 if call.name.endswith("Host") else flags)
+    _give_new(call, out, MemoryKind.PINNED, size, 0 if call.name.endswith("Host") else flags)
 
 
 @serves("hipMallocManaged")
 def malloc_managed(call: Call, out: int, size: int, flags: U32) -> None:
-    _give_new(call, out, Kind.MANAGED, size, flags)
+    _give_new(call, out, MemoryKind.MANAGED, size, flags)
 
 
 @serves("hipMallocAsync")
 def malloc_async(call: Call, out: int, size: int, stream: int) -> None:
     """Nothing is pooled: every allocation is new, so a stale pointer never meets a later buffer."""
     queue = call.stream(stream)
-    if buffer := _give_new(call, out, Kind.DEVICE, size):
+    if buffer := _give_new(call, out, MemoryKind.DEVICE, size):
         call.submit(queue, work.lifetime(call.origin, buffer, Use.WRITE))
 
 
@@ -70,7 +70,7 @@ def malloc_from_pool(call: Call, out: int, size: int, pool: int, stream: int) ->
 def free_async(call: Call, pointer: int, stream: int) -> None:
     if pointer:
         buffer, queue = call.process.buffers.starting_at(pointer), call.stream(stream)
-        if buffer.kind in (Kind.VARIABLE, Kind.REGISTERED):
+        if buffer.kind in (MemoryKind.VARIABLE, MemoryKind.REGISTERED):
             raise HipError(Status.InvalidValue)
         # Memory that a graph frees must still be there at its next launch.
         use = Use.WRITE if queue.capture else Use.FREE
@@ -87,7 +87,7 @@ def free(call: Call, pointer: int) -> None:
     unregisters = call.name == "hipHostUnregister"
     refusal = Status.HostMemoryNotRegistered if unregisters else Status.InvalidValue
     buffer = call.process.buffers.starting_at(pointer, refusal)
-    if buffer.kind is Kind.VARIABLE or (buffer.kind is Kind.REGISTERED) != unregisters:
+    if buffer.kind is MemoryKind.VARIABLE or (buffer.kind is MemoryKind.REGISTERED) != unregisters:
         raise HipError(refusal)
     call.wait_for_device(None if buffer.on_host else buffer.device)
     call.process.timeline.on_host(call.name, [Touch(buffer.name, Use.FREE, ((0, buffer.size),))], call.origin)
@@ -102,7 +102,7 @@ def register(call: Call, pointer: int, size: int, flags: U32) -> None:
     if process.buffers.place(pointer).buffer or process.buffers.within(pointer, pointer + size):
         raise HipError(Status.HostMemoryAlreadyRegistered)
     allocation = process.backend.register(pointer, size, process.buffer_name(call.name), flags)
-    process.buffers.add(Buffer(Kind.REGISTERED, call.thread.device, allocation, pointer, flags))
+    process.buffers.add(Buffer(MemoryKind.REGISTERED, call.thread.device, allocation, pointer, flags))
 
 
 def _known(call: Call, pointer: int) -> tuple[Buffer, int]:
@@ -113,7 +113,9 @@ def _known(call: Call, pointer: int) -> tuple[Buffer, int]:
 
 
 def _memory_type(buffer: Buffer) -> int:
-    return {Kind.REGISTERED: Kind.PINNED, Kind.VARIABLE: Kind.DEVICE}.get(buffer.kind, buffer.kind)
+    return {MemoryKind.REGISTERED: MemoryKind.PINNED, MemoryKind.VARIABLE: MemoryKind.DEVICE}.get(
+        buffer.kind, buffer.kind
+    )
 
 
 @serves("hipHostGetDevicePointer", emulated_only=True)
@@ -135,7 +137,7 @@ def pointer_attributes(call: Call, out: int, pointer: int) -> None:
         _memory_type(buffer),
         buffer.device,
         *pointers,
-        buffer.kind is Kind.MANAGED,
+        buffer.kind is MemoryKind.MANAGED,
         0,
     )
 
@@ -147,7 +149,7 @@ def pointer_attribute(call: Call, out: int, attribute: U32, pointer: int) -> Non
         2: ("I", _memory_type(buffer)),
         3: ("P", buffer.allocation.address + offset),
         4: ("P", buffer.host + offset if buffer.on_host else 0),
-        8: ("I", buffer.kind is Kind.MANAGED),
+        8: ("I", buffer.kind is MemoryKind.MANAGED),
         9: ("i", buffer.device),
         11: ("P", pointer - offset),
         12: ("N", buffer.size),

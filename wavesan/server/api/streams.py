@@ -8,8 +8,8 @@ from cdna.hip.runtime import HipError
 from wavesan.server import work
 from wavesan.server.call import U32, Call, Handlers
 from wavesan.server.channel import Gone
-from wavesan.server.process import Event
-from wavesan.server.timeline import Task
+from wavesan.server.process import HipEvent
+from wavesan.server.timeline import StreamTask
 
 serves = Handlers()
 
@@ -62,7 +62,7 @@ def priority_range(call: Call, least: int, greatest: int) -> None:
     call.give_if_asked("i", greatest, -1)
 
 
-def _wait_or_query(call: Call, tasks: list[Task]) -> int | None:
+def _wait_or_query(call: Call, tasks: list[StreamTask]) -> int | None:
     """A query that says "done" tells the host as much as a wait does."""
     if call.name.endswith("Query") and not all(task.done for task in tasks):
         return Status.NotReady
@@ -80,7 +80,7 @@ def synchronize_stream(call: Call, handle: int) -> int | None:
 
 @serves("hipEventCreate", "hipEventCreateWithFlags")
 def create_event(call: Call, out: int, flags: U32) -> None:
-    call.process.events[call.new_handle()] = Event(flags if call.name.endswith("Flags") else 0)
+    call.process.events[call.new_handle()] = HipEvent(flags if call.name.endswith("Flags") else 0)
 
 
 @serves("hipEventDestroy")

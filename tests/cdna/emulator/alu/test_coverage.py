@@ -3,7 +3,7 @@
 import pytest
 
 from cdna.emulator import alu
-from cdna.emulator.meanings import meaning_of
+from cdna.emulator.semantics import meaning_of
 from cdna.isa import GFX950, TARGETS, Encoding, Unit, assemble, decode
 from cdna.isa.forms import table_of
 from tests.cdna.emulator.alu import footprint

@@ -1,0 +1,61 @@
+"""The session of an engine that judges on the device and leaves its catches in a notebook."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from cdna.device import Allocation, Completion, Launch, Schedule
+from engines.findings import Finding
+from engines.ordering import RaceResult
+from engines.patching import report_buffer
+from engines.patching.report_buffer import ReportBuffer
+from engines.patching.session import ProbedSession
+from engines.sites import Sites
+
+_NOTHING = RaceResult((), frozenset(), frozenset(), 0, 0, ())
+
+
+def split(who: int) -> tuple[int, int]:
+    """A wave's workgroup, by its flat index, and its index there."""
+    return divmod(who, 1 << report_buffer.WAVE_BITS)
+
+
+class NotingSession(ProbedSession, ABC):
+    workgroups_max = report_buffer.WORKGROUPS_MAX
+
+    def prepare(self, launch: Launch, schedule: Schedule, sites: Sites) -> tuple[ReportBuffer, Allocation]:
+        """A blank notebook for one dispatch, followed by whatever tables the engine has."""
+        book = ReportBuffer(sites)
+        return book, book.allocate(self.device, launch, schedule.seed)
+
+    @abstractmethod
+    def read(
+        self, launch: Launch, sites: Sites, book: ReportBuffer, data: bytes
+    ) -> tuple[RaceResult, Iterable[Finding]]:
+        """What a filled notebook says was covered, and what was found."""
+
+    def dispatch(self, launch: Launch, schedule: Schedule) -> Completion:
+        sites, judgement = self.probed_sites(launch), _NOTHING
+        if sites is None:
+            outcome = self.run(launch, schedule)
+        elif math.prod(launch.workgroups) > self.workgroups_max:
+            self.tally.gap(
+                f"The grid has more than the {self.workgroups_max:,} workgroups that can be told apart."
+            )
+            outcome = self.run(launch, schedule)
+        else:
+            book, buffer = self.prepare(launch, schedule, sites)
+            try:
+                outcome = self.run(launch, schedule, buffer)
+                data = self.device.read(buffer.address, book.end)
+            finally:
+                self.device.free(buffer)
+            judgement, findings = self.read(launch, sites, book, data)
+            self.tally.found(findings)
+        self.tally.found(outcome.faults)
+        for gap in outcome.gaps:
+            self.tally.gap(gap)
+        self.tally.add(launch, judgement, outcome.completion)
+        return outcome.completion

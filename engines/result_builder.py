@@ -1,0 +1,157 @@
+"""Adds up the dispatches of one code object into evidence, and says where that evidence has gaps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from cdna.codeobject import CodeObject, Kernel
+from cdna.device import Completion, Device, Launch
+from cdna.events import Space
+from cdna.flow import FlowError, Program
+from cdna.isa import TARGETS
+from engines.findings import Coverage, EngineResult, Finding, merged
+from engines.ordering import Conflict, DispatchInfo, OrderingModel, RaceResult
+from engines.races import Explainer
+from engines.sites import Class, Role, Site, Sites, discover
+
+
+def reads_flag(site: Site) -> bool:
+    """Whether a site may tell its wave what another wave has published."""
+    return site.role in (Role.FLAG, Role.POLL) and site.observes
+
+
+@dataclass
+class _KernelTally:
+    kernel: Kernel
+    sites: Sites | None  # None if the code cannot be followed
+    dispatched: bool = False
+    executed: set[int] = field(default_factory=set)
+    recorded: set[int] = field(default_factory=set)
+
+    @property
+    def watched(self) -> frozenset[int]:
+        return frozenset(self.recorded) if self.sites is None else self.sites.watched
+
+    def gaps(self) -> Iterable[str]:
+        if self.sites is None or not self.dispatched:
+            return
+        name, sites = self.kernel.demangled, self.sites
+        for address in sorted(sites.unclassified & self.executed):
+            instruction = sites.at[address].instruction
+            yield f"{name} ran `{instruction}` at {address:#x}, whose effect on memory is not modelled."
+        accesses = {site.address for site in sites if site.touches_memory} - sites.kernarg_loads
+        if accesses and not accesses & self.recorded:
+            yield f"{name} made no valid access beyond its arguments, so nothing was checked for races."
+
+
+class ResultBuilder:
+    """`code` is the original object, and every address is one of its own."""
+
+    def __init__(self, code: CodeObject, device: Device | None) -> None:
+        self._code, self._device, self._program = code, device, Program(code)
+        self._kernels: dict[str, _KernelTally] = {}
+        self._findings: list[Finding] = []
+        self._gaps: dict[str, None] = {}
+        self._notes: dict[str, None] = {}
+        self._totals = EngineResult()
+
+    def sites(self, kernel: Kernel) -> Sites | None:
+        """None if the kernel's code cannot be followed."""
+        if kernel.name not in self._kernels:
+            original = self._code.kernel(kernel.name)
+            try:
+                sites = discover(self._code, original, self._program)
+            except FlowError as error:
+                sites = None
+                self.note(f"{error} Sites were counted as they ran, and no LDS read was taken for a poll.")
+            self._kernels[kernel.name] = _KernelTally(original, sites)
+        return self._kernels[kernel.name].sites
+
+    def ground(self, launch: Launch) -> DispatchInfo:
+        sites, descriptor = self.sites(launch.kernel), self._code.kernel(launch.kernel.name).descriptor
+        listeners = [site for site in sites or () if reads_flag(site)]
+        width, height, depth = launch.workgroups
+        granule = TARGETS[self._code.target].lds_granule
+        return DispatchInfo(
+            workgroups=width * height * depth,
+            lds_bytes=-(-(descriptor.group_segment_fixed_size + launch.lds) // granule) * granule,
+            site_limit=max((span.stop for span in self._code.code_ranges), default=0),
+            tgsplit=bool(descriptor.tg_split),
+            polls=sites.polls if sites else frozenset(),
+            seeds=sites.seeds if sites else frozenset(),
+            global_flags=sites is None or any(site.may_touch_global for site in listeners),
+            lds_flags=sites is None or any(site.may_touch_lds for site in listeners),
+        )
+
+    def model(self, launch: Launch) -> OrderingModel:
+        return OrderingModel(self.ground(launch))
+
+    def add(self, launch: Launch, judgement: RaceResult, completion: Completion, dropped: int = 0) -> None:
+        """Counts one dispatch. A dispatch that did not finish is a gap."""
+        explainer = Explainer(self._code, launch, self.sites(launch.kernel), self._device)
+        conflicts = (each for each in judgement.conflicts if not self._is_runtimes(launch, each))
+        self.found(map(explainer.finding, conflicts))
+        kernel = self._kernels[launch.kernel.name]
+        kernel.dispatched = True
+        kernel.executed |= judgement.executed
+        kernel.recorded |= judgement.recorded
+        for loss in judgement.losses:
+            self.gap(f"Part of {launch.kernel.demangled} was not judged: {loss}.")
+        if not completion.finished:
+            self.gap(completion.reason)
+        totals, coverage = self._totals, self._totals.coverage
+        self._totals = EngineResult(
+            coverage=Coverage(
+                dispatches=coverage.dispatches + 1,
+                records=coverage.records + judgement.records,
+                dropped=coverage.dropped + dropped,
+            ),
+            wave_instructions=totals.wave_instructions + completion.wave_instructions,
+            same_value_stores=totals.same_value_stores + judgement.same_value_stores,
+        )
+
+    def _is_runtimes(self, launch: Launch, conflict: Conflict) -> bool:
+        """printf and assert go through a buffer of the runtime's, whose host side no engine sees."""
+        calls_host = any(each.value_kind == "hidden_hostcall_buffer" for each in launch.kernel.hidden_args)
+        if not calls_host or conflict.space is not Space.GLOBAL or self._device is None:
+            return False
+        return self._device.find(conflict.address) is None
+
+    def found(self, findings: Iterable[Finding]) -> None:
+        if new := list(findings):
+            self._findings = merged([*self._findings, *new])
+
+    def gap(self, sentence: str) -> None:
+        self._gaps[sentence] = None
+
+    def note(self, sentence: str) -> None:
+        self._notes[sentence] = None
+
+    def evidence(self) -> EngineResult:
+        kernels = self._kernels.values()
+        coverage = replace(
+            self._totals.coverage,
+            sites=sum(len(kernel.watched) for kernel in kernels),
+            sites_executed=sum(len(kernel.watched & kernel.executed) for kernel in kernels),
+        )
+        return replace(
+            self._totals,
+            findings=tuple(self._findings),
+            coverage=coverage,
+            gaps=(*self._gaps, *(gap for kernel in kernels for gap in kernel.gaps())),
+            notes=tuple(self._notes),
+        )
+
+    def survey(self, names: Iterable[str]) -> EngineResult:
+        """How many sites some kernels have, or all of them, and which cannot be watched. Nothing runs."""
+        for kernel in self._code.select(names):
+            sites = self.sites(kernel)
+            if sites is None:
+                self.gap(f"The code of {kernel.demangled} cannot be followed.")
+            for site in sites or ():
+                if site.kind is Class.UNCLASSIFIED:
+                    self.gap(f"{kernel.demangled} has `{site.instruction}`, whose effect is not modelled.")
+        return replace(self.evidence(), static=True)

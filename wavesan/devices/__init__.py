@@ -1,0 +1,1 @@
+"""Opens a device, and guards the use of a GPU."""

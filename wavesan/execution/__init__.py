@@ -1,0 +1,1 @@
+"""Runs the launches of a recipe or a program under an engine."""

@@ -1,0 +1,113 @@
+"""The file under test: compiles or opens it, and finds its objects and kernels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from cdna import toolchain
+from cdna.codeobject import DEFAULT_TARGET, CodeObject, Kernel, containers, names
+from patcher.manifest import Manifest, read_manifest
+from wavesan.errors import UsageError, about, listed, suggestion
+from wavesan.recipe.files import read_bytes
+from wavesan.recipe.job import Job
+from wavesan.report.model import ObjectSeen
+
+
+@dataclass(frozen=True, eq=False)
+class InputObject:
+    code: CodeObject
+
+    @cached_property
+    def manifest(self) -> Manifest | None:
+        return read_manifest(self.code.data)
+
+    @property
+    def carried_engine(self) -> str | None:
+        """The engine whose probes it holds. A fault mutant holds none."""
+        return self.manifest.engine if self.manifest and not self.manifest.mutant else None
+
+    @cached_property
+    def originals(self) -> list[CodeObject]:
+        """What the offsets of findings may point into."""
+        return (
+            [CodeObject(self.manifest.restore(self.code.data)), self.code] if self.manifest else [self.code]
+        )
+
+
+class InputFile:
+    def __init__(self, job: Job) -> None:
+        self.path = job.file
+        read_bytes(self.path, 0)
+        with about("" if is_source(self.path) else str(self.path)):
+            container = (
+                containers.load_bytes(compile_source(job))
+                if is_source(self.path)
+                else containers.load(self.path)
+            )
+            picked = container.pick(job.target, job.recipe.object_hash)
+        self._members = list({member.sha256: member for member in picked}.values())
+        self._skipped = [member for member in container.members if member.target != picked[0].target]
+        self._kept: dict[str, InputObject] = {}
+
+    def skipped(self) -> list[ObjectSeen]:
+        return [
+            ObjectSeen(file=str(self.path), hash=member.sha256, target=member.target, skipped=True)
+            for member in self._skipped
+        ]
+
+    def seen(self, loaded: InputObject) -> ObjectSeen:
+        return ObjectSeen(file=str(self.path), hash=loaded.code.sha256, target=loaded.code.target)
+
+    def select(self, globs: Sequence[str]) -> Iterator[tuple[InputObject, tuple[Kernel, ...]]]:
+        """Each object that has kernels which fit, read one at a time. Every glob must fit something."""
+        unmatched = list(globs)
+        known: list[str] = []
+        for member in self._members:
+            with about(str(self.path)):
+                loaded = self._kept.get(member.sha256) or InputObject(member.code())
+            kernels = loaded.code.select(globs)
+            known += [kernel.name for kernel in loaded.code.kernels]
+            unmatched = [glob for glob in unmatched if not any(kernel.matches(glob) for kernel in kernels)]
+            if kernels or not globs:
+                yield loaded, kernels
+        if unmatched:
+            choices = suggestion(unmatched[0], dict.fromkeys(map(names.qualified_name, known)))
+            raise UsageError(f"{self.path} has no kernel that matches {unmatched[0]!r}{choices}")
+
+    def kernel(self, globs: Sequence[str]) -> tuple[InputObject, Kernel]:
+        """The one kernel that fits."""
+        found = [(loaded, kernel) for loaded, kernels in self.select(globs) for kernel in kernels]
+        if not found:
+            raise UsageError(f"{self.path} has no kernels.")
+        kernels = list(dict.fromkeys(kernel.name for _, kernel in found))
+        if len(kernels) > 1:
+            which = f" that match {' or '.join(map(repr, globs))}" if globs else ""
+            choices = listed([names.demangle(name) for name in kernels[:6]] + kernels[6:])
+            raise UsageError(
+                f"{self.path} has {len(kernels):,} kernels{which}; choose one with --kernel: {choices}.",
+                {"kernels": kernels},
+            )
+        if len(found) > 1:
+            hashes = listed([loaded.code.sha256[:12] for loaded, _ in found])
+            raise UsageError(
+                f"Several objects hold {found[0][1].demangled}; choose one with --object: {hashes}."
+            )
+        loaded, kernel = found[0]
+        return self._kept.setdefault(loaded.code.sha256, loaded), kernel
+
+
+def is_source(path: Path) -> bool:
+    return path.suffix in toolchain.HIP_SUFFIXES + toolchain.ASSEMBLY_SUFFIXES
+
+
+def compile_source(job: Job) -> bytes:
+    flags = [f"-D{define}" for define in job.recipe.defines]
+    flags += [f"-I{job.folder.path(folder).absolute()}" for folder in job.recipe.include]
+    if job.folder.mirror:
+        # A worker's copy of the source must give the very object that the original does.
+        flags.append(f"-ffile-prefix-map={job.folder.mirror}/=/")
+    try:
+        return toolchain.build(job.file, target=job.target or DEFAULT_TARGET, flags=flags)
+    except toolchain.ToolchainError as error:
+        raise UsageError(str(error), {"log": error.log}) from error

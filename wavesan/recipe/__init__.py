@@ -1,0 +1,1 @@
+"""What to check: the recipe that flags, recipe files and the Python API all describe."""

@@ -1,0 +1,65 @@
+"""Finds, reads and writes users' files, with one sentence for each failure."""
+
+import codecs
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from wavesan.errors import UsageError
+from wavesan_support.files import write_atomically
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Where the file names of a recipe lead."""
+
+    base: Path = Path()
+    mirror: Path | None = None  # on a worker: a tree that holds copies of the inputs at their absolute paths
+
+    def path(self, name: str) -> Path:
+        path = self.base / os.path.expanduser(name)  # noqa: PTH111, since Path raises on an unknown user
+        if "\\" in name and not os.path.lexists(path):
+            path = self.base / name.replace("\\", "/")
+        return path if self.mirror is None else mirrored(self.mirror, path)
+
+
+def mirrored(mirror: Path, path: Path) -> Path:
+    return mirror / str(path.absolute()).lstrip("/")
+
+
+def read_bytes(path: Path, limit: int = -1) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(limit)
+    except FileNotFoundError:
+        raise UsageError(f"There is no file {path}.") from None
+    except IsADirectoryError:
+        raise UsageError(f"{path} is a folder, not a file.") from None
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
+
+
+def read_text(path: Path) -> str:
+    """Text as editors save it: any byte-order mark, any line ending, UTF-8 or else Windows-1252."""
+    data = read_bytes(path)
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        text = data.decode("utf-32", "replace")
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", "replace")
+    else:
+        try:
+            text = data.decode("utf-8")
+        except UnicodeDecodeError:
+            text = data.decode("cp1252", "replace")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Readers see the old file or the new one, even if this process is killed."""
+    try:
+        if path.is_symlink() or (path.exists() and not path.is_file()):  # a rename would replace /dev/stdout
+            path.write_bytes(data)
+        else:
+            write_atomically(path, data)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from error

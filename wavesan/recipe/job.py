@@ -1,0 +1,161 @@
+"""A recipe made ready: its notation parsed and its parts held against each other, with no object read."""
+
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from cdna.codeobject import TARGETS
+from engines import engine as engines
+from wavesan.errors import UsageError, about, suggestion
+from wavesan.launch import grammar
+from wavesan.launch.grammar import Argument, BufferPointer, GeneratedBuffer, LoadedBuffer, Spec, Value
+from wavesan.recipe.files import Folder
+from wavesan.recipe.model import DeviceName, Output, Recipe
+from wavesan.recipe.tomlfile import choose
+from wavesan.report.model import Policy
+from wavesan.report.suppressions import Suppression, load_suppressions
+
+EXACT = "exact"
+RECORD_REPLAY = "record-replay"
+
+_REMEDIES = 'or set policy = "lenient" for a verdict on static coverage'
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    folder: Folder
+    engine: str | None  # as asked for; a patched object may carry its own
+    target: str | None
+    buffers: Mapping[str, Spec]
+    arguments: tuple[tuple[Argument, ...], ...]  # of each launch
+    outputs: tuple[tuple[Output, GeneratedBuffer | LoadedBuffer], ...]
+    suppressions: tuple[Suppression, ...]
+
+    @property
+    def file(self) -> Path:
+        return self.folder.path(self.recipe.object or self.recipe.source or "")
+
+    @property
+    def program(self) -> Path | None:
+        """The command's executable, if it can be found."""
+        name = self.recipe.command[0]
+        found = (
+            self.folder.path(name) if "/" in name else shutil.which(name, path=self.recipe.env.get("PATH"))
+        )
+        return Path(found).absolute() if found and Path(found).is_file() else None
+
+    @property
+    def default_engine(self) -> str:
+        return self.engine or default_engine(self.recipe.device)
+
+    def values(self) -> Iterator[Value]:
+        """Every buffer and argument, with all that is nested in them."""
+        arguments = (argument.value for launch in self.arguments for argument in launch)
+        for value in (*self.buffers.values(), *arguments, *(expected for _, expected in self.outputs)):
+            yield from grammar.parts(value)
+
+
+def prepare(recipe: Recipe, folder: Folder) -> Job:
+    """Raises UsageError for whatever is wrong with the recipe in itself."""
+    _check_driver(recipe)
+    job = Job(
+        recipe=recipe,
+        folder=folder,
+        engine=None if recipe.engine is None else engine_name(recipe.engine),
+        target=recipe.target and recipe.target.strip().lower(),
+        buffers={name: grammar.parse_spec(name, text, folder) for name, text in recipe.buffers.items()},
+        arguments=tuple(
+            tuple(grammar.parse_argument(arg, folder) for arg in each.args) for each in recipe.launch
+        ),
+        outputs=tuple((output, _expected(output, folder)) for output in recipe.expect.outputs),
+        suppressions=load_suppressions(folder.path(recipe.suppressions)) if recipe.suppressions else (),
+    )
+    if job.target not in (None, *TARGETS):
+        raise UsageError(f"The target must be {' or '.join(TARGETS)}, not {recipe.target!r}.")
+    if job.engine == EXACT and recipe.device is not DeviceName.EMULATOR:
+        raise UsageError(f"The {EXACT} engine runs only on the emulator; on a GPU, use {RECORD_REPLAY}.")
+    if recipe.command and job.program is None:
+        raise UsageError(f"There is no program {recipe.command[0]}.")
+    return job
+
+
+@contextmanager
+def offering_setup(recipe: Recipe) -> Iterator[None]:
+    """If an input is found missing within, says how the recipe's author makes it."""
+    try:
+        yield
+    except UsageError as error:
+        if recipe.setup and re.search("here is no (file|program|input) ", str(error)):
+            raise UsageError(f"{str(error).rstrip('.')}; make it with `{recipe.setup}`.") from error
+        raise
+
+
+def check_pointers(job: Job) -> None:
+    for value in job.values():
+        if isinstance(value, BufferPointer) and value.buffer is not None and value.buffer not in job.buffers:
+            problem = grammar.unknown_buffer(value.buffer)
+            raise UsageError(problem + (suggestion(value.buffer, job.buffers) if job.buffers else "."))
+
+
+def refuse_vacuous(job: Job) -> None:
+    """Refuses a recipe that can never give a verdict: a strict policy with a driver that cannot launch."""
+    recipe = job.recipe
+    if recipe.policy is not Policy.STRICT or recipe.launch or not find_engine(job.default_engine).dispatches:
+        return
+    demand = "The strict policy needs a kernel to run, but"
+    if not recipe.command:
+        raise UsageError(
+            f"{demand} this recipe only loads its object; add a [[launch]] "
+            f"(`wavesan init {job.file}` writes one), {_REMEDIES}."
+        )
+    from wavesan.server.host_binary import cannot_launch
+
+    program = job.program
+    if program and not any(name.startswith("LD_") for name in recipe.env) and cannot_launch(program):
+        raise UsageError(
+            f"{demand} {recipe.command[0]} can reach no kernel launch; use a driver that dispatches "
+            f"(or the object with a [[launch]], from `wavesan init`), {_REMEDIES}."
+        )
+
+
+def default_engine(device: DeviceName) -> str:
+    return EXACT if device is DeviceName.EMULATOR else RECORD_REPLAY
+
+
+@cache
+def engine_name(spelling: str) -> str:
+    with about(""):
+        return choose(spelling, engines.engine_names(), "The engine")
+
+
+@cache
+def find_engine(name: str) -> engines.Engine:
+    """Looked up once, since a matrix asks for each of its cells."""
+    return engines.find_engine(name)
+
+
+def _check_driver(recipe: Recipe) -> None:
+    if [bool(recipe.object), bool(recipe.source), bool(recipe.command)].count(True) != 1:
+        raise UsageError("A recipe needs exactly one of the keys object, source and command.")
+    if recipe.command:
+        own = {"launch": recipe.launch, "buffers": recipe.buffers, "expect.outputs": recipe.expect.outputs}
+        if stray := [key for key, value in own.items() if value]:
+            raise UsageError(f"A command makes its own launches and buffers, so remove {stray[0]}.")
+    elif recipe.env:
+        raise UsageError("Only a command has an environment, so remove env.")
+    elif recipe.expect.outputs and not recipe.launch:
+        raise UsageError("With no [[launch]] there are no outputs to check.")
+
+
+def _expected(output: Output, folder: Folder) -> GeneratedBuffer | LoadedBuffer:
+    value = grammar.parse_argument(output.equals, folder).value
+    if not isinstance(value, GeneratedBuffer | LoadedBuffer):
+        raise UsageError(
+            f"An output must equal a buffer such as @expected.npy or f32[64]=0, not {output.equals}."
+        )
+    return value
