@@ -22,7 +22,7 @@ from wavesan.report.model import Dispatched, ObjectSeen, Policy, Report
 from wavesan.report.verdict import RunResult, conclude
 
 if TYPE_CHECKING:
-    pass
+    from wavesan.launch.memory import LaunchOutputs
 
 
 @dataclass(frozen=True)
