@@ -1,6 +1,6 @@
 """What an engine declares to the patcher: which code to insert, and where. It never picks a register.
 
-docs/probes.md is the manual.
+docs/internals/probes.md is the manual.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The real device, through the HIP runtime. None of this has run on hardware yet: see docs/gpu.md."""
+"""The real device, through the HIP runtime. None of this has run on hardware yet: see docs/guides/gpu.md."""
 
 from cdna.hip.device import HipDevice
 from cdna.hip.runtime import RUNTIME_VARIABLE, LocalRuntime, Runtime, find_runtime

@@ -1,4 +1,4 @@
-"""Compiles a typed subset of Python to native code; docs/native.md describes the subset."""
+"""Compiles a typed subset of Python to native code; docs/internals/native.md describes the subset."""
 
 from typing import TYPE_CHECKING, Any, TypeAlias
 

@@ -1,4 +1,4 @@
-"""The one ordering model: events in, unordered conflicts out. docs/memory-model.md states its rules."""
+"""The one ordering model: events in, unordered conflicts out. Rules: docs/reference/memory-model.md."""
 
 from engines.ordering.model import Actor, Conflict, DispatchInfo, OrderingModel, RaceResult
 

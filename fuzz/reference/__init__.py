@@ -1,4 +1,4 @@
-"""A naive model of docs/memory-model.md, written apart from the engines so that it can judge them."""
+"""A naive model of docs/reference/memory-model.md, written apart from the engines that it checks."""
 
 from fuzz.reference.launches import ReferenceResult, judge_job, judge_launch
 from fuzz.reference.model import ReferenceConflict

@@ -1,6 +1,6 @@
 """Judges a patched object by its bytes and the original's. The manifest is a claim to check.
 
-docs/validation.md says what is proved, and what is not.
+docs/internals/validation.md says what is proved, and what is not.
 """
 
 from __future__ import annotations

@@ -103,7 +103,7 @@ def iree_intrinsics():
         "F32_32x32x4_BF16",
     )  # of gfx90a and before
     for name in map(str, [*iree_gpu.MMAIntrinsic, *iree_gpu.VirtualMMAIntrinsic]):
-        # IREE's x1 forms lay out B as on gfx942, which gfx950 does not: see docs/instructions.md.
+        # IREE's x1 forms lay out B as on gfx942, which gfx950 does not: see docs/reference/instructions.md.
         if name.startswith(("MFMA", "VDMFMA")) and not name.endswith(older) and not re.match("VD.*x1_", name):
             yield name, "gfx942" if "FNUZ" in name or name.startswith("V") else "gfx950"
 

@@ -24,7 +24,7 @@ _LAST_AXIS = re.compile(r"(?<=[\[,])\s*[0-9]{1,19}\s*(?=\]\s*(=|$))")
 
 
 class FuzzSpace(TomlTable, frozen=True, kw_only=True):
-    """docs/input-fuzzing.md explains each key."""
+    """docs/guides/input-fuzzing.md explains each key."""
 
     sizes: dict[str, Range] = {}  # noqa: RUF012 (msgspec copies it)
     example: dict[str, _Bound] = {}  # noqa: RUF012

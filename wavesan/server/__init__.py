@@ -1,4 +1,4 @@
-"""`wavesan run`: the server that stands behind a program's HIP calls. docs/run.md describes it."""
+"""`wavesan run`: the server that stands behind a program's HIP calls. docs/guides/run.md describes it."""
 
 from wavesan.server.command import emulated_runtime, observe_command
 

@@ -186,7 +186,7 @@ def test_mistakes_are_named(body, message):
 
 
 def test_documented_example_is_cached_and_survives_a_damaged_cache(tmp_path):
-    page = (Path(__file__).parents[3] / "docs/native.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/internals/native.md").read_text()
     example = tmp_path / "example.py"
     example.write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     os.utime(example, (0, 0))
