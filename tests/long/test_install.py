@@ -86,6 +86,11 @@ def test_an_installation_runs_programs(repository, subjects, way, hip_runtime, t
     iree = [IREE_RUN_MODULE, "--device=hip", "--module=layer.vmfb"]
     iree += ["--input=32x64xf32=1", "--input=64x64xf32=1", "--output=@out.npy"]
     assert verdict("run", "--", *iree) == "pass"
-    call(commands / "python", "-c", "from wavesan import gate; gate.record().touch()", **settings)
+    call(
+        commands / "python",
+        "-c",
+        "from wavesan.devices import selftest; selftest.record().touch()",
+        **settings,
+    )
     assert verdict("run", "--device", "hip", "--", *iree) == "pass"
     assert list(Path(where).parents[1].glob("corpora/adversarial/*"))

@@ -270,12 +270,14 @@ KILLER = """
 import os, signal, sys
 from pathlib import Path
 from patcher import transaction
-from patcher.outcome import Request
-from quarantine import bounded
+from patcher.outcome import PatchRequest
+from wavesan_support import bounded
 from tests.patcher.misbehaving import Misbehaving
 
-bounded.call = lambda job, *_, **__: bounded.Run(bounded.Ending.FINISHED, job(reporter=bounded.Reporter()))
-source, out, request = Path(sys.argv[1]), Path(sys.argv[2]), Request(Misbehaving())
+bounded.call = lambda job, *_, **__: bounded.BoundedRun(
+    bounded.Ending.FINISHED, job(reporter=bounded.Reporter())
+)
+source, out, request = Path(sys.argv[1]), Path(sys.argv[2]), PatchRequest(Misbehaving())
 transaction.attempt(source.read_bytes(), request)
 for line in sys.stdin:
     if not (child := os.fork()):

@@ -6,11 +6,11 @@ SCRIPT = """
 import sys
 from cdna import native
 from cdna.emulator.core.control import control_handler
-from cdna.emulator.handler import Variant
+from cdna.emulator.handler import HandlerVariant
 from cdna.emulator.handlers import load_handlers
 
 with native.on_compile(lambda: print("compiled")):
-    addresses = load_handlers(Variant(control_handler, (name,)) for name in sys.argv[1:])
+    addresses = load_handlers(HandlerVariant(control_handler, (name,)) for name in sys.argv[1:])
 assert all(addresses.values()) and len(addresses) == len(sys.argv) - 1
 """
 

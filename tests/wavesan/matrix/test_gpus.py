@@ -97,7 +97,7 @@ def test_cells_move_to_the_healthy_gpu(wavesan, project, workload, monkeypatch):
 def test_one_user_of_a_gpu_at_a_time_across_processes():
     script = """if True:
         import sys
-        from wavesan import gpus
+        from wavesan.devices import gpus
         with gpus.turn_on_default_gpu():
             print("held", flush=True)
             sys.stdin.read()
