@@ -15,15 +15,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cdna.codeobject import DEFAULT_TARGET, CodeObject
-from wavesan_support.cache import cache_folder
-from wavesan_support.files import write_atomically
+from wavesan_support.cache import DiskCache
 
 HIP_SUFFIXES = (".hip", ".cu", ".cpp", ".cc")
 ASSEMBLY_SUFFIXES = (".s", ".S", ".asm")
 # Holds a small <hip/hip_runtime.h>, so that device code builds without ROCm.
 INCLUDE = Path(__file__).parent / "include"
 
-_CACHE_VERSION = 4
+_CACHE_VERSION = 5
 _SECONDS = 600
 _HIP_FLAGS = ("-x", "hip", "--offload-device-only", "--no-gpu-bundle-output", "-nogpulib", "-nogpuinc")
 # In the order in which each header's #include_next expects the others.
@@ -95,18 +94,14 @@ def build(
         raise ToolchainError(f"Cannot read {source}: {error.strerror}.") from None
     options = (*(f"-D{name}={_macro(value)}" for name, value in (defines or {}).items()), *flags)
     job = _Job(source.absolute(), text, target, options)
-    entry = cache_folder("toolchain") / job.key()
-    cached = _read_cached(entry)
+    cached = _read_cached(job.key())
     if cached is not None:
         return cached
     with tempfile.TemporaryDirectory(prefix="wavesan-") as folder:
         data, included = job.run(Path(folder))
-    with suppress(OSError):  # without a cache, builds are only slower
-        index = {
-            "includes": {str(path): _digest(path.read_bytes()) for path in included},
-            "sha256": _digest(data),
-        }
-        write_atomically(entry, json.dumps(index).encode() + b"\n" + data)
+    with suppress(OSError):  # an included file has gone already
+        includes = {str(path): _digest(path.read_bytes()) for path in included}
+        DiskCache.TOOLCHAIN.keep(job.key(), json.dumps(includes).encode() + b"\n" + data)
     return data
 
 
@@ -136,24 +131,19 @@ def _digest(data: bytes) -> str:
 
 def _as_file(text: str, name: str) -> Path:
     """Keeps source text in the cache, where the object's line table will point."""
-    data = text.encode()
-    path = cache_folder("sources") / _digest(data)[:32] / name
     try:
-        if not path.exists() or path.read_bytes() != data:
-            write_atomically(path, data)
+        return DiskCache.SOURCES.as_file(name, text.encode())
     except OSError as error:
-        raise ToolchainError(f"Cannot write {path}: {error.strerror}; set WAVESAN_CACHE.") from None
-    return path
+        raise ToolchainError(f"Cannot write {error.filename}: {error.strerror}; set WAVESAN_CACHE.") from None
 
 
-def _read_cached(entry: Path) -> bytes | None:
-    try:
-        head, _, data = entry.read_bytes().partition(b"\n")
-        index = json.loads(head)
-        fresh = all(_digest(Path(path).read_bytes()) == known for path, known in index["includes"].items())
-        return data if fresh and _digest(data) == index["sha256"] else None
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
+def _read_cached(key: str) -> bytes | None:
+    """The stored object, if every file that it includes is unchanged."""
+    head, _, data = (DiskCache.TOOLCHAIN.fetch(key) or b"{}").partition(b"\n")
+    with suppress(OSError):
+        if data and all(_digest(Path(path).read_bytes()) == was for path, was in json.loads(head).items()):
+            return data
+    return None
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,10 @@
 """Says which wavesan this is, and which tools it stands on."""
 
-import hashlib
 from functools import cache
 from importlib import metadata
-from pathlib import Path
 
-_PACKAGES = ("wavesan_support", "quarantine", "cdna", "patcher", "engines", "wavesan")
+from wavesan_support.sources import PACKAGES, hash_sources
+
 # Those that decide a result: the two compilers, the ELF writer, and the source of random data.
 _TOOLS = ("wavesan", "ziglang", "llvmlite", "lief", "numpy")
 
@@ -24,8 +23,4 @@ def tool_versions() -> dict[str, str]:
 @cache
 def build_id() -> str:
     """A hash of wavesan's own source, which tells two checkouts of one version apart."""
-    root = Path(__file__).parent.parent
-    digest = hashlib.sha256()
-    for path in sorted(path for package in _PACKAGES for path in (root / package).rglob("*.py")):
-        digest.update(path.relative_to(root).as_posix().encode() + b"\0" + path.read_bytes())
-    return digest.hexdigest()[:16]
+    return hash_sources(*PACKAGES).digest[:16]

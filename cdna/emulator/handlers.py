@@ -7,16 +7,12 @@ catalogue lists the packs, so each variant is compiled once and a warm start loa
 import hashlib
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any, NoReturn
 
 from cdna import native
 from cdna.emulator.handler import HandlerVariant
-from wavesan_support.cache import cache_folder
-
-_SHARED_SOURCES = ("cdna.emulator.state", "cdna.emulator.handler", "cdna.events", "cdna.isa.memory")
+from wavesan_support.cache import DiskCache
 
 _Pack = tuple[str, ...]  # the keys of its variants, sorted
 
@@ -33,11 +29,11 @@ def load_handlers(variants: Iterable[HandlerVariant]) -> dict[HandlerVariant, in
         families.setdefault(package, []).append(variant)
     addresses: dict[HandlerVariant, int] = {}
     for package, members in families.items():
-        addresses |= _shelf(package).load(members)
+        addresses |= _packs(package).load(members)
     return addresses
 
 
-class _Shelf:
+class _Packs:
     """The packs of one package. Linked code lasts as long as the process, and so does this."""
 
     def __init__(self, package: str) -> None:
@@ -69,32 +65,27 @@ class _Shelf:
 
     def _link(self, pack: _Pack, functions: Any) -> None:
         name = f"{self._package}.{_digest(' '.join(pack))}"
-        library = native.load_library(name, functions, sources=[self._package, *_SHARED_SOURCES])
+        library = native.load_library(name, functions, sources=[self._package])
         self._addresses |= {key: library.address(key) for key in pack}
 
     @property
-    def _catalogue(self) -> Path:
+    def _catalogue(self) -> str:
         # Two installations that shared one would keep dropping each other's packs.
         owner = _digest(f"{__file__} {os.environ.get('WAVESAN_CPU')}")
-        return cache_folder("handlers") / f"{self._package}.{owner}.v1"
+        return f"{self._package}.{owner}.v2"
 
     def _read_catalogue(self) -> list[_Pack]:
-        try:
-            return [tuple(line.split()) for line in self._catalogue.read_text(errors="replace").splitlines()]
-        except OSError:
-            return []
+        text = (DiskCache.HANDLERS.fetch(self._catalogue) or b"").decode()
+        return [tuple(line.split()) for line in text.splitlines()]
 
     def _write_catalogue(self, packs: list[_Pack]) -> None:
-        with suppress(OSError):  # a lost entry only costs time
-            self._catalogue.parent.mkdir(parents=True, exist_ok=True)
-            draft = Path(f"{self._catalogue}.{os.getpid()}")
-            draft.write_text("".join(" ".join(pack) + "\n" for pack in dict.fromkeys(packs)))
-            draft.replace(self._catalogue)
+        text = "".join(" ".join(pack) + "\n" for pack in dict.fromkeys(packs))
+        DiskCache.HANDLERS.keep(self._catalogue, text.encode())
 
 
 @cache
-def _shelf(package: str) -> _Shelf:
-    return _Shelf(package)
+def _packs(package: str) -> _Packs:
+    return _Packs(package)
 
 
 def _refuse() -> NoReturn:

@@ -29,14 +29,7 @@ _EDGES = 4096  # of ranges, fetched at once
 
 @cache
 def _core() -> native.Library:
-    sources = [
-        "cdna.emulator.core",
-        "cdna.emulator.state",
-        "cdna.emulator.handler",
-        "cdna.events",
-        "cdna.isa.memory",
-    ]
-    return native.load_library("emulator", scheduler.EXPORTS, sources=sources)
+    return native.load_library("emulator", scheduler.EXPORTS)
 
 
 class EmulatorWorker:

@@ -96,7 +96,7 @@ def _functions() -> dict[str, Any]:
 
 @cache
 def _library() -> native.Library:
-    return native.load_library("ordering model", _functions, [__package__, "cdna.events", "cdna.isa.memory"])
+    return native.load_library("ordering model", _functions)
 
 
 class _Judge:

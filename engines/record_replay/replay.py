@@ -29,12 +29,7 @@ def _library() -> native.Library:
         "release": sequencer.release,
         "clear": sequencer.clear,
     }
-    modules = ("expansion", "layout", "script", "segments", "sequencer")
-    return native.load_library(
-        "replay",
-        functions,
-        [*(f"{__package__}.{name}" for name in modules), "cdna.events", "cdna.isa.memory"],
-    )
+    return native.load_library("replay", functions)
 
 
 class CausalOrder:

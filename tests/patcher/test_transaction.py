@@ -23,6 +23,7 @@ from quarantine.store import QuarantineStore
 from tests.cdna.codeobject.test_containers import PACKINGS, bundle, host_binary
 from tests.patcher.misbehaving import Misbehaving
 from wavesan_support import bounded
+from wavesan_support.sources import SourceHash
 
 BODY = "ds_write_b32 v0, v0\ns_waitcnt lgkmcnt(0)\ns_barrier"
 GOOD = PatchRequest(Misbehaving())
@@ -126,14 +127,14 @@ def test_an_unusable_quarantine_does_not_hide_the_outcome(source, out, monkeypat
 def test_bytes_are_cached_by_input_request_and_code(tmp_path, monkeypatch):
     data = kernel()
     monkeypatch.setenv("WAVESAN_CACHE", str(tmp_path))
-    stamp = [("file", 1, 1)]
-    monkeypatch.setattr(cache, "_files", lambda place: stamp)
+    source = [SourceHash("one", is_current=True)]
+    monkeypatch.setattr(cache, "hash_sources", lambda *modules: source[0])
     first = patch(data, GOOD)
     calls = []
     monkeypatch.setattr(bounded, "call", lambda *a, call=bounded.call, **k: calls.append(1) or call(*a, **k))
     assert patch(data, GOOD) == first and not calls
     assert patch(data, PatchRequest(Misbehaving("refuse"))).data is None
-    stamp[0] = ("file", 1, 2)
+    source[0] = SourceHash("another", is_current=True)
     assert patch(data, GOOD) == first
     for path in (tmp_path / "patched").iterdir():
         path.write_bytes(path.read_bytes()[:-1] + b"?")
@@ -272,6 +273,7 @@ from pathlib import Path
 from patcher import transaction
 from patcher.outcome import PatchRequest
 from wavesan_support import bounded
+from wavesan_support.sources import SourceHash
 from tests.patcher.misbehaving import Misbehaving
 
 bounded.call = lambda job, *_, **__: bounded.BoundedRun(

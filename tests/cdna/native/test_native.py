@@ -29,7 +29,7 @@ class Outer(Struct):
 
 
 def compiled(target):
-    return native.load_library(f"test {target.body.__qualname__}", {"f": target}, [__name__])["f"]
+    return native.load_library(f"test {target.body.__qualname__}", {"f": target})["f"]
 
 
 def test_layout_agrees_with_ctypes():
@@ -152,7 +152,7 @@ def test_compile_time_values_stay_constant():
                         x = (lambda y: y * x)(x)
             return x
 
-        return native.load_library(f"test {mode}", {"f": body}, [__name__])["f"]
+        return native.load_library(f"test {mode}", {"f": body})["f"]
 
     assert (make(("add", 2))(3), make("square")(3)) == (15, 81)
 
