@@ -9,7 +9,7 @@ from cdna.codeobject.elf import Note, Relocation, Section, Segment, Symbol
 from cdna.codeobject.errors import CodeObjectError, Malformed, NoSuchObject, Unreadable, Unsupported
 from cdna.codeobject.lines import SourceFrame
 from cdna.codeobject.metadata import KernelArgument, KernelMetadata
-from cdna.codeobject.targets import DEFAULT_TARGET, TARGETS
+from cdna.target import DEFAULT_TARGET, TARGETS
 
 __all__ = [
     "DEFAULT_TARGET",

@@ -16,7 +16,7 @@ from cdna.codeobject.errors import Malformed
 from cdna.codeobject.lines import LineTable, SourceFrame
 from cdna.codeobject.metadata import KernelArgument, KernelMetadata, metadata_notes, read_kernels
 from cdna.codeobject.tables import Tables
-from cdna.codeobject.targets import target_name
+from cdna.target import target_name
 
 # The hardware keeps only the upper bits of a kernel's address.
 ENTRY_ALIGNMENT = 256

@@ -16,7 +16,7 @@ from cdna.codeobject.code import CodeObject
 from cdna.codeobject.compression import Inflater
 from cdna.codeobject.errors import Malformed, NoSuchObject, Unsupported
 from cdna.codeobject.regions import Region
-from cdna.codeobject.targets import TARGETS, target_name
+from cdna.target import TARGETS, target_name
 
 _EM_CUDA = 190
 _BITCODE = b"BC\xc0\xde"

@@ -8,7 +8,7 @@ from itertools import pairwise
 from cdna.codeobject import elf, limits
 from cdna.codeobject.elf import Header, Section, Segment
 from cdna.codeobject.errors import Malformed, Unsupported
-from cdna.codeobject.targets import TARGETS, target_name
+from cdna.target import TARGETS, target_name
 
 _ENTRY_SIZES = {
     elf.SHT_SYMTAB: elf.SYMBOL.size,

@@ -14,6 +14,7 @@ from cdna.emulator.semantics import Semantics, meaning_of
 from cdna.emulator.steps import RegisterFile, record, stop_record
 from cdna.isa import Flow, Instruction, access_of
 from cdna.isa.memory import MemoryOperation, Queue, Scope
+from cdna.isa.waitcnt import counted_as
 
 _FALLS_THROUGH = (Flow.NEXT, Flow.BRANCH, Flow.CALL, Flow.INDIRECT_CALL)
 
@@ -84,8 +85,7 @@ class PreparedKernel:
                 step.next = self._exit(address, following)
         if (target := instruction.branch_target(address)) is not None:
             step.target = self.step_at(target, address)
-        if self._tgsplit and step.queue == Queue.FLAT:  # there is no LDS for it to reach
-            step.queue = Queue.VECTOR
+        step.queue = counted_as(step.queue, self._tgsplit)
         if self.switch_at is not None:
             step.switches = address in self.switch_at
         if self.probes is not None and address in self.probes:

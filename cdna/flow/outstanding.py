@@ -12,7 +12,8 @@ from cdna.flow.graph import Block, Body, Graph
 from cdna.flow.modes import VectorMode
 from cdna.flow.solver import forward
 from cdna.isa import Instruction, Unit, Wait, access_of, wait_of
-from cdna.isa.memory import LGKMCNT_MAX, VMCNT_MAX, Queue
+from cdna.isa.memory import Queue, queue_of
+from cdna.isa.waitcnt import IN_ORDER, LGKMCNT_MAX, VMCNT_MAX, WaitRule
 
 if TYPE_CHECKING:
     from cdna.flow.program import Program
@@ -21,10 +22,10 @@ if TYPE_CHECKING:
 _InOrder = tuple[int, ...]
 
 
-_VECTOR, _DS, _FLAT = Queue.VECTOR, Queue.DS, Queue.FLAT
+_VECTOR, _DS, _VMCNT_ZERO = Queue.VECTOR, Queue.DS, WaitRule.VMCNT_ZERO.queues
 
 
-class _Event(NamedTuple):
+class CounterEvent(NamedTuple):
     """A wait, or an access on a queue."""
 
     wait: Wait | None
@@ -33,13 +34,19 @@ class _Event(NamedTuple):
 
 
 class Pending(NamedTuple):
-    """What may be outstanding at one place, over all the paths that lead there."""
+    """What may be outstanding at one place, over all the paths that lead there: a field for each WaitRule."""
 
     registers: int = 0  # the union of all below
     vector: _InOrder = ()
     lds: _InOrder = ()
-    until_vmcnt_0: int = 0  # FLAT
-    until_lgkmcnt_0: int = 0  # FLAT and scalar memory, which return out of order
+    until_vmcnt_0: int = 0
+    until_lgkmcnt_0: int = 0
+
+    def held_by(self, rule: WaitRule) -> int:
+        """The registers whose loads have yet to meet a rule."""
+        if rule.capacity:
+            return _union(self.vector if rule is WaitRule.VMCNT_IN_ORDER else self.lds)
+        return self.until_vmcnt_0 if rule is WaitRule.VMCNT_ZERO else self.until_lgkmcnt_0
 
     def conflicts(self, instruction: Instruction) -> int:
         """The registers that an instruction here reads or overwrites before their load is waited for."""
@@ -47,7 +54,7 @@ class Pending(NamedTuple):
         if not touched:
             return 0
         access = access_of(instruction)
-        if access is None or access.queue not in (Queue.DS, Queue.VECTOR):
+        if access is None or access.queue not in IN_ORDER:
             return touched
         # A later load on the same in-order counter lands later, so it may have the same destination.
         others = _union(self.lds if access.queue is Queue.VECTOR else self.vector)
@@ -57,12 +64,12 @@ class Pending(NamedTuple):
         self, instruction: Instruction, mode: VectorMode = VectorMode.PLAIN, *, fills: bool = True
     ) -> Pending:
         """The state after an instruction. Without `fills` it is counted, but its result is not followed."""
-        event = _event(instruction)
+        event = counter_event(instruction)
         if event is None:
             return self
         return self.counted(event if fills else event._replace(filled=0), bool(mode & VectorMode.VSKIP))
 
-    def counted(self, event: _Event, skippable: bool) -> Pending:
+    def counted(self, event: CounterEvent, skippable: bool) -> Pending:
         union, vector, lds, until_vmcnt_0, until_lgkmcnt_0 = self
         wait, queue, filled = event
         if not union and not filled:
@@ -80,7 +87,7 @@ class Pending(NamedTuple):
             lds = _issue(lds, filled, skippable)
         else:
             until_lgkmcnt_0 |= filled
-            if queue is _FLAT:
+            if queue in _VMCNT_ZERO:
                 until_vmcnt_0 |= filled
         if len(vector) > VMCNT_MAX or len(lds) > LGKMCNT_MAX:
             # A full counter holds up the next access until the oldest is complete.
@@ -104,7 +111,7 @@ class Pending(NamedTuple):
 
 _NOTHING = Pending()
 # Of a body: the positions of its events, and those.
-_Events = tuple[tuple[int, ...], tuple[_Event, ...]]
+_Events = tuple[tuple[int, ...], tuple[CounterEvent, ...]]
 
 
 class _Summary(NamedTuple):
@@ -161,7 +168,7 @@ class Outstanding:
         body = block.body
         events = self._events.get(body)
         if events is None:
-            found = [(at, event) for at in body.stops if (event := _event(body.instructions[at]))]
+            found = [(at, event) for at in body.stops if (event := counter_event(body.instructions[at]))]
             events = self._events[body] = tuple([at for at, _ in found]), tuple([each for _, each in found])
         positions, _ = events
         if not positions:
@@ -226,13 +233,11 @@ class Outstanding:
 
 
 @cache
-def _event(instruction: Instruction) -> _Event | None:
+def counter_event(instruction: Instruction) -> CounterEvent | None:
     if instruction.unit is Unit.VALU:
         return None
-    wait, access = wait_of(instruction), access_of(instruction)
-    if access is None:
-        return None if wait is None else _Event(wait, None, 0)
-    return _Event(None, access.queue, instruction.writes if access.returns else 0)
+    wait, queue = wait_of(instruction), queue_of(instruction)
+    return None if wait is None and queue is None else CounterEvent(wait, queue, instruction.writes)
 
 
 def _issue(queue: _InOrder, filled: int, skippable: bool) -> _InOrder:

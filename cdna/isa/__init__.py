@@ -1,7 +1,7 @@
 """The instruction set of gfx950 and gfx942: decoder, assembler, memory accesses and wait states.
 
-`cdna.isa.registers` has the register numbering, `cdna.isa.memory` what memory instructions do, and
-`cdna.isa.hazards` the wait-state rules.
+`cdna.isa.registers` has the register numbering, `cdna.isa.memory` what memory instructions do,
+`cdna.isa.waitcnt` the rules of the wait counters, and `cdna.isa.hazards` the wait-state rules.
 """
 
 from cdna.isa import registers
@@ -18,8 +18,9 @@ from cdna.isa.instruction import (
     Special,
     Unit,
 )
-from cdna.isa.memory import MemoryAccess, Wait, access_of, wait_of
+from cdna.isa.memory import MemoryAccess, access_of
 from cdna.isa.syntax import AssemblyError, Register, agpr, sgpr, vgpr
+from cdna.isa.waitcnt import Wait, wait_of
 from cdna.target import GFX942, GFX950, TARGETS, Target
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""What a memory instruction does: the one description that every other part of the project shares."""
+"""Describes what a memory instruction does: its operation, addressing, width and scope."""
 
 from __future__ import annotations
 
@@ -9,19 +9,16 @@ from functools import cache
 
 from cdna.isa.instruction import Encoding, Instruction, Operand
 
-VMCNT_MAX = 63
-LGKMCNT_MAX = 15
-EXPCNT_MAX = 7
 FLAT_OFFSETS = 1 << 12  # the field has 13 bits, of which a flat_* instruction ignores the top one
 
 
 class Queue(IntEnum):
-    """The rule that says when an instruction is complete. Traces hold these values."""
+    """Instructions that complete by the same rules of `cdna.isa.waitcnt`. Traces hold these values."""
 
-    DS = 0  # lgkmcnt, in order
-    SCALAR = 1  # lgkmcnt(0): out of order
-    VECTOR = 2  # vmcnt, in order; also the LDS write of a direct-to-LDS load
-    FLAT = 3  # counts on both; complete when both are 0, and its LDS lanes at lgkmcnt(0)
+    DS = 0
+    SCALAR = 1
+    VECTOR = 2  # global, buffer and scratch accesses, fences, and the LDS write of a direct-to-LDS load
+    FLAT = 3
 
 
 class Scope(IntFlag):
@@ -140,31 +137,6 @@ class MemoryAccess:
     @property
     def touches_memory(self) -> bool:
         return self.operation in (MemoryOperation.LOAD, MemoryOperation.STORE, MemoryOperation.ATOMIC)
-
-
-@dataclass(frozen=True, slots=True)
-class Wait:
-    """The fields of s_waitcnt. A field at its maximum waits for nothing."""
-
-    vmcnt: int = VMCNT_MAX
-    lgkmcnt: int = LGKMCNT_MAX
-    expcnt: int = EXPCNT_MAX
-
-    @classmethod
-    def from_simm16(cls, bits: int) -> Wait:
-        return cls(vmcnt=bits & 15 | (bits >> 14 & 3) << 4, lgkmcnt=bits >> 8 & 15, expcnt=bits >> 4 & 7)
-
-    @property
-    def simm16(self) -> int:
-        return self.vmcnt & 15 | self.vmcnt >> 4 << 14 | self.expcnt << 4 | self.lgkmcnt << 8
-
-
-@cache
-def wait_of(instruction: Instruction) -> Wait | None:
-    """What an s_waitcnt waits for; None for any other instruction."""
-    if instruction.mnemonic != "s_waitcnt":
-        return None
-    return Wait.from_simm16(instruction["simm16"].value)
 
 
 def queue_of(instruction: Instruction) -> Queue | None:

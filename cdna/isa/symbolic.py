@@ -5,7 +5,7 @@ Each has a function to text and one back, which raises ValueError for what it ca
 
 import re
 
-from cdna.isa.memory import Wait
+from cdna.isa.waitcnt import Wait
 
 _HARDWARE_REGISTERS = {
     **dict(enumerate(("MODE", "STATUS", "TRAPSTS", "HW_ID", "GPR_ALLOC", "LDS_ALLOC", "IB_STS"), start=1)),

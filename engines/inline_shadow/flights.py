@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 
 from cdna.isa import wait_of
-from cdna.isa.memory import LGKMCNT_MAX, VMCNT_MAX, Queue
+from cdna.isa.waitcnt import IN_ORDER, WaitRule, counted_as
 from engines.sites import Class, Site, Sites
 
 LONGEST = 15
@@ -26,32 +26,20 @@ class CompletionCounter(IntEnum):
         return int(CompletionCounter.DS if self is CompletionCounter.SCALAR else self)
 
 
-# Issuing more than a counter holds completes the oldest. FLAT and scalar accesses complete out of order.
-CAPACITIES = {CompletionCounter.DS: LGKMCNT_MAX, CompletionCounter.VECTOR: VMCNT_MAX}
-_COUNTERS = {queue: CompletionCounter[queue.name] for queue in Queue}
+_RULES = {CompletionCounter[queue.name]: rule for queue, rule in IN_ORDER.items()}
+CAPACITIES = {counter: rule.capacity for counter, rule in _RULES.items()}
 
 
 def counter_of(site: Site, sites: Sites) -> CompletionCounter:
-    counter = _COUNTERS[site.access.queue] if site.access else CompletionCounter.NONE
-    return (
-        CompletionCounter.VECTOR
-        if counter is CompletionCounter.FLAT and sites.graph.kernel.descriptor.tg_split
-        else counter
-    )
+    if site.access is None:
+        return CompletionCounter.NONE
+    return CompletionCounter[counted_as(site.access.queue, bool(sites.graph.kernel.descriptor.tg_split)).name]
 
 
 def left_by(site: Site, counter: CompletionCounter) -> int | None:
-    """How many of the latest operations a wait leaves in flight; None if it completes none.
-
-    Of a FLAT access this tells about the lanes in LDS.
-    """
+    """`WaitRule.left_by` for a site, which may be no wait. For FLAT this tells about the LDS lanes."""
     wait = wait_of(site.instruction)
-    if wait is None:
-        return None
-    if counter not in CAPACITIES:
-        return None if wait.lgkmcnt else 0
-    left = wait.vmcnt if counter is CompletionCounter.VECTOR else wait.lgkmcnt
-    return left if left < CAPACITIES[counter] else None
+    return None if wait is None else _RULES.get(counter, WaitRule.LGKMCNT_ZERO).left_by(wait)
 
 
 def barriers_crossed(sites: Sites, start: Site) -> int:

@@ -2,7 +2,7 @@
 
 from cdna import native
 from cdna.events import Queue, Scope
-from cdna.isa.memory import LGKMCNT_MAX, VMCNT_MAX
+from cdna.isa.waitcnt import IN_ORDER
 from cdna.native import Ptr, Vector, function, inline, u32, u64
 from engines.ordering.state import (
     ENDED_PUBLISHED,
@@ -157,11 +157,11 @@ def _retire(state: ModelState, counter: InstructionQueue, queue: Queue, leave: u
 
 
 @inline
-def _enqueue(state: ModelState, counter: InstructionQueue, queue: Queue, capacity: int) -> None:
+def _enqueue(state: ModelState, counter: InstructionQueue, queue: Queue) -> None:
     newest = counter.ring[counter.issued % 64]
     newest.op, newest.learns = state.now.op, state.learns
     counter.issued += 1
-    _retire(state, counter, queue, capacity)
+    _retire(state, counter, queue, IN_ORDER[queue].capacity)
 
 
 @inline
@@ -172,9 +172,9 @@ def issue(state: ModelState, queue: u32) -> None:
     """
     wave = state.wave[0]
     if queue == Queue.DS:
-        _enqueue(state, wave.ds, Queue.DS, LGKMCNT_MAX)
+        _enqueue(state, wave.ds, Queue.DS)
     elif queue == Queue.VECTOR or (queue == Queue.FLAT and state.tgsplit):
-        _enqueue(state, wave.vector, Queue.VECTOR, VMCNT_MAX)
+        _enqueue(state, wave.vector, Queue.VECTOR)
     elif state.learns:
         if queue == Queue.SCALAR:
             wave.scalar_learns = union(state, wave.scalar_learns, state.learns)
@@ -185,8 +185,8 @@ def issue(state: ModelState, queue: u32) -> None:
 @function
 def wait(state: ModelState, vmcnt: u32, lgkmcnt: u32) -> None:
     wave, mine = state.wave[0], own(state)
-    _retire(state, wave.vector, Queue.VECTOR, vmcnt)
-    _retire(state, wave.ds, Queue.DS, lgkmcnt)
+    for queue, rule in IN_ORDER.items():
+        _retire(state, getattr(wave, queue.name.lower()), queue, rule.count(vmcnt, lgkmcnt))
     if vmcnt == 0:
         wave.vector_drained = mine.issued
     if lgkmcnt == 0:

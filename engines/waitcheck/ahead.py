@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from cdna.flow import Block, Body, Graph, Program
 from cdna.isa import Instruction, Unit, access_of, wait_of
-from cdna.isa.memory import VMCNT_MAX, MemoryOperation, Queue, Scope
+from cdna.isa.memory import MemoryOperation, Queue, Scope
+from cdna.isa.waitcnt import VMCNT_MAX
 
 
 class Act(Enum):

@@ -11,7 +11,8 @@ from heapq import heappop, heappush
 
 from cdna.flow import Block, Body, Graph, Program, VectorMode
 from cdna.isa import Instruction, Unit, access_of, wait_of
-from cdna.isa.memory import LGKMCNT_MAX, VMCNT_MAX, Queue
+from cdna.isa.memory import Queue
+from cdna.isa.waitcnt import LGKMCNT_MAX, VMCNT_MAX
 
 
 class Gate(Enum):

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from cdna.flow import Block, Graph, forward
 from cdna.isa import Instruction, access_of, wait_of
-from cdna.isa.memory import LGKMCNT_MAX, VMCNT_MAX, Queue
+from cdna.isa.memory import Queue
 from fuzz.faults.catalogue import InjectedFault
+
+VMCNT_MAX, LGKMCNT_MAX = 63, 15  # an oracle keeps its own copy of the rules
 
 _Counts = tuple[int, int]  # the most that vmcnt and lgkmcnt can be
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
-from cdna.isa import GFX950, Instruction, MemoryAccess, Operand, Unit, access_of, registers
+from cdna.isa import Instruction, MemoryAccess, Operand, Unit, access_of, registers
 from cdna.isa.memory import AddressMode, Atomic
 from fuzz.faults.edits import first_valid
 from patcher.probes import Clobber, Probe, sgprs, vgprs
@@ -226,6 +226,6 @@ def _arithmetic(instruction: Instruction, access: MemoryAccess) -> Sequence[str]
             f"v_cndmask_b32 {{new[{each}]}}, {{old[{each}]}}, {{data[{each}]}}, vcc" for each in dwords
         ]
         return [f"v_cmp_eq_{access.element} vcc, {{old}}, {{spare}}", *selects]
-    if key == (Atomic.ADD, "pk_bf16") and instruction.target is GFX950:
+    if key == (Atomic.ADD, "pk_bf16") and instruction.target.converts_to_bf16:
         return _PACKED_BF16_ADD
     return _VECTOR.get(key)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from cdna.target import TARGETS
 from wavesan.errors import UsageError, suggestion
 
 
@@ -35,7 +36,7 @@ class ElementType:
         """What `fp8` and `bf8` mean on a GPU: gfx942 has the FNUZ formats, gfx950 the OCP ones."""
         if self.name not in _NATIVE_FP8:
             return self
-        return TYPES[_NATIVE_FP8[self.name] + ("fnuz" if target == "gfx942" else "")]
+        return TYPES[_NATIVE_FP8[self.name] + ("fnuz" if TARGETS[target].fnuz_fp8 else "")]
 
 
 _WIDTHS = (8, 16, 32, 64)

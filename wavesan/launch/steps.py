@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 
 from cdna.codeobject import Kernel
-from cdna.codeobject.targets import LDS_BYTES
 from cdna.device import Dim3, Launch
+from cdna.target import TARGETS
 from wavesan.errors import UsageError, about, counted
 from wavesan.execution.input_file import InputFile, InputObject
 from wavesan.launch import triton_cache
@@ -78,9 +78,9 @@ def _step(
     if lds is None and needs_dynamic_lds(loaded.code, kernel):
         raise forgotten(kernel)
     static, target = kernel.descriptor.group_segment_fixed_size, loaded.code.target
-    if static + (lds or 0) > LDS_BYTES[target]:
+    if static + (lds or 0) > (limit := TARGETS[target].lds_bytes):
         asked = f"{static:,} static and {lds or 0:,} dynamic bytes of LDS"
-        raise UsageError(f"{asked} exceed the {LDS_BYTES[target]:,} that a workgroup has on {target}.")
+        raise UsageError(f"{asked} exceed the {limit:,} that a workgroup has on {target}.")
     return LaunchStep(loaded, kernel, grid, block, lds, slots, prefix)
 
 

@@ -21,7 +21,6 @@ from wavesan.errors import UsageError
 from wavesan.triton.tensors import for_launch, for_triton
 
 _RUN_KERNEL, _RUN_AUTOTUNER, _RUN_HEURISTICS = JITFunction.run, Autotuner.run, Heuristics.run
-_COMPUTE_UNITS = {"gfx950": 256, "gfx942": 304}
 _ABSENT = object()
 
 
@@ -54,7 +53,7 @@ class _Driver:
         return {
             "arch": self.target.name,
             "max_shared_mem": self.target.lds_bytes,
-            "multiprocessor_count": _COMPUTE_UNITS[self.target.name],
+            "multiprocessor_count": self.target.compute_units,
             "warpSize": self.target.wave_size,
         }
 

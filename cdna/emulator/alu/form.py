@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from cdna.emulator.handler import OperandUse
 from cdna.emulator.state import SOURCE_ROLES, Op, Wave
-from cdna.isa import GFX942, Encoding, Extension, Instruction
+from cdna.isa import Encoding, Extension, Instruction
 from cdna.native import function
 
 
@@ -43,7 +43,7 @@ class OperandForm(NamedTuple):
             if (value or keep_zeros) and name not in leave_out
         )
         layout = "packed" if instruction.encoding is Encoding.VOP3P else instruction.extension.value
-        fnuz = instruction.target is GFX942 and (
+        fnuz = instruction.target.fnuz_fp8 and (
             "fp8" in instruction.mnemonic or "bf8" in instruction.mnemonic
         )
         return OperandForm(vectors, negated, absolute, extended, layout, modifiers, fnuz)

@@ -7,8 +7,8 @@ from cdna.emulator.core.lds import direct_load_offsets, write_lds
 from cdna.emulator.core.reporting import report
 from cdna.emulator.state import ALL_LANES, Row, active_lanes, write_row
 from cdna.events import Queue
-from cdna.isa.memory import LGKMCNT_MAX, VMCNT_MAX
 from cdna.isa.registers import M0
+from cdna.isa.waitcnt import IN_ORDER, LGKMCNT_MAX, VMCNT_MAX
 from cdna.native import Ptr, function, inline, u32, u64
 
 _QUEUES = len(Queue)
@@ -132,8 +132,8 @@ def _keep_latest(slot: ResidentWave, queue: u32, count: u32) -> None:
 
 @inline
 def wait(slot: ResidentWave, vmcnt: u32, lgkmcnt: u32) -> None:
-    _keep_latest(slot, Queue.VECTOR, vmcnt)
-    _keep_latest(slot, Queue.DS, lgkmcnt)
+    for queue, rule in IN_ORDER.items():
+        _keep_latest(slot, queue, rule.count(vmcnt, lgkmcnt))
     if lgkmcnt == 0:
         _keep_latest(slot, Queue.SCALAR, 0)
     flat = slot.rings[Queue.FLAT]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from cdna.isa.instruction import Instruction, Unit
-from cdna.target import GFX942, GFX950, Target
+from cdna.target import TARGETS, Target
 
 _XDL, _SGEMM, _DGEMM = "xdl", "sgemm", "dgemm"
 
@@ -27,23 +27,6 @@ class Timing:
         return max(self.read, self.memory_read)
 
 
-def _xdl(passes: int, result: int, xdl: int, other: int) -> tuple[tuple[str, int], Timing]:
-    return (_XDL, passes), Timing(passes, result, result, result, xdl, other, input_write=passes - 1)
-
-
-_SHARED = {
-    (_SGEMM, passes): Timing(passes, passes + 2, passes + 2, passes + 2, 0, passes) for passes in (2, 8, 16)
-}
-_SHARED[_DGEMM, 4] = Timing(4, 6, 9, 6, 0, 4)
-# Keyed by kind and by the passes on gfx942; the large f64 MFMA takes twice as many on gfx950.
-_TIMINGS = {
-    GFX942: _SHARED
-    | dict([_xdl(2, 5, 3, 3), _xdl(4, 7, 5, 5), _xdl(8, 11, 9, 9), _xdl(16, 19, 17, 17)])
-    | {(_DGEMM, 8): Timing(8, 11, 18, 11, 0, 9)},
-    GFX950: _SHARED
-    | dict([_xdl(2, 5, 4, 3), _xdl(4, 8, 6, 6), _xdl(8, 12, 10, 10), _xdl(16, 20, 18, 18)])
-    | {(_DGEMM, 8): Timing(16, 19, 18, 11, 0, 17)},
-}
 _PASSES = (  # the first match counts
     (r"f64_4x4", 4),
     (r"_4x4x", 2),
@@ -52,7 +35,20 @@ _PASSES = (  # the first match counts
     (r"_32x32x(\d_2b|2_f32)", 16),
     (r"_32x32x", 8),
 )
-LONGEST = max(timing.longest for table in _TIMINGS.values() for timing in table.values())
+
+
+def _timing_of_kind(target: Target, kind: str, passes: int) -> Timing:
+    if kind == _SGEMM:
+        return Timing(passes, passes + 2, passes + 2, passes + 2, 0, passes)
+    if kind == _DGEMM:
+        large = target.f64_mfma_passes
+        return Timing(4, 6, 9, 6, 0, 4) if passes == 4 else Timing(large, large + 3, 18, 11, 0, large + 1)
+    other = passes + 1 + target.xdl_extra_wait * (passes > 2)
+    xdl = passes + 1 + target.xdl_extra_wait
+    return Timing(passes, other + 2, other + 2, other + 2, xdl, other, input_write=passes - 1)
+
+
+LONGEST = max(_timing_of_kind(target, _XDL, 16).longest for target in TARGETS.values())
 
 
 def _kind(mnemonic: str) -> str:
@@ -63,7 +59,7 @@ def _kind(mnemonic: str) -> str:
 def _timing(target: Target, mnemonic: str, eight_bit: bool) -> Timing:
     passes = next(passes for pattern, passes in _PASSES if re.search(pattern, mnemonic))
     doubled = eight_bit and mnemonic.endswith("f8f6f4")
-    return _TIMINGS[target][_kind(mnemonic), 2 * passes if doubled else passes]
+    return _timing_of_kind(target, _kind(mnemonic), 2 * passes if doubled else passes)
 
 
 def timing_of(mfma: Instruction) -> Timing:

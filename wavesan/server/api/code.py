@@ -5,7 +5,7 @@ from math import prod
 
 from cdna.codeobject import Kernel
 from cdna.device import Launch
-from cdna.emulator.abi import COMPUTE_UNITS, workgroups_per_unit
+from cdna.emulator.abi import workgroups_per_unit
 from cdna.hip import abi
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
@@ -213,5 +213,5 @@ def max_block_size(call: Call, grid: int, block: int, function: int, lds: int, l
     largest = min(limit or 2**32, kernel.metadata.max_flat_workgroup_size)
     shapes = [(threads, _resident(call, kernel, threads, lds)) for threads in range(largest, 0, -64)]
     threads, resident = max(shapes, key=prod)
-    call.give("i", grid, resident * COMPUTE_UNITS[call.process.backend.target])
+    call.give("i", grid, resident * TARGETS[call.process.backend.target].compute_units)
     call.give("i", block, threads)

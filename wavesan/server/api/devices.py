@@ -4,7 +4,6 @@ import struct
 from functools import partial
 from typing import Any
 
-from cdna.emulator.abi import COMPUTE_UNITS
 from cdna.hip import abi
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
@@ -55,7 +54,7 @@ def _properties(call: Call, device: int) -> dict[str, Any]:
         "maxThreadsPerBlock": target.max_workgroup_size,
         "maxThreadsDim": (target.max_workgroup_size,) * 3,
         "maxGridSize": (2**31 - 1, 65536, 65536),
-        "multiProcessorCount": COMPUTE_UNITS[target.name],
+        "multiProcessorCount": target.compute_units,
         "maxThreadsPerMultiProcessor": target.simds * target.waves_per_simd * target.wave_size,
         "dies": 8,
         # Programs divide by these; they say nothing of the emulator's speed.
