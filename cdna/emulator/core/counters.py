@@ -26,7 +26,6 @@ def make_room(slot: ResidentWave, step: Step) -> None:
     if ring.tail - ring.head >= capacity:
         _complete(slot, step.queue, ring.head + 1)
     if native.unlikely(step.queue == Queue.FLAT):
-        _keep_latest(slot, Queue.VECTOR, VMCNT_MAX - 1)
         _keep_latest(slot, Queue.SCALAR, VMCNT_MAX - 1)
 
 
@@ -46,7 +45,6 @@ def issue(slot: ResidentWave, step: Step) -> None:
         lanes &= ~in_lds
         slot.overlapped = 1
         _push(slot, step, Queue.SCALAR, in_lds)
-        _push(slot, step, Queue.VECTOR, u64(0))
     _push(slot, step, step.queue, lanes)
 
 

@@ -39,6 +39,8 @@ def faults(body, **options):
         (SCALAR + SCALAR, True),
         (FLAT + "s_waitcnt vmcnt(0)" + USE, True),
         (FLAT + "s_waitcnt vmcnt(0)\ns_waitcnt lgkmcnt(0)" + USE, False),
+        (OTHER + FLAT + "s_waitcnt vmcnt(1)\nv_mov_b32 v3, v5", True),
+        (FLAT + OTHER + "global_load_dword v8, v2, s[8:9]\ns_waitcnt vmcnt(1)\nv_mov_b32 v3, v5", False),
         (FLAT_LDS + "s_waitcnt lgkmcnt(0)" + USE, False),
         (FLAT_LDS + "s_waitcnt vmcnt(0)" + USE, True),
         ("s_mov_b64 exec, 1\n" + GLOBAL + "s_mov_b64 exec, 2" + USE, False),
