@@ -85,6 +85,8 @@ class ProgramRun:
         if options is None or not self._engine.dispatches:
             return Instance(device.load(code), None)
         carried = manifest is not None and not manifest.mutant and self._job.engine != EXACT
+        if manifest and carried:
+            self.seen.engine = manifest.engine
         session = (find_engine(manifest.engine) if manifest and carried else self._engine).open(
             code, device, options
         )

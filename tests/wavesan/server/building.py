@@ -13,7 +13,7 @@ LIBRARY = Path(find_spec("wavesan").origin).parent / "server/client/libamdhip64.
 PROGRAMS = Path(__file__).parent / "programs"
 
 
-def build_program(source, folder, device_flags=()):
+def build_program(source, folder, device_flags=(), edit=bytes):
     def run(*command):
         subprocess.run(list(map(str, command)), cwd=folder, check=True)
 
@@ -42,6 +42,7 @@ def build_program(source, folder, device_flags=()):
     run(*common, *device_flags, "--offload-device-only", "--no-gpu-bundle-output", "-S", "-o", "device.s")
     run(zig(), "clang", "-target", "amdgcn-amd-amdhsa", "-mcpu=gfx950", "-c", "device.s", "-o", "device.o")
     run(zig(), "ld.lld", "-shared", "device.o", "-o", "device.hsaco")
+    (folder / "device.hsaco").write_bytes(edit((folder / "device.hsaco").read_bytes()))
     entries = [
         bundles.Entry("host-x86_64-unknown-linux-gnu-", Region.of_bytes(b"")),
         bundles.Entry("hipv4-amdgcn-amd-amdhsa--gfx950", Region.of_file(folder / "device.hsaco")),

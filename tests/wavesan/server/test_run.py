@@ -10,7 +10,9 @@ from functools import partial
 
 import pytest
 
-from tests.wavesan.server.building import PROGRAMS
+from cdna.codeobject import CodeObject
+from tests.engines.patching.kernels import patched
+from tests.wavesan.server.building import PROGRAMS, build_program
 from tests.wavesan.server.running import BIN, run
 from wavesan.commands.options import style_for
 from wavesan.report.text import render_report
@@ -47,6 +49,15 @@ def test_its_twin_has_a_stream_race(scenes, scene, on):
     assert report.verdict == "fail", report.reason
     assert {(finding.kind, finding.missing) for finding in report.findings} == {("race", "stream-order")}
     assert SCENES[scene][1] in {tag for finding in report.findings for tag in finding.tags}
+
+
+def test_a_patched_object_is_reported_under_the_engine_that_ran(tmp_path):
+    def patch(data):
+        return patched("sampled", CodeObject(data)).data
+
+    program = build_program(PROGRAMS / "scenes.hip", tmp_path, edit=patch)
+    assert run(program, "event_wait").engine == "sampled"
+    assert run(program, "event_wait", engine="exact").engine == "exact"
 
 
 def test_a_stream_race_names_both_calls_and_the_bytes(scenes):
