@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Iterator, Set
 from contextlib import closing, contextmanager
 from enum import StrEnum
 from pathlib import Path
+from typing import cast
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from cdna.device import Launch, Module, Schedule
+from cdna.device import Completion, Device, Launch, Module, Schedule
 from cdna.emulator import (
     BudgetSpent,
     EarlyUse,
@@ -23,10 +24,11 @@ from cdna.emulator import (
     UninitializedUse,
 )
 from cdna.events import Sink
-from fuzz.reference import ReferenceConflict, judge_launch
+from fuzz.reference import ReferenceConflict, model_launches
 from fuzz.reference.stream import steps
+from wavesan.execution.executor import Executor, nth_schedule
 from wavesan.execution.input_file import InputFile
-from wavesan.launch.memory import LaunchMemory
+from wavesan.execution.launches import run_round
 from wavesan.launch.steps import LaunchStep, bind
 from wavesan.recipe.files import Folder
 from wavesan.recipe.job import Job, prepare
@@ -36,8 +38,6 @@ from wavesan.recipe.model import Recipe
 _SLOWDOWN = 20
 _FEWEST_INSTRUCTIONS = 1 << 20
 _CONSUME = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint64)
-
-_Dispatch = Callable[[Emulator, Module, Launch, LaunchStep], Execution]
 
 
 class Truth(StrEnum):
@@ -88,20 +88,20 @@ class _Outcome(Struct, frozen=True):
 
 def schedules(first: int, count: int) -> list[Schedule]:
     """As `wavesan check --schedule FIRST --schedules COUNT` has them: every second one is hostile."""
-    return [Schedule(first + index, hostile=index % 2 == 1) for index in range(count)]
+    return [nth_schedule(Schedule(first), index) for index in range(count)]
 
 
-def judge_control(recipe: Recipe, folder: Path, tried: list[Schedule]) -> Control:
-    job = prepare(recipe, Folder(folder))
+def examine_control(recipe: Recipe, folder: Path, tried: list[Schedule]) -> Control:
+    job = _untimed_job(recipe, folder)
     bound = bind(job, InputFile(job))
     executed: dict[str, set[int]] = {}
 
-    def watched(device: Emulator, module: Module, launch: Launch, step: LaunchStep) -> Execution:
+    def watched(device: Device, module: Module, launch: Launch, schedule: Schedule) -> Completion:
         with _collecting(executed.setdefault(launch.kernel.name, set())) as sink:
-            return device.dispatch(module, launch, tried[0], observer=lambda _: sink)
+            return cast(Emulator, device).dispatch(module, launch, schedule, observer=lambda _: sink)
 
-    first = _run(job, bound, watched)
-    runs = [(tried[0], first), *((each, _run(job, bound, _plainly(each))) for each in tried[1:])]
+    first = _run(Executor(job, dispatcher=watched), bound, tried[0])
+    runs = [(tried[0], first), *((each, _run(Executor(job), bound, each)) for each in tried[1:])]
     conflicts, whole = (
         (frozenset[ReferenceConflict](), False) if first.failure else _model(job, bound, tried[0])
     )
@@ -127,11 +127,11 @@ def judge_control(recipe: Recipe, folder: Path, tried: list[Schedule]) -> Contro
     )
 
 
-def judge_mutant(
+def classify_mutant(
     recipe: Recipe, folder: Path, tried: list[Schedule], control: Control, kernel: str, flags: bool
 ) -> Ruling:
     """Order does not depend on the schedule unless `kernel` has `flags`, so one is enough for the model."""
-    job = prepare(recipe, Folder(folder))
+    job = _untimed_job(recipe, folder)
     bound = bind(job, InputFile(job))
     budget = max(_FEWEST_INSTRUCTIONS, _SLOWDOWN * control.instructions)
     unchanged = [step.kernel.name for step in bound].index(kernel)
@@ -139,7 +139,7 @@ def judge_mutant(
     for index, schedule in enumerate(tried):
         if schedule.hostile and not control.bears_hostility:
             continue
-        outcome = _run(job, bound, _plainly(schedule), budget)
+        outcome = _run(Executor(job), bound, schedule, budget)
         # The model's time grows with the square of a spin's length, so it sees only runs that end.
         if outcome.executions[-1].finished and (flags or not index):
             conflicts, whole = _model(job, bound, schedule, unchanged)
@@ -150,6 +150,11 @@ def judge_mutant(
         if difference := _difference(outcome, control):
             return Ruling(Truth.OUTPUT, difference, index)
     return ruling
+
+
+def _untimed_job(recipe: Recipe, folder: Path) -> Job:
+    """The campaign bounds the oracle's time as a whole."""
+    return prepare(structs.replace(recipe, timeout=None), Folder(folder))
 
 
 def _sites(fault: Fault) -> frozenset[int]:
@@ -175,42 +180,23 @@ def _model(
     job: Job, bound: list[LaunchStep], schedule: Schedule, skipped: int = 0
 ) -> tuple[frozenset[ReferenceConflict], bool]:
     """The conflicts, at the original's addresses, and whether the model saw all after `skipped` launches."""
-    conflicts: set[ReferenceConflict] = set()
-    seen_whole = []
-
-    def judged(device: Emulator, module: Module, launch: Launch, step: LaunchStep) -> Execution:
-        if any(step is each for each in bound[:skipped]):
-            return device.dispatch(module, launch, schedule)
-        judgement, manifest = judge_launch(device, module, launch, schedule), step.loaded.manifest
-        for each in judgement.conflicts:
-            sites = set(map(manifest.original_of, each.sites)) if manifest else each.sites
-            conflicts.add(ReferenceConflict(each.kind, each.space, tuple(sorted(sites))))
-        seen_whole.append(judgement.whole)
-        return judgement.execution
-
-    _run(job, bound, judged)
-    return frozenset(conflicts), all(seen_whole)
+    results, manifest = model_launches(job, bound, schedule, skipped=skipped), bound[0].loaded.manifest
+    conflicts = set()
+    for each in (conflict for result in results for conflict in result.conflicts):
+        sites = set(map(manifest.original_of, each.sites)) if manifest else each.sites
+        conflicts.add(ReferenceConflict(each.kind, each.space, tuple(sorted(sites))))
+    return frozenset(conflicts), all(result.whole for result in results)
 
 
-def _plainly(schedule: Schedule) -> _Dispatch:
-    return lambda device, module, launch, _: device.dispatch(module, launch, schedule)
-
-
-def _run(job: Job, bound: list[LaunchStep], dispatch: _Dispatch, budget: int = 1 << 31) -> _Outcome:
-    code = bound[0].loaded.code
+def _run(executor: Executor, bound: list[LaunchStep], schedule: Schedule, budget: int = 1 << 31) -> _Outcome:
     with (
         closing(Emulator(instruction_budget=budget)) as device,
-        closing(LaunchMemory(device, code.target, job)) as memory,
+        run_round(executor, bound, device, schedule) as done,
     ):
-        launches = [step.launch(memory.kernarg(step.slots, step.prefix)) for step in bound]
-        module = device.load(code)
-        executions = []
-        for step, launch in zip(bound, launches, strict=True):
-            executions.append(dispatch(device, module, launch, step))
-            if not executions[-1].finished:
-                return _Outcome(executions, {}, "")
-        checks = [memory.compare(output, expected) for output, expected in job.outputs]
-        contents = memory.results(saving=True).buffers
+        executions = cast(list[Execution], done.completions)
+        if not done.finished:
+            return _Outcome(executions, {}, "")
+        checks, contents = done.compare_outputs(), done.memory.results(saving=True).buffers
     unchecked = contents.keys() - {check.buffer for check in checks}
     hashes = {name: hashlib.sha256(contents[name][1]).hexdigest() for name in sorted(unchecked)}
     return _Outcome(executions, hashes, next((check.message for check in checks if not check.matches), ""))

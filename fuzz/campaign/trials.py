@@ -58,7 +58,7 @@ class JudgedWorkload:
         recipe = workload.install(folder / f"{CONTROL}.hsaco", workload.data)
         # More schedules than for a mutant, so that a buffer is not taken for stable by chance.
         tried = oracle.schedules(campaign.seed, 2 * campaign.judge_schedules)
-        run = bounded.call(partial(oracle.judge_control, recipe, workload.folder, tried), _limits(campaign))
+        run = bounded.call(partial(oracle.examine_control, recipe, workload.folder, tried), _limits(campaign))
         if run.value is None or run.value.failure:
             why = run.value.failure if run.value else f"Its run {run.reason}."
             raise UsageError(f"Workload {workload.name} fails with no fault injected. {why}")
@@ -120,7 +120,7 @@ class JudgedWorkload:
         tried = oracle.schedules(self.campaign.seed, self.campaign.judge_schedules)
         flags = bool(sites.synchronizing)
         job = partial(
-            oracle.judge_mutant, recipe, self.workload.folder, tried, self.control, mutant.kernel, flags
+            oracle.classify_mutant, recipe, self.workload.folder, tried, self.control, mutant.kernel, flags
         )
         run = bounded.call(job, _limits(self.campaign))
         return run.value or Ruling(Truth.UNDECIDED, f"The judge {run.reason}.")

@@ -12,23 +12,24 @@ from msgspec import structs
 
 from cdna.codeobject import elf
 from cdna.device import Device, Schedule
-from engines.engine import EngineOptions, Session
+from engines.engine import EngineOptions
 from engines.findings import EngineResult, Finding, Severity
 from fuzz.inputs.cases import InputCase
 from fuzz.inputs.placement import InputCheck, Placement
 from fuzz.inputs.plan import Plan
 from wavesan.errors import UsageError, suggestion
+from wavesan.execution.executor import Executor, LoadedObject
 from wavesan.execution.input_file import InputFile, InputObject
+from wavesan.execution.launches import kernels_of, launches_of
 from wavesan.launch import arrays, grammar, outputs
 from wavesan.launch.arrays import Array, ArrayLayout
 from wavesan.launch.memory import LaunchMemory
 from wavesan.launch.steps import LaunchStep, bind
 from wavesan.recipe.formulas import Number, evaluate
-from wavesan.recipe.job import EXACT, Job, find_engine
+from wavesan.recipe.job import Job, find_engine
 from wavesan.recipe.model import Output
 from wavesan.report.model import Report
 from wavesan.report.suppressions import suppress
-from wavesan.report.verdict import RunResult, conclude
 from wavesan.report.wording import location
 
 _SECONDS = 120.0
@@ -62,18 +63,16 @@ class InputHarness:
 
     def __init__(self, plan: Plan, first: Job, device: Device) -> None:
         self._plan, self._device = plan, device
-        self._subject = InputFile(first)
-        self._engine = first.default_engine
-        self._sessions: dict[InputObject, Session] = {}
-        self.warnings: dict[
-            str, tuple[InputCase, str]
-        ] = {}  # by place: the first case to show it, and what it is
-        if not find_engine(self._engine).dispatches:
-            raise UsageError(f"The {self._engine} engine runs nothing, so inputs mean nothing to it.")
+        self._file = InputFile(first)
+        self._loaded: dict[InputObject, LoadedObject] = {}
+        # By place: the first case to show a warning, and what it is.
+        self.warnings: dict[str, tuple[InputCase, str]] = {}
+        if not find_engine(first.default_engine).dispatches:
+            raise UsageError(f"The {first.default_engine} engine runs nothing, so inputs mean nothing to it.")
 
     def close(self) -> None:
-        while self._sessions:
-            self._sessions.popitem()[1].close()
+        while self._loaded:
+            self._loaded.popitem()[1].close()
 
     def run(self, case: InputCase, checks: tuple[InputCheck, ...] = tuple(InputCheck)) -> InputFailure | None:
         ready = self._prepare(case)
@@ -97,7 +96,7 @@ class InputHarness:
     def _prepare(self, case: InputCase) -> _Ready:
         names = self._plan.space.names(case.sizes)
         job = self._plan.job(names, case.seed)
-        steps = bind(job, self._subject)
+        steps = bind(job, self._file)
         specs: dict[str, grammar.Value] = dict(job.buffers)
         for step in steps:
             specs |= {f"{step.prefix}{index}": slot.argument.value for index, slot in enumerate(step.slots)}
@@ -114,58 +113,52 @@ class InputHarness:
         strides = {name: int(evaluate(formula, names)) for name, formula in self._plan.space.strides.items()}
         return _Ready(case, names, job, steps, layouts, strides)
 
-    def _session(self, loaded: InputObject, ready: _Ready) -> Session:
-        if loaded not in self._sessions:
-            name = self._engine if self._engine == EXACT and ready.job.engine else loaded.carried_engine
-            kernels = tuple(dict.fromkeys(step.kernel.name for step in ready.steps if step.loaded is loaded))
-            engine = find_engine(name or self._engine)
-            self._sessions[loaded] = engine.open(loaded.code, self._device, EngineOptions(kernels))
-        return self._sessions[loaded]
-
     def _dispatch(
         self, ready: _Ready, placement: Placement, check: InputCheck, unwatched: list[str]
     ) -> InputFailure | None:
-        recipe, case = ready.job.recipe, ready.case
-        memory = LaunchMemory(cast(Device, placement), ready.steps[0].loaded.code.target, ready.job)
-        kernargs = [memory.kernarg(step.slots, step.prefix) for step in ready.steps]
+        recipe, case, steps = ready.job.recipe, ready.case, ready.steps
+        launches = launches_of(
+            steps, LaunchMemory(cast(Device, placement), steps[0].loaded.code.target, ready.job)
+        )
         placement.upload()
         seed = len(InputCheck) * case.seed + list(InputCheck).index(check)
         schedule = Schedule(seed, case.hostile or recipe.hostile, seconds=recipe.timeout or _SECONDS)
-        seen = RunResult(engine=self._engine)
-        for step, kernarg in zip(ready.steps, kernargs, strict=True):
-            done = self._session(step.loaded, ready).dispatch(step.launch(kernarg), schedule)
-            if not done.finished:
-                seen.unfinished.append(done.reason or f"{step.kernel.demangled} did not finish.")
-                break
-        seen.evidence += [self._strictly(session.evidence()) for session in self._sessions.values()]
-        gaps = [*seen.unfinished, *(gap for each in seen.evidence for gap in each.gaps)]
-        findings, _ = suppress(
-            (each for part in seen.evidence for each in part.findings), ready.job.suppressions
+        executor = Executor(ready.job)
+        for source in (step.loaded for step in steps if step.loaded not in self._loaded):
+            self._loaded[source] = executor.open(
+                source, self._device, EngineOptions(kernels_of(steps, source))
+            )
+        executor.run_in_order(
+            zip((self._loaded[step.loaded] for step in steps), launches, strict=True), schedule
         )
+        for loaded in self._loaded.values():
+            executor.collect(loaded)
+        result = executor.result
+        result.results = {key: self._strictly(each) for key, each in result.results.items()}
+        gaps = [*result.unfinished, *(gap for each in result.results.values() for gap in each.gaps)]
+        findings, _ = suppress(result.findings(), ready.job.suppressions)
         errors = [each for each in findings if each.severity is Severity.ERROR]
         for finding in findings:
             if finding.severity is Severity.WARNING:
                 self.warnings.setdefault(_place(finding), (case, f"{finding.kind}: {finding.message}"))
-        seen.code += [code for loaded in self._sessions for code in loaded.originals] if errors else []
         # A case must not depend on those before it, or its command would not reproduce it.
-        if errors or gaps or any(map(_has_variables, self._sessions)):
+        if errors or gaps or any(map(_has_variables, self._loaded)):
             self.close()
         if errors:
-            report = conclude(recipe, seen, ready.job.suppressions)
-            return InputFailure(check, f"{errors[0].kind}: {errors[0].message}", report)
-        if seen.unfinished:
-            raise NotChecked(seen.unfinished[0])
+            return InputFailure(check, f"{errors[0].kind}: {errors[0].message}", executor.report())
+        if result.unfinished:
+            raise NotChecked(result.unfinished[0])
         unwatched += gaps
         return None
 
-    def _strictly(self, evidence: EngineResult) -> EngineResult:
+    def _strictly(self, result: EngineResult) -> EngineResult:
         """The warnings that the recipe forbids are errors."""
         forbidden = self._plan.space.forbid
         findings = (
             structs.replace(each, severity=Severity.ERROR) if each.kind in forbidden else each
-            for each in evidence.findings
+            for each in result.findings
         )
-        return structs.replace(evidence, findings=tuple(findings))
+        return structs.replace(result, findings=tuple(findings))
 
     def _expected(self, ready: _Ready, placement: Placement, images: Mapping[str, bytes]) -> _Expected:
         """What buffers must hold. With no reference, that is what the first check left in them."""
@@ -232,9 +225,9 @@ def _place(finding: Finding) -> str:
     return " and ".join(dict.fromkeys(map(location, finding.accesses)))
 
 
-def _has_variables(loaded: InputObject) -> bool:
+def _has_variables(source: InputObject) -> bool:
     """clang's one-byte marker of the translation unit is never written."""
-    code = loaded.originals[0]
+    code = source.originals[0]
     writable = [range(each.address, each.end) for each in code.segments if each.loaded and each.writable]
     variables = (
         each

@@ -1,21 +1,23 @@
-"""Runs launches on the emulator, and has the reference model judge their events."""
+"""Runs launches on the emulator, and gives their events to the reference model."""
 
 from __future__ import annotations
 
 import ctypes
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import count
+from typing import cast
 
-from cdna.device import Launch, Module, Schedule
+from cdna.device import Completion, Device, Launch, Module, Schedule
 from cdna.emulator import Emulator
 from cdna.emulator.faults import Execution
 from cdna.events import Sink
 from engines.sites import discover
 from fuzz.reference.model import ReferenceConflict, ReferenceModel
 from fuzz.reference.stream import steps
-from wavesan.execution.input_file import InputFile
-from wavesan.launch.memory import LaunchMemory
-from wavesan.launch.steps import bind
+from wavesan.execution.executor import Executor
+from wavesan.execution.launches import run_round
+from wavesan.launch.steps import LaunchStep
 from wavesan.recipe.job import Job
 
 # The model forgets next to nothing, so these bound its time and memory.
@@ -29,10 +31,10 @@ _CONSUME = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uin
 class ReferenceResult:
     conflicts: frozenset[ReferenceConflict]
     execution: Execution  # its faults are the emulator's: hangs, bad addresses, registers used too early
-    whole: bool  # False if only the start of the run was judged: then no conflict proves nothing
+    whole: bool  # False if only the start of the run was modelled: then no conflict proves nothing
 
 
-def judge_launch(
+def model_launch(
     device: Emulator, module: Module, launch: Launch, schedule: Schedule, most_bytes: int = MOST_BYTES
 ) -> ReferenceResult:
     """Dispatches a kernel as it stands, on one thread. Raises FlowError if its polls cannot be inferred."""
@@ -58,20 +60,21 @@ def judge_launch(
     return ReferenceResult(frozenset(model.conflicts), execution, whole)
 
 
-def judge_job(job: Job, schedule: Schedule, most_bytes: int = MOST_BYTES) -> list[ReferenceResult]:
-    """Judges each launch of a recipe in turn, up to the first that does not finish."""
-    bound = bind(job, InputFile(job))
-    judgements = []
+def model_launches(
+    job: Job, bound: list[LaunchStep], schedule: Schedule, most_bytes: int = MOST_BYTES, skipped: int = 0
+) -> list[ReferenceResult]:
+    """Models each launch after the first `skipped`, up to the first that does not finish."""
+    results: list[ReferenceResult] = []
+    order = count()
+
+    def modelled(device: Device, module: Module, launch: Launch, schedule: Schedule) -> Completion:
+        if next(order) < skipped:
+            return device.dispatch(module, launch, schedule)
+        results.append(model_launch(cast(Emulator, device), module, launch, schedule, most_bytes))
+        return results[-1].execution
+
     with (
         closing(Emulator()) as device,
-        closing(LaunchMemory(device, bound[0].loaded.code.target, job)) as memory,
+        run_round(Executor(job, dispatcher=modelled), bound, device, schedule),
     ):
-        modules = {
-            loaded: device.load(loaded.code) for loaded in dict.fromkeys(step.loaded for step in bound)
-        }
-        launches = [step.launch(memory.kernarg(step.slots, step.prefix)) for step in bound]
-        for step, launch in zip(bound, launches, strict=True):
-            judgements.append(judge_launch(device, modules[step.loaded], launch, schedule, most_bytes))
-            if not judgements[-1].execution.finished:
-                break
-    return judgements
+        return results

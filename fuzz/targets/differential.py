@@ -12,10 +12,15 @@ from cdna.device import DeviceError, Launch, Schedule
 from cdna.emulator import Emulator
 from cdna.flow import Program
 from cdna.isa import Instruction, registers
-from engines.engine import EngineOptions, find_engine
+from engines.engine import EngineOptions
 from engines.findings import EngineResult, FindingKind, Severity
 from fuzz.targets.target import Broken
 from quarantine.entry import Failure, generalize
+from wavesan.execution.executor import Executor
+from wavesan.execution.input_file import InputObject
+from wavesan.recipe.files import Folder
+from wavesan.recipe.job import Job, prepare
+from wavesan.recipe.model import Recipe
 
 _BUFFER_BYTES = 1 << 15
 _MOST_BUFFERS = 8
@@ -32,19 +37,17 @@ _FAR = 1 << 32
 _UNREPEATABLE = ("s_memtime", "s_memrealtime", "s_getreg_b32")
 _SCRATCH_ADDRESS = registers.span(registers.FLAT_SCRATCH, 2)
 
-_engine = cache(find_engine)
-
 
 @dataclass(frozen=True)
 class _Run:
     finished: bool
     reason: str
     memory: list[bytes]
-    evidence: EngineResult
+    result: EngineResult
 
     @property
     def clean(self) -> bool:
-        return self.finished and not self.evidence.findings and not self.evidence.gaps
+        return self.finished and not self.result.findings and not self.result.gaps
 
 
 def computes_the_same(original: CodeObject, patched: CodeObject, name: str, engine: str, choice: int) -> bool:
@@ -64,7 +67,7 @@ def computes_the_same(original: CodeObject, patched: CodeObject, name: str, engi
     after = _run(patched, kernel, engine, choice, choice)
     faults = [
         str(each.kind)
-        for each in after.evidence.findings
+        for each in after.result.findings
         if each.kind in (FindingKind.MISSING_WAIT, FindingKind.OUT_OF_BOUNDS)
         and each.severity is Severity.ERROR
     ]
@@ -100,6 +103,11 @@ def _sees_patching(instruction: Instruction) -> bool:
 
 
 @cache
+def _job(engine: str) -> Job:
+    return prepare(Recipe(object="generated", engine=engine), Folder())
+
+
+@cache
 def _contents(index: int) -> bytes:
     return Random(index).randbytes(_BUFFER_BYTES)
 
@@ -122,8 +130,10 @@ def _run(
             # This moves the code and the arguments, by a distance of which any bit may be set.
             device.allocate(Random(step).randrange(1, _FAR) + _FAR * (step % 2))
         block = (128 if choice & 1 else 64, 1, 1)
-        with closing(_engine(engine).open(code, device, EngineOptions((kernel.name,)))) as session:
+        executor = Executor(_job(engine))
+        with closing(executor.open(InputObject(code), device, EngineOptions((kernel.name,)))) as loaded:
             launch = Launch(kernel, block, block, bytes(kernarg))
-            done = session.dispatch(launch, Schedule(seed=seed, hostile=bool(choice & 2)))
+            done = executor.run(loaded, launch, Schedule(seed=seed, hostile=bool(choice & 2)))
+            executor.collect(loaded)
             memory = [device.read(each.address, each.size) for each in buffers]
-            return _Run(done.finished, done.reason, memory, session.evidence())
+            return _Run(done.finished, done.reason, memory, executor.result.results[code.sha256])

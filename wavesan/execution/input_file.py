@@ -56,8 +56,8 @@ class InputFile:
             for member in self._skipped
         ]
 
-    def seen(self, loaded: InputObject) -> ObjectSeen:
-        return ObjectSeen(file=str(self.path), hash=loaded.code.sha256, target=loaded.code.target)
+    def seen(self, source: InputObject) -> ObjectSeen:
+        return ObjectSeen(file=str(self.path), hash=source.code.sha256, target=source.code.target)
 
     def select(self, globs: Sequence[str]) -> Iterator[tuple[InputObject, tuple[Kernel, ...]]]:
         """Each object that has kernels which fit, read one at a time. Every glob must fit something."""
@@ -65,19 +65,19 @@ class InputFile:
         known: list[str] = []
         for member in self._members:
             with about(str(self.path)):
-                loaded = self._kept.get(member.sha256) or InputObject(member.code())
-            kernels = loaded.code.select(globs)
-            known += [kernel.name for kernel in loaded.code.kernels]
+                source = self._kept.get(member.sha256) or InputObject(member.code())
+            kernels = source.code.select(globs)
+            known += [kernel.name for kernel in source.code.kernels]
             unmatched = [glob for glob in unmatched if not any(kernel.matches(glob) for kernel in kernels)]
             if kernels or not globs:
-                yield loaded, kernels
+                yield source, kernels
         if unmatched:
             choices = suggestion(unmatched[0], dict.fromkeys(map(names.qualified_name, known)))
             raise UsageError(f"{self.path} has no kernel that matches {unmatched[0]!r}{choices}")
 
     def kernel(self, globs: Sequence[str]) -> tuple[InputObject, Kernel]:
         """The one kernel that fits."""
-        found = [(loaded, kernel) for loaded, kernels in self.select(globs) for kernel in kernels]
+        found = [(source, kernel) for source, kernels in self.select(globs) for kernel in kernels]
         if not found:
             raise UsageError(f"{self.path} has no kernels.")
         kernels = list(dict.fromkeys(kernel.name for _, kernel in found))
@@ -89,12 +89,12 @@ class InputFile:
                 {"kernels": kernels},
             )
         if len(found) > 1:
-            hashes = listed([loaded.code.sha256[:12] for loaded, _ in found])
+            hashes = listed([source.code.sha256[:12] for source, _ in found])
             raise UsageError(
                 f"Several objects hold {found[0][1].demangled}; choose one with --object: {hashes}."
             )
-        loaded, kernel = found[0]
-        return self._kept.setdefault(loaded.code.sha256, loaded), kernel
+        source, kernel = found[0]
+        return self._kept.setdefault(source.code.sha256, source), kernel
 
 
 def is_source(path: Path) -> bool:

@@ -17,7 +17,7 @@ from wavesan.errors import UsageError
 from wavesan.recipe.files import Folder
 from wavesan.recipe.job import Job, prepare
 from wavesan.recipe.model import DeviceName, Recipe
-from wavesan.report.verdict import RunResult
+from wavesan.report.run_result import RunResult
 from wavesan.server.backends import Backend, Emulated, Forwarded
 from wavesan.server.channel import Channel
 from wavesan.server.program_run import ProgramRun
@@ -26,37 +26,37 @@ from wavesan_support.child import Child, describe_exit
 from wavesan_support.limits import BoundedRun, Ending, Limits
 
 
-def observe_command(job: Job, seen: RunResult) -> None:
+def run_program(job: Job, result: RunResult) -> None:
     """The program keeps our standard input and output."""
-    recipe, ledger = job.recipe, ProgramRun(job, seen)
+    recipe, run = job.recipe, ProgramRun(job, result)
     with ExitStack() as stack:
         if recipe.device is DeviceName.HIP:
             stack.enter_context(gpu_turn())
-        service = stack.enter_context(closing(Service(ledger, _backend(job))))
+        service = stack.enter_context(closing(Service(run, _backend(job))))
         try:
-            run = _run(job, service, ledger)
+            ended = _run(job, service, run)
         except OSError as error:
             raise UsageError(f"{recipe.command[0]} cannot be started: {error.strerror}.") from None
         except KeyboardInterrupt:
-            ledger.abandoned = True
+            run.abandoned = True
             raise
-    ledger.close()
-    seen.schedules, seen.program_exit = 1, run.value
-    if run.ending is Ending.STOPPED:
-        seen.notes.append("The program was stopped at its first error.")
-    elif run.ending is Ending.TIME:
-        ledger.gap("The time limit passed before the program ended.")
-    elif run.value:
-        seen.failure = seen.failure or " ".join(
-            [f"The program {run.reason}.", *seen.gaps[:1], *seen.unfinished[:1]]
+    run.close()
+    result.schedules, result.program_exit = 1, ended.value
+    if ended.ending is Ending.STOPPED:
+        result.notes.append("The program was stopped at its first error.")
+    elif ended.ending is Ending.TIME:
+        run.gap("The time limit passed before the program ended.")
+    elif ended.value:
+        result.failure = result.failure or " ".join(
+            [f"The program {ended.reason}.", *result.gaps[:1], *result.unfinished[:1]]
         )
     elif not service.processes:
-        ledger.gap("The program made no HIP call: it may not use HIP, or may be linked to it statically.")
-    elif not seen.dispatches and not seen.objects:
-        ledger.gap("The program launched no kernel.")
+        run.gap("The program made no HIP call: it may not use HIP, or may be linked to it statically.")
+    elif not result.dispatches and not result.objects:
+        run.gap("The program launched no kernel.")
 
 
-def _run(job: Job, service: Service, ledger: ProgramRun) -> BoundedRun[int]:
+def _run(job: Job, service: Service, run: ProgramRun) -> BoundedRun[int]:
     """Whatever the program leaves running is killed, so the rest of its work goes unchecked."""
     environment = service.environment({**os.environ, **job.recipe.env})
     command = [str(job.program), *job.recipe.command[1:]]
@@ -65,10 +65,10 @@ def _run(job: Job, service: Service, ledger: ProgramRun) -> BoundedRun[int]:
         child.begin(Limits(seconds=job.recipe.timeout, memory=None, output=None))
         while not child.exited:
             child.wait()
-            if breach := child.breach(lambda: ledger.halted):
+            if breach := child.breach(lambda: run.halted):
                 return breach
         for process in service.running():
-            ledger.gap(f"{process.program} (process {process.pid}) was still running when the program ended.")
+            run.gap(f"{process.program} (process {process.pid}) was still running when the program ended.")
         status = child.end()
         return child.result(Ending.CRASHED if status < 0 else Ending.FINISHED, status, describe_exit(status))
     finally:
@@ -86,8 +86,8 @@ def _backend(job: Job) -> Callable[[Callable[[], Channel]], Backend]:
 @contextmanager
 def emulated_runtime(target: str = DEFAULT_TARGET) -> Iterator[Path]:
     """A libamdhip64.so whose GPUs are emulated and checked for nothing: it stands in for a real runtime."""
-    job, seen = prepare(Recipe(object="none", target=target), Folder()), RunResult(engine="")
-    with closing(Service(ProgramRun(job, seen, checking=False), _backend(job))) as service:
+    job, result = prepare(Recipe(object="none", target=target), Folder()), RunResult(engine="")
+    with closing(Service(ProgramRun(job, result, checking=False), _backend(job))) as service:
         yield service.library
-    if seen.failure:
-        raise DeviceError(seen.failure)
+    if result.failure:
+        raise DeviceError(result.failure)

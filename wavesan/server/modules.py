@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from cdna.codeobject import CodeObject, CodeObjectError, Kernel, bundles, limits
 from cdna.codeobject.compression import Inflater
 from cdna.codeobject.regions import Region
-from cdna.device import Module
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
-from engines.engine import Session
+from wavesan.execution.executor import LoadedObject
 from wavesan.server.memory import Buffer
 
 Read = Callable[[int, int], bytes]
@@ -25,12 +24,10 @@ _SHT_NOBITS = 8
 
 @dataclass(eq=False)
 class Instance:
-    """An object on one device. With no session, it runs unchecked."""
+    """A module on one device."""
 
-    loaded: Module
-    session: Session | None
+    loaded: LoadedObject
     variables: dict[str, Buffer] = field(default_factory=dict)
-    launched: set[str] = field(default_factory=set)  # the kernels that the session saw
     undecided_hangs: set[str] = field(default_factory=set)  # kernels that may only have waited for others
 
 

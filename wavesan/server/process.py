@@ -183,11 +183,12 @@ class Process:
         """Loads a module on a device at its first use, which is when an engine patches it."""
         if device not in module.instances:
             with self.backend.selecting(device):
-                instance = module.instances[device] = self.ledger.open(self.code(module), self.backend.device)
+                loaded = self.ledger.open(self.code(module), self.backend.device)
+                module.instances[device] = Instance(loaded)
                 self._loaded[module] = None
                 for symbol, buffer in self.managed:
                     if symbol.module is module:  # the device's copy of such a variable is a pointer to it
-                        pointer = instance.loaded.variable(symbol.name).address
+                        pointer = loaded.module.variable(symbol.name).address
                         self.backend.device.write(pointer, buffer.allocation.address.to_bytes(8, "little"))
             with suppress(HipError):  # so that the stream checker knows those that only kernels use
                 for each in variable_symbols(self.code(module)):
@@ -198,7 +199,7 @@ class Process:
         instance = self.instance(symbol.module, device)
         if symbol.name not in instance.variables:
             try:
-                allocation = instance.loaded.variable(symbol.name)
+                allocation = instance.loaded.module.variable(symbol.name)
             except DeviceError:
                 raise HipError(status) from None
             name = f"{symbol.name} on device {device}" if device else symbol.name
@@ -213,10 +214,10 @@ class Process:
 
     def unload(self, module: HipModule) -> None:
         for instance in module.instances.values():
-            self.ledger.collect(instance, self.code(module))
+            self.ledger.collect(instance)
             for buffer in instance.variables.values():
                 self.release(buffer)
-            instance.loaded.unload()
+            instance.loaded.module.unload()
         module.instances.clear()
         self._loaded.pop(module, None)
         for symbols in (self.kernels, self.variables):
@@ -224,21 +225,22 @@ class Process:
                 del symbols[key]
 
     def end(self) -> None:
-        """Hands in the evidence and frees the emulator's memory, with no help from the process."""
+        """Hands in the results and frees the emulator's memory, with no help from the process."""
         if self.ended:
             return
         self.ended = True
         backend = self.backend
         for module in self._loaded:
             for instance in module.instances.values():
-                self.ledger.collect(instance, self.code(module))
+                self.ledger.collect(instance)
                 if isinstance(backend, Emulated):
-                    instance.loaded.unload()
+                    instance.loaded.module.unload()
             module.instances.clear()
         for buffer in self.buffers:
             self.pinned.forget(buffer)
             if isinstance(backend, Emulated) and buffer.kind is not MemoryKind.VARIABLE:
                 backend.reclaim(buffer)
-        self.ledger.add(self.checker.evidence())
+        if (streams := self.checker.evidence()).findings:
+            self.ledger.result.add(streams)
         if any(stream.last and not stream.last.done for stream in self.timeline.streams):
             self.ledger.gap(f"{self.program} ended while a host function held up work, which never ran.")

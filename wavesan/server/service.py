@@ -36,11 +36,11 @@ _NO_STATUS = re.compile("hipGetError|hipApiName|CmdName|StreamDeviceId|hipCreate
 class Service:
     """Our library finds the server by the socket beside it, so each run has a copy in a folder of its own."""
 
-    def __init__(self, ledger: ProgramRun, backend: Callable[[Callable[[], Channel]], Backend]) -> None:
+    def __init__(self, run: ProgramRun, backend: Callable[[Callable[[], Channel]], Backend]) -> None:
         built = Path(__file__).parent / "client" / LIBRARY
         if not built.is_file():
             raise DeviceError("This installation has no libamdhip64.so; it is built on x86-64 Linux only.")
-        self._ledger, self._backend = ledger, backend
+        self._run, self._backend = run, backend
         self._folder = tempfile.TemporaryDirectory(prefix="wavesan-run-")
         self.library = Path(shutil.copy(built, self._folder.name))
         for name in _SONAMES:
@@ -69,7 +69,7 @@ class Service:
         return [each for each in list(self.processes.values()) if not each.ended and each.is_running]
 
     def close(self) -> None:
-        """Waits for the call in progress, and hands every process's evidence to the ledger."""
+        """Waits for the call in progress, and hands every process's results to the run."""
         with suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
@@ -100,7 +100,7 @@ class Service:
     def _process(self, channel: Channel, request: CallRequest) -> Process:
         if request.image not in self.processes:
             self._reap(replaced=channel.pid)
-            process = Process(channel, self._ledger, self._turn, self._backend, str(self.library))
+            process = Process(channel, self._run, self._turn, self._backend, str(self.library))
             if parent := self.processes.get(request.parent_image):
                 process.inherit(parent)
             self.processes[request.image] = process
@@ -113,20 +113,20 @@ class Service:
                 process.end()
 
     def _answer(self, process: Process, channel: Channel, request: CallRequest) -> int:
-        self._turn.wait_for(lambda: process.ended or not self._ledger.halted)  # it is about to be killed
+        self._turn.wait_for(lambda: process.ended or not self._run.halted)  # it is about to be killed
         if process.ended:
             raise Gone
-        process.channel, call, seen = channel, Call(process, channel, request), self._ledger.seen
+        process.channel, call, outcome = channel, Call(process, channel, request), self._run.result
         try:
             result = _perform(call)
-            self._ledger.note_errors(process.checker.evidence)
+            self._run.note_errors(process.checker.evidence)
             return result
         except HipError as error:
             status = error.status
             if status == Status.NotSupported:
-                self._ledger.gap(f"{process.program} called {call.name} in a way that wavesan cannot serve.")
+                self._run.gap(f"{process.program} called {call.name} in a way that wavesan cannot serve.")
         except Gone:
-            self._ledger.gap(f"{process.program} (process {process.pid}) ended in the middle of {call.name}.")
+            self._run.gap(f"{process.program} (process {process.pid}) ended in the middle of {call.name}.")
             raise
         except Exception as error:
             if os.environ.get("WAVESAN_DEBUG"):
@@ -136,7 +136,7 @@ class Service:
                 if isinstance(error, DeviceError)
                 else f"Internal error in {call.name} ({error!r})."
             )
-            seen.failure, status = seen.failure or cause, Status.Unknown
+            outcome.failure, status = outcome.failure or cause, Status.Unknown
         call.thread.last_error = status
         return status
 

@@ -102,7 +102,7 @@ def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) 
         instance = process.instance(module, index)
         registered = [buffer for buffer in process.buffers if buffer.kind is MemoryKind.REGISTERED]
         with backend.sharing(registered), backend.selecting(index):
-            completion = process.ledger.dispatch(instance, code, backend.device, launch, process.pid)
+            completion = process.ledger.dispatch(instance.loaded, launch, process.pid)
             touches = _touches(process, launch, completion)
             for buffer, each in touches.items():
                 writes = (touch for touch in each if touch.use is not Use.READ)

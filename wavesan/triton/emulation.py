@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-
-from msgspec import structs
 
 from cdna.codeobject import DEFAULT_TARGET
 from cdna.isa import TARGETS
 from wavesan.api import job_for
 from wavesan.errors import UsageError, suggestion
 from wavesan.execution import runner
+from wavesan.execution.executor import Executor
 from wavesan.recipe.job import find_engine
-from wavesan.report.model import Dispatched, Report
-from wavesan.report.verdict import RunResult, conclude
+from wavesan.report.model import Report
+from wavesan.report.run_result import RunResult
 
 _SETTINGS = (
     "engine",
@@ -46,44 +46,24 @@ class Emulation:
             raise UsageError(f"The {self._job.engine} engine runs nothing, so it cannot serve a launch.")
         self.target = TARGETS[self._job.target or DEFAULT_TARGET]
         self.launches = 0
-        self._by_object: dict[Path, RunResult] = {}
+        self._result = RunResult(engine=self._job.default_engine, whole_program=True)
 
     def report(self) -> Report:
         """One report on all the launches; with none, its verdict is `not_checked`."""
-        whole = RunResult(engine=self._job.default_engine)
-        for seen in self._by_object.values():
-            _add(whole, seen)
-            whole.evidence += seen.evidence
-            whole.objects += seen.objects
-            whole.code += seen.code
-        if not self.launches:
-            whole.gaps.append("No Triton kernel was launched.")
-        return conclude(self._job.recipe, whole, self._job.suppressions)
+        result = (
+            self._result if self.launches else replace(self._result, gaps=["No Triton kernel was launched."])
+        )
+        return Executor(self._job, result).report()
 
     def _launch(self, path: Path, grid: Sequence[int], arguments: Sequence[object]) -> int:
-        seen = runner.observe(job_for(path, grid=grid, args=arguments, settings=self._settings))
+        before = self._instructions()
+        job = job_for(path, grid=grid, args=arguments, settings=self._settings)
+        runner.execute(Executor(job, self._result))
         self.launches += 1
-        known = self._by_object.setdefault(path, seen)
-        if known is not seen:
-            _add(known, seen)
-            known.code = known.code or seen.code
-            merged = list(map(runner.merge_evidence, known.evidence, seen.evidence))
-            known.evidence = merged or known.evidence or seen.evidence
-        return sum(evidence.wave_instructions for evidence in seen.evidence)
+        return self._instructions() - before
 
-
-def _add(whole: RunResult, part: RunResult) -> None:
-    counts: dict[Dispatched, int] = {}
-    for each in (*whole.dispatches, *part.dispatches):
-        alike = structs.replace(each, count=1)
-        counts[alike] = counts.get(alike, 0) + each.count
-    whole.dispatches = [structs.replace(alike, count=count) for alike, count in counts.items()]
-    whole.gaps += part.gaps
-    whole.unfinished += part.unfinished
-    whole.notes += part.notes
-    whole.failure = whole.failure or part.failure
-    whole.schedules = max(whole.schedules, part.schedules)
-    whole.seconds += part.seconds
+    def _instructions(self) -> int:
+        return sum(result.wave_instructions for result in self._result.results.values())
 
 
 @contextmanager

@@ -10,8 +10,10 @@ from engines.engine import EngineOptions, find_engine
 from engines.findings import FindingKind
 from fuzz.corpus.cases import TRUTH
 from fuzz.corpus.trials import Conditions, job_for
-from fuzz.reference import judge_job, judge_launch
+from fuzz.reference import model_launch, model_launches
 from fuzz.reference.programs import BUFFER_BYTES, generate
+from wavesan.execution.input_file import InputFile
+from wavesan.launch.steps import bind
 
 
 def answers(seeds, engine):
@@ -32,7 +34,7 @@ def answers(seeds, engine):
             )
             schedule = Schedule(seed, hostile=seed % 2 == 1)
             device.write(buffer.address, bytes(BUFFER_BYTES))
-            judgement = judge_launch(device, module, launch, schedule)
+            judgement = model_launch(device, module, launch, schedule)
             assert judgement.whole, (seed, judgement.execution.reason)
             wanted[seed] = {(each.space, each.sites) for each in judgement.conflicts}
             device.write(buffer.address, bytes(BUFFER_BYTES))
@@ -63,7 +65,11 @@ def assert_reference_knows(variant, folder):
     path = folder / "case.hsaco"
     path.write_bytes(variant.build())
     job = job_for(variant, path, "exact", Conditions())
-    judgements = [each for seed in (0, 1) for each in judge_job(job, Schedule(seed, hostile=bool(seed)))]
+    judgements = [
+        each
+        for seed in (0, 1)
+        for each in model_launches(job, bind(job, InputFile(job)), Schedule(seed, hostile=bool(seed)))
+    ]
     found = {(each.kind, each.space) for judgement in judgements for each in judgement.conflicts}
     stated = [each for each in variant.answers[TRUTH][0].patterns if each.space in ("lds", "global")]
     stated = [each for each in stated if each.kind in (FindingKind.RACE, FindingKind.MISSING_WAIT)]

@@ -8,7 +8,7 @@ from cdna.asmkernel import AsmKernel
 from cdna.device import Launch, Schedule
 from cdna.emulator import Emulator
 from fuzz.corpus.cases import FOLDER, load_cases
-from fuzz.reference import judge_launch
+from fuzz.reference import model_launch
 from tests.fuzz.reference.agreement import assert_reference_knows
 
 CASES = (
@@ -29,5 +29,5 @@ def test_it_says_when_it_judged_only_a_part(most_bytes, whole):
     body = "v_lshlrev_b32 v1, 2, v0\nds_write_b32 v1, v0"
     code, device = AsmKernel(body, args=("ptr",), lds=512).build(), Emulator()
     launch = Launch(code.kernels[0], (128, 1, 1), (128, 1, 1), struct.pack("Q", 0))
-    judgement = judge_launch(device, device.load(code), launch, Schedule(), most_bytes)
+    judgement = model_launch(device, device.load(code), launch, Schedule(), most_bytes)
     assert (judgement.whole, judgement.conflicts) == (whole, frozenset())

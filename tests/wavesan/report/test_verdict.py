@@ -5,15 +5,16 @@ from engines.findings import Coverage, EngineResult, Frame, Severity
 from wavesan.errors import UsageError
 from wavesan.recipe.model import Recipe
 from wavesan.report.model import ObjectSeen, Policy, Verdict, merged
+from wavesan.report.run_result import RunResult
 from wavesan.report.suppressions import load_suppressions
-from wavesan.report.verdict import RunResult, conclude
+from wavesan.report.verdict import conclude
 
 RAN = Coverage(dispatches=1, sites=3, sites_executed=2, records=9)
 
 
 def report(policy=Policy.STRICT, suppressions=(), seen=(), **evidence):
     fields = {
-        "evidence": [EngineResult(**{"coverage": RAN} | evidence)],
+        "results": {0: EngineResult(**{"coverage": RAN} | evidence)},
         "objects": [ObjectSeen(file="", hash="", target="")],
     }
     return conclude(Recipe(policy=policy), RunResult(engine="exact", **fields | dict(seen)), suppressions)
@@ -32,7 +33,7 @@ def report(policy=Policy.STRICT, suppressions=(), seen=(), **evidence):
         ({"coverage": Coverage(sites=3), "static": True}, "not_checked", "pass"),
         ({"seen": {"unfinished": ["Time ran out."]}}, "not_checked", "warn"),
         ({"seen": {"failure": "The program crashed."}}, "error", "error"),
-        ({"seen": {"objects": [], "evidence": []}}, "not_checked", "not_checked"),
+        ({"seen": {"objects": [], "results": {}}}, "not_checked", "not_checked"),
     ],
 )
 def test_no_pass_without_evidence(evidence, strict, lenient):
