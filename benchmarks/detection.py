@@ -11,7 +11,8 @@ from benchmarks.overhead import check, patching_engines, workloads
 from cdna.codeobject import CodeObject
 from cdna.isa import TARGETS, assemble
 from engines.engine import find_engine
-from engines.findings import EngineResult, FindingKind, Severity
+from engines.findings import FindingKind, Severity
+from engines.result import EngineResult
 from engines.sites import Class, discover
 
 SCHEDULES = 10

@@ -121,7 +121,7 @@ def time_triton_matmul(threads: int) -> None:
         code = CodeObject(example.path.read_bytes())
         session = ENGINE.open(code, device, EngineOptions())
         session.dispatch(example.launch(code, buffers), Schedule(threads=threads))
-        assert not session.evidence().findings
+        assert not session.result().findings
         ours.append(time.perf_counter() - started)
         example.check(example.download(device, buffers))
     for _ in range(20):  # afterwards, as the threads of BLAS spin for a while

@@ -9,7 +9,7 @@ from cdna.codeobject import CodeObject
 from cdna.device import Schedule
 from cdna.emulator import Emulator
 from engines.engine import Engine, EngineOptions, find_engine
-from engines.findings import EngineResult
+from engines.result import EngineResult
 from examples import triton
 from patcher.probes import instrumenter_names
 
@@ -42,7 +42,7 @@ def patching_engines() -> list[Engine]:
 def check(engine: Engine, example: Example, code: CodeObject, seed: int = 0) -> EngineResult:
     with closing(Emulator()) as device, closing(engine.open(code, device, EngineOptions())) as session:
         session.dispatch(example.launch(code, example.upload(device)), Schedule(seed=seed))
-        return session.evidence()
+        return session.result()
 
 
 def main() -> int:

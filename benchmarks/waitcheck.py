@@ -55,7 +55,7 @@ def _findings(name: str, target: str) -> None:
     groups, objects = defaultdict(set), defaultdict(set)
     every, gaps = vendor.objects(name, target), 0
     for each in every:
-        evidence = ENGINE.survey(each.code(), EngineOptions())
+        evidence = ENGINE.analyze_static(each.code(), EngineOptions())
         gaps += len(evidence.gaps)
         for finding in evidence.findings:
             cause = finding.group.split()[1]

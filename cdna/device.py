@@ -1,12 +1,15 @@
-"""What every device offers, emulated or real: memory, loaded code and dispatches."""
+"""The `Device` interface: memory, modules and dispatches, on the emulator or on a GPU."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable, Container, Set
+from dataclasses import dataclass
+from enum import Enum, Flag, auto
+from typing import TYPE_CHECKING, Protocol, TypedDict, Unpack
 
 if TYPE_CHECKING:
     from cdna.codeobject import CodeObject, Kernel
+    from cdna.events import Sink
 
 Dim3 = tuple[int, int, int]
 
@@ -67,13 +70,84 @@ class Schedule:
     seconds: float | None = None
 
 
-@dataclass(frozen=True)
-class Completion:
-    """How a dispatch ended. The emulator's subclass adds the faults that it saw."""
+class Capability(Flag):
+    """What a device can do beyond running a kernel."""
 
-    finished: bool  # every wave that was started reached its end
-    reason: str = ""  # one sentence, if not finished
-    wave_instructions: int = field(default=0, kw_only=True)  # 0 where the device cannot count
+    EVENTS = auto()  # it gives every access to a dispatch's `observer`
+    INTERRUPTS = auto()  # it calls `interrupt` while the dispatch runs, and stops with no store in flight
+    TIGHT_ALLOCATION = auto()  # it honours `tight`
+
+
+class DispatchHooks(TypedDict, total=False):
+    """What a caller may ask of one dispatch. A device ignores those that it cannot serve."""
+
+    observer: Callable[[int], Sink] | None  # asked once for each thread where its events go
+    progress: Callable[[int, int], None] | None  # told the workgroups done, and their total
+    interrupt: Callable[[], None] | None  # called for each MSG_INTERRUPT, before that wave goes on
+    footprint: bool  # the Completion is to list the bytes that were read and written
+    # For a patched kernel: the addresses that stand for the original's switch points, and those of the
+    # instructions that have no say in what the kernel itself does.
+    switch_at: Set[int] | None
+    probes: Container[int] | None
+
+
+class Stop(Enum):
+    """Why a dispatch ended before all of its waves had."""
+
+    TRAP = auto()
+    RAN_OFF_CODE = auto()
+    MISSING_INSTRUCTION = auto()
+    HANG = auto()
+    TIME_LIMIT = auto()
+    INSTRUCTION_BUDGET = auto()
+    WORKGROUP_LEFT_OUT = auto()  # it may wait for a workgroup that `Schedule.workgroups` excludes
+    UNKNOWN = auto()  # as for a dispatch in a trace, which stores only the sentence
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fault:
+    """The first instance at one site, or pair of sites, and how many wave instructions had it."""
+
+    site: int  # an ELF virtual address
+    workgroup: Dim3
+    wave: int
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Touched:
+    """The bytes of an allocation that a dispatch accessed, as sorted ranges of offsets into it."""
+
+    allocation: Allocation
+    read: tuple[range, ...]
+    written: tuple[range, ...]
+    updated: tuple[range, ...]  # by atomics, which count as neither of the others
+
+
+@dataclass(frozen=True)
+class Printed:
+    """The output of one lane's call of printf, or of its failed assert."""
+
+    text: str
+    error: bool  # it is for standard error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Completion:
+    """How a dispatch ended. A device leaves at its default whatever it cannot tell."""
+
+    stop: Stop | None = None
+    reason: str = ""  # `stop`, as one sentence for the user
+    faults: tuple[Fault, ...] = ()
+    footprint: tuple[Touched, ...] | None = None  # only if it was asked for
+    printed: tuple[Printed, ...] = ()  # up to about a megabyte
+    wave_instructions: int = 0
+    workgroups: int = 0  # that ran to their end
+    threads: int = 1
+
+    @property
+    def finished(self) -> bool:
+        return self.stop is None
 
 
 class Module(Protocol):
@@ -94,8 +168,14 @@ class Device(Protocol):
     @property
     def name(self) -> str: ...
 
-    def allocate(self, size: int, name: str = "") -> Allocation:
-        """New zeroed memory."""
+    @property
+    def capabilities(self) -> Capability: ...
+
+    def allocate(self, size: int, name: str = "", *, tight: int | None = None) -> Allocation:
+        """New zeroed memory. With `tight` it ends a page, as far as that alignment allows."""
+
+    def mark_tool(self, allocation: Allocation) -> None:
+        """Says that only probes use this memory, so that what they do there is no part of the kernel."""
 
     def free(self, allocation: Allocation) -> None: ...
 
@@ -108,5 +188,7 @@ class Device(Protocol):
 
     def load(self, code: CodeObject) -> Module: ...
 
-    def dispatch(self, module: Module, launch: Launch, schedule: Schedule) -> Completion:
-        """Runs a launch to its end."""
+    def dispatch(
+        self, module: Module, launch: Launch, schedule: Schedule, **hooks: Unpack[DispatchHooks]
+    ) -> Completion:
+        """Runs a launch to its end, or to the fault that stops it."""

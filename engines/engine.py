@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from cdna.codeobject import CodeObject
     from cdna.device import Completion, Device, Launch, Module, Schedule
-    from engines.findings import EngineResult
+    from engines.result import EngineResult
 
 GROUP = "wavesan.engines"
 
@@ -38,7 +38,7 @@ class Session(Protocol):
     def dispatch(self, launch: Launch, schedule: Schedule) -> Completion:
         """Runs and checks a launch. What cannot be checked becomes a gap, not an exception."""
 
-    def evidence(self) -> EngineResult:
+    def result(self) -> EngineResult:
         """All that the dispatches so far have shown."""
 
     def close(self) -> None: ...
@@ -55,7 +55,7 @@ class Engine(Protocol):
     def open(self, code: CodeObject, device: Device, options: EngineOptions) -> Session:
         """Loads `code`, which is an original or carries this engine's probes already."""
 
-    def survey(self, code: CodeObject, options: EngineOptions) -> EngineResult:
+    def analyze_static(self, code: CodeObject, options: EngineOptions) -> EngineResult:
         """What can be said with no launch: static findings, or how many sites could be watched."""
 
 

@@ -6,29 +6,28 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from cdna.codeobject import CodeObject
-from cdna.device import Completion, Device, Launch, Schedule
-from cdna.emulator import Emulator
+from cdna.device import Capability, Completion, Device, Launch, Schedule
 from engines.engine import EngineError, EngineOptions
 from engines.faults import findings_of
-from engines.findings import EngineResult
 from engines.locations import manifest_of
 from engines.ordering import OrderingModel
+from engines.result import EngineResult
 from engines.result_builder import ResultBuilder
 
 
 class _Session:
-    def __init__(self, code: CodeObject, device: Emulator, options: EngineOptions) -> None:
+    def __init__(self, code: CodeObject, device: Device, options: EngineOptions) -> None:
         self._code, self._device, self._options = code, device, options
-        self._tally = ResultBuilder(code, device)
+        self._builder = ResultBuilder(code, device)
         self.module = device.load(code)
 
     def dispatch(self, launch: Launch, schedule: Schedule) -> Completion:
-        ground = self._tally.ground(launch)
-        if ground.global_flags:  # the model follows a flag only within one thread
+        info = self._builder.dispatch_info(launch)
+        if info.global_flags:  # the model follows a flag only within one thread
             schedule = replace(schedule, threads=1)
-        model = OrderingModel(ground)
+        model = OrderingModel(info)
         with self._probes_attached(launch):
-            execution = self._device.dispatch(
+            completion = self._device.dispatch(
                 self.module,
                 launch,
                 schedule,
@@ -36,9 +35,9 @@ class _Session:
                 progress=self._options.progress,
                 footprint=self._options.footprint,
             )
-            self._tally.add(launch, model.finish(), execution)
-            self._tally.found(findings_of(execution.faults, self._code, launch, self._device))
-        return execution
+            self._builder.add_dispatch(launch, model.finish(), completion)
+            self._builder.add_findings(findings_of(completion.faults, self._code, launch, self._device))
+        return completion
 
     def _probes_attached(self, launch: Launch) -> AbstractContextManager[object]:
         """The probes of a patched object get their buffer, so that they are checked at work."""
@@ -48,8 +47,8 @@ class _Session:
 
         return attach(self._code, self._device, self.module, launch)
 
-    def evidence(self) -> EngineResult:
-        return self._tally.evidence()
+    def result(self) -> EngineResult:
+        return self._builder.result()
 
     def close(self) -> None:
         self.module.unload()
@@ -60,12 +59,12 @@ class _Exact:
     dispatches = True
 
     def open(self, code: CodeObject, device: Device, options: EngineOptions) -> _Session:
-        if not isinstance(device, Emulator):
+        if Capability.EVENTS not in device.capabilities:
             raise EngineError("The exact engine needs the emulator; on a GPU use --engine record-replay.")
         return _Session(code, device, options)
 
-    def survey(self, code: CodeObject, options: EngineOptions) -> EngineResult:
-        return ResultBuilder(code, None).survey(options.kernels)
+    def analyze_static(self, code: CodeObject, options: EngineOptions) -> EngineResult:
+        return ResultBuilder(code, None).analyze_static(options.kernels)
 
 
 ENGINE = _Exact()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cdna import emulator
 from cdna.codeobject import CodeObject
-from cdna.device import Device, Launch
+from cdna.device import Device, Fault, Launch
 from cdna.isa import access_of
 from engines.findings import Access, Bytes, Finding, FindingKind, Missing, Severity
 from engines.locations import describe, instruction_at, mention
@@ -18,7 +18,7 @@ _USES = {"address": "an address", "branch": "a branch", "store": "arithmetic tha
 
 
 def findings_of(
-    faults: Iterable[emulator.Fault], code: CodeObject, launch: Launch, device: Device | None
+    faults: Iterable[Fault], code: CodeObject, launch: Launch, device: Device | None
 ) -> list[Finding]:
     """A missing instruction and a spent budget are no findings: they only leave the dispatch unfinished."""
     explainer = _Explainer(code, launch, device)
@@ -31,7 +31,7 @@ class _Explainer:
     launch: Launch
     device: Device | None
 
-    def finding(self, fault: emulator.Fault) -> Finding | None:
+    def finding(self, fault: Fault) -> Finding | None:
         match fault:
             case emulator.EarlyUse():
                 return self._early_use(fault)
@@ -66,12 +66,12 @@ class _Explainer:
                 return self._make(fault, FindingKind.TRAP, None, message)
         return None
 
-    def _access(self, actor: emulator.Fault | emulator.StuckWave, site: int, action: str) -> Access:
+    def _access(self, actor: Fault | emulator.StuckWave, site: int, action: str) -> Access:
         return describe(self.code, self.launch.kernel, site, action, actor.workgroup, actor.wave)
 
     def _make(
         self,
-        fault: emulator.Fault,
+        fault: Fault,
         kind: FindingKind,
         space: str | None,
         message: str,

@@ -1,10 +1,8 @@
-"""What engines answer with: findings, coverage, and the gaps that forbid a pass. Plain data only."""
+"""A finding and its parts, as a report stores them."""
 
-from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 
 class FindingKind(StrEnum):
@@ -82,41 +80,3 @@ class Finding(Struct, frozen=True, kw_only=True):
     place: Access | None = None  # the instruction before which the missing edge belongs
     distance: int | None = None  # in instructions, where only latency protects the access
     tags: tuple[str, ...] = ()  # "latency", "value-unused"
-
-
-class Coverage(Struct, frozen=True, kw_only=True):
-    dispatches: int = 0
-    sites: int = 0
-    sites_executed: int = 0
-    records: int = 0
-    dropped: int = 0
-
-
-class EngineResult(Struct, frozen=True, kw_only=True):
-    """All that an engine learnt from one code object."""
-
-    findings: tuple[Finding, ...] = ()
-    coverage: Coverage = Coverage()
-    gaps: tuple[str, ...] = ()  # one sentence each; any of them forbids a strict pass
-    notes: tuple[str, ...] = ()  # sampling, blind spots and the like: reported, and no gap
-    wave_instructions: int = 0
-    same_value_stores: int = 0
-    static: bool = False  # nothing ran: the evidence is the analysis or the patching of the code
-
-
-def merged(findings: Iterable[Finding]) -> list[Finding]:
-    """One finding for each kind and set of sites, with the counts added up.
-
-    An instance that names a particular edge is preferred to one that met the two accesses unconnected,
-    and an error to a warning.
-    """
-    result: dict[object, Finding] = {}
-    for finding in findings:
-        key = finding.kind, finding.space, frozenset((each.kernel, each.offset) for each in finding.accesses)
-        if known := result.get(key):
-            better = known.missing == Missing.ORDERING and finding.missing != Missing.ORDERING
-            if finding.severity is not known.severity:
-                better = finding.severity is Severity.ERROR
-            finding = replace(finding if better else known, count=known.count + finding.count)
-        result[key] = finding
-    return list(result.values())

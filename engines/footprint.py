@@ -1,11 +1,12 @@
 """Adds to a GPU's completion the bytes that the ordering model saw the dispatch touch."""
 
-from cdna.device import Allocation, Completion, Device
-from cdna.emulator import Execution, Touched
+from dataclasses import replace
+
+from cdna.device import Allocation, Completion, Device, Touched
 from engines.ordering import OrderingModel
 
 
-def with_footprint(completion: Completion, model: OrderingModel, device: Device) -> Execution:
+def with_footprint(completion: Completion, model: OrderingModel, device: Device) -> Completion:
     """Addresses outside the allocations that the device knows are left out."""
     uses: dict[Allocation, tuple[list[range], ...]] = {}
     for use, spans in enumerate(model.footprint()):
@@ -17,4 +18,4 @@ def with_footprint(completion: Completion, model: OrderingModel, device: Device)
                 uses.setdefault(allocation, ([], [], []))[use].append(offsets)
                 start = end
     footprint = tuple(Touched(allocation, *map(tuple, spans)) for allocation, spans in uses.items())
-    return Execution(completion.finished, completion.reason, footprint=footprint)
+    return replace(completion, footprint=footprint)

@@ -1,4 +1,4 @@
-"""Adds up the dispatches of one code object into evidence, and says where that evidence has gaps."""
+"""Adds up the dispatches of one code object into an EngineResult, with the gaps in its coverage."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ from cdna.device import Completion, Device, Launch
 from cdna.events import Space
 from cdna.flow import FlowError, Program
 from cdna.isa import TARGETS
-from engines.findings import Coverage, EngineResult, Finding, merged
+from engines.findings import Finding
+from engines.gaps import Gap, GapKind
 from engines.ordering import Conflict, DispatchInfo, OrderingModel, RaceResult
 from engines.races import Explainer
+from engines.result import Coverage, EngineResult, merge_findings, merge_schedules
 from engines.sites import Class, Role, Site, Sites, discover
 
 
@@ -24,7 +26,7 @@ def reads_flag(site: Site) -> bool:
 
 
 @dataclass
-class _KernelTally:
+class _KernelCoverage:
     kernel: Kernel
     sites: Sites | None  # None if the code cannot be followed
     dispatched: bool = False
@@ -35,16 +37,17 @@ class _KernelTally:
     def watched(self) -> frozenset[int]:
         return frozenset(self.recorded) if self.sites is None else self.sites.watched
 
-    def gaps(self) -> Iterable[str]:
+    def gaps(self) -> Iterable[Gap]:
         if self.sites is None or not self.dispatched:
             return
-        name, sites = self.kernel.demangled, self.sites
+        sites = self.sites
         for address in sorted(sites.unclassified & self.executed):
-            instruction = sites.at[address].instruction
-            yield f"{name} ran `{instruction}` at {address:#x}, whose effect on memory is not modelled."
+            yield GapKind.UNMODELLED_RAN.gap(
+                self.kernel, instruction=sites.at[address].instruction, address=address
+            )
         accesses = {site.address for site in sites if site.touches_memory} - sites.kernarg_loads
         if accesses and not accesses & self.recorded:
-            yield f"{name} made no valid access beyond its arguments, so nothing was checked for races."
+            yield GapKind.NO_ACCESS.gap(self.kernel)
 
 
 class ResultBuilder:
@@ -52,9 +55,9 @@ class ResultBuilder:
 
     def __init__(self, code: CodeObject, device: Device | None) -> None:
         self._code, self._device, self._program = code, device, Program(code)
-        self._kernels: dict[str, _KernelTally] = {}
-        self._findings: list[Finding] = []
-        self._gaps: dict[str, None] = {}
+        self._kernels: dict[str, _KernelCoverage] = {}
+        self._findings: tuple[Finding, ...] = ()
+        self._gaps: dict[Gap, None] = {}
         self._notes: dict[str, None] = {}
         self._totals = EngineResult()
 
@@ -66,11 +69,13 @@ class ResultBuilder:
                 sites = discover(self._code, original, self._program)
             except FlowError as error:
                 sites = None
-                self.note(f"{error} Sites were counted as they ran, and no LDS read was taken for a poll.")
-            self._kernels[kernel.name] = _KernelTally(original, sites)
+                self.add_note(
+                    f"{error} Sites were counted as they ran, and no LDS read was taken for a poll."
+                )
+            self._kernels[kernel.name] = _KernelCoverage(original, sites)
         return self._kernels[kernel.name].sites
 
-    def ground(self, launch: Launch) -> DispatchInfo:
+    def dispatch_info(self, launch: Launch) -> DispatchInfo:
         sites, descriptor = self.sites(launch.kernel), self._code.kernel(launch.kernel.name).descriptor
         listeners = [site for site in sites or () if reads_flag(site)]
         width, height, depth = launch.workgroups
@@ -87,31 +92,28 @@ class ResultBuilder:
         )
 
     def model(self, launch: Launch) -> OrderingModel:
-        return OrderingModel(self.ground(launch))
+        return OrderingModel(self.dispatch_info(launch))
 
-    def add(self, launch: Launch, judgement: RaceResult, completion: Completion, dropped: int = 0) -> None:
+    def add_dispatch(
+        self, launch: Launch, races: RaceResult, completion: Completion, dropped: int = 0
+    ) -> None:
         """Counts one dispatch. A dispatch that did not finish is a gap."""
         explainer = Explainer(self._code, launch, self.sites(launch.kernel), self._device)
-        conflicts = (each for each in judgement.conflicts if not self._is_runtimes(launch, each))
-        self.found(map(explainer.finding, conflicts))
+        conflicts = (each for each in races.conflicts if not self._is_runtimes(launch, each))
+        self.add_findings(map(explainer.finding, conflicts))
         kernel = self._kernels[launch.kernel.name]
         kernel.dispatched = True
-        kernel.executed |= judgement.executed
-        kernel.recorded |= judgement.recorded
-        for loss in judgement.losses:
-            self.gap(f"Part of {launch.kernel.demangled} was not judged: {loss}.")
+        kernel.executed |= races.executed
+        kernel.recorded |= races.recorded
+        self.add_gaps(GapKind.MODEL_LIMIT.gap(launch.kernel, cause=loss) for loss in races.losses)
         if not completion.finished:
-            self.gap(completion.reason)
-        totals, coverage = self._totals, self._totals.coverage
-        self._totals = EngineResult(
-            coverage=Coverage(
-                dispatches=coverage.dispatches + 1,
-                records=coverage.records + judgement.records,
-                dropped=coverage.dropped + dropped,
-            ),
-            wave_instructions=totals.wave_instructions + completion.wave_instructions,
-            same_value_stores=totals.same_value_stores + judgement.same_value_stores,
+            self.add_gap(GapKind.UNFINISHED.gap(launch.kernel, reason=completion.reason))
+        counts = EngineResult(
+            coverage=Coverage(dispatches=1, records=races.records, dropped=dropped),
+            wave_instructions=completion.wave_instructions,
+            same_value_stores=races.same_value_stores,
         )
+        self._totals = merge_schedules(self._totals, counts)
 
     def _is_runtimes(self, launch: Launch, conflict: Conflict) -> bool:
         """printf and assert go through a buffer of the runtime's, whose host side no engine sees."""
@@ -120,17 +122,20 @@ class ResultBuilder:
             return False
         return self._device.find(conflict.address) is None
 
-    def found(self, findings: Iterable[Finding]) -> None:
+    def add_findings(self, findings: Iterable[Finding]) -> None:
         if new := list(findings):
-            self._findings = merged([*self._findings, *new])
+            self._findings = merge_findings([*self._findings, *new])
 
-    def gap(self, sentence: str) -> None:
-        self._gaps[sentence] = None
+    def add_gap(self, gap: Gap) -> None:
+        self._gaps[gap] = None
 
-    def note(self, sentence: str) -> None:
+    def add_gaps(self, gaps: Iterable[Gap]) -> None:
+        self._gaps |= dict.fromkeys(gaps)
+
+    def add_note(self, sentence: str) -> None:
         self._notes[sentence] = None
 
-    def evidence(self) -> EngineResult:
+    def result(self) -> EngineResult:
         kernels = self._kernels.values()
         coverage = replace(
             self._totals.coverage,
@@ -139,19 +144,19 @@ class ResultBuilder:
         )
         return replace(
             self._totals,
-            findings=tuple(self._findings),
+            findings=self._findings,
             coverage=coverage,
             gaps=(*self._gaps, *(gap for kernel in kernels for gap in kernel.gaps())),
             notes=tuple(self._notes),
         )
 
-    def survey(self, names: Iterable[str]) -> EngineResult:
+    def analyze_static(self, names: Iterable[str]) -> EngineResult:
         """How many sites some kernels have, or all of them, and which cannot be watched. Nothing runs."""
         for kernel in self._code.select(names):
             sites = self.sites(kernel)
             if sites is None:
-                self.gap(f"The code of {kernel.demangled} cannot be followed.")
+                self.add_gap(GapKind.UNKNOWN_FLOW.gap(kernel))
             for site in sites or ():
                 if site.kind is Class.UNCLASSIFIED:
-                    self.gap(f"{kernel.demangled} has `{site.instruction}`, whose effect is not modelled.")
-        return replace(self.evidence(), static=True)
+                    self.add_gap(GapKind.UNMODELLED.gap(kernel, instruction=site.instruction))
+        return replace(self.result(), static=True)

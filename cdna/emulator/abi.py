@@ -10,7 +10,6 @@ from cdna.device import DeviceError, Launch
 from cdna.emulator.core.layout import PRIVATE_APERTURE, SHARED_APERTURE, Dispatch
 from cdna.emulator.core.reporting import ROW_BYTES
 
-COMPUTE_UNITS = {"gfx950": 256, "gfx942": 304}
 QUEUE_OFFSET = 64  # the queue follows the packet
 GRID_OFFSET = QUEUE_OFFSET + 256  # and the state of a cooperative grid's barrier follows the queue
 PACKET_BYTES = GRID_OFFSET + 48

@@ -8,9 +8,8 @@ from typing import Any
 
 from cdna import isa
 from cdna.codeobject import CodeObject
-from cdna.device import Allocation, DeviceError, Launch, Module, Schedule
+from cdna.device import Allocation, Capability, Completion, DeviceError, Launch, Module, Schedule, Stop
 from cdna.emulator import abi, results
-from cdna.emulator.faults import Execution
 from cdna.emulator.hostcall import Hostcall, buffer_size
 from cdna.emulator.loader import LoadedModule
 from cdna.emulator.memory import ARENA, DeviceMemory
@@ -31,6 +30,7 @@ class Emulator:
     """
 
     name = "emulator"
+    capabilities = Capability.EVENTS | Capability.INTERRUPTS | Capability.TIGHT_ALLOCATION
 
     def __init__(
         self,
@@ -78,7 +78,6 @@ class Emulator:
         return self._memory.descriptor, allocation.address - ARENA.start
 
     def mark_tool(self, allocation: Allocation) -> None:
-        """Says that only probes use this memory, so that what they do there is no part of the kernel."""
         block = self._memory.find(allocation.address)
         if block is not None and block.allocation == allocation:
             block.tool = True
@@ -132,16 +131,8 @@ class Emulator:
         interrupt: Callable[[], None] | None = None,
         progress: Callable[[int, int], None] | None = None,
         footprint: bool = False,
-    ) -> Execution:
-        """Runs a launch to its end, or to the fault that stops it.
-
-        `observer` is asked once for each thread where its events go. `progress` is told the workgroups done
-        and their total. `interrupt` is called for each `s_sendmsg sendmsg(MSG_INTERRUPT)`, before that wave
-        goes on. `footprint` asks for the bytes that were read and written.
-
-        For a patched kernel, `switch_at` holds the addresses that stand for the original's switch points,
-        and `probes` those of the instructions that have no say in what the kernel itself does.
-        """
+    ) -> Completion:
+        """The keywords are those of cdna.device.DispatchHooks."""
         if not isinstance(module, LoadedModule) or module.memory is not self._memory or not module.loaded:
             raise DeviceError("The code object is not loaded on this device.")
         abi.check_launch(launch, isa.TARGETS[module.code.target])
@@ -168,25 +159,30 @@ class Emulator:
                 stack.enter_context(closing(EmulatorWorker(dispatch, sink, footprint))) for sink in sinks
             ]
             run = DispatchRun(workers, dispatch, launch, program, self._memory)
-            stop = run.to_the_end(supervision)
+            last = run.to_the_end(supervision)
             printed = tuple(host.printed) if host else ()
-            seen = results.collect_faults(workers, launch, program, self._memory, stop)
+            seen = results.collect_faults(workers, launch, program, self._memory, last)
             faults = tuple(results.with_assert_text(fault, printed) for fault in seen)
-            reason = next(filter(None, map(results.reason_for, faults)), "")
+            stop, reason = next(filter(None, map(results.stop_for, faults)), (None, ""))
+            if stop is None and run.finished != dispatch.workgroups:
+                stop, reason = Stop.UNKNOWN, f"{launch.kernel.demangled} did not finish."
             touched = results.collect_footprint(workers, regions)
-            return Execution(
-                run.finished == dispatch.workgroups and not reason,
-                reason,
+            own = self._own.values()
+            return Completion(
+                stop=stop,
+                reason=reason,
                 wave_instructions=run.executed,
                 faults=faults,
                 workgroups=run.finished,
                 threads=threads,
-                footprint=tuple(each for each in touched if each.allocation not in self._own.values()),
+                footprint=tuple(each for each in touched if each.allocation not in own)
+                if footprint
+                else None,
                 printed=printed,
             )
 
     def _resident_workgroups(self, module: LoadedModule, launch: Launch) -> int:
-        units = self.compute_units or abi.COMPUTE_UNITS[module.code.target]
+        units = self.compute_units or isa.TARGETS[module.code.target].compute_units
         return units * abi.workgroups_per_unit(launch, isa.TARGETS[module.code.target])
 
     def _own_memory(self, name: str, size: int) -> Allocation:

@@ -1,19 +1,9 @@
-"""How an emulated dispatch ended, and what went wrong on the way. Sites are ELF virtual addresses."""
+"""What can go wrong in an emulated dispatch. Sites are ELF virtual addresses."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from cdna.device import Allocation, Completion, Dim3
-
-
-@dataclass(frozen=True, kw_only=True)
-class Fault:
-    """The first instance at one site, or pair of sites, and how many wave instructions had it."""
-
-    site: int
-    workgroup: Dim3
-    wave: int
-    count: int = 1
+from cdna.device import Allocation, Dim3, Fault
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,30 +92,3 @@ class BudgetSpent(Fault):
     """The dispatch was stopped, with no proof that it could not have finished."""
 
     limit: Literal["seconds", "instructions", "workgroups"]
-
-
-@dataclass(frozen=True)
-class Touched:
-    """The bytes of an allocation that a dispatch accessed, as sorted ranges of offsets into it."""
-
-    allocation: Allocation
-    read: tuple[range, ...]
-    written: tuple[range, ...]
-    updated: tuple[range, ...]  # by atomics, which count as neither of the others
-
-
-@dataclass(frozen=True)
-class Printed:
-    """The output of one lane's call of printf, or of its failed assert."""
-
-    text: str
-    error: bool  # it is for standard error
-
-
-@dataclass(frozen=True, kw_only=True)
-class Execution(Completion):
-    faults: tuple[Fault, ...] = ()
-    workgroups: int = 0  # that ran to their end
-    threads: int = 1
-    footprint: tuple[Touched, ...] = ()  # if it was asked for
-    printed: tuple[Printed, ...] = ()  # up to about a megabyte

@@ -8,7 +8,7 @@ import re
 import struct
 from collections.abc import Iterator
 
-from cdna.emulator.faults import Printed
+from cdna.device import Printed
 from cdna.emulator.state import LANES
 
 _BUFFER = struct.Struct("<6Q")  # headers, payloads, doorbell, free stack, ready stack, index mask

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from cdna.device import Allocation, Launch
+from cdna.device import Allocation, Fault, Launch, Printed, Stop, Touched
 from cdna.emulator import abi, faults
 from cdna.emulator.core.layout import FOOTPRINTS, FaultKind
 from cdna.emulator.memory import AllocationPart, DeviceMemory, MappedAllocation
@@ -18,6 +18,17 @@ _USES: dict[int, Literal["address", "branch", "store"]] = {
     FaultKind.UNWRITTEN_BRANCH: "branch",
     FaultKind.UNWRITTEN_STORE: "store",
 }
+_LIMITS = {
+    "seconds": (Stop.TIME_LIMIT, "The time limit passed before the kernel finished."),
+    "instructions": (
+        Stop.INSTRUCTION_BUDGET,
+        "The instruction budget was spent with no wave ending, and with no proof of a hang.",
+    ),
+    "workgroups": (
+        Stop.WORKGROUP_LEFT_OUT,
+        "The kernel cannot finish, perhaps because it waits for a workgroup that was left out.",
+    ),
+}
 
 
 def collect_faults(
@@ -25,14 +36,14 @@ def collect_faults(
     launch: Launch,
     program: PreparedKernel,
     memory: DeviceMemory,
-    stop: faults.Fault | None,
-) -> list[faults.Fault]:
+    stop: Fault | None,
+) -> list[Fault]:
     """One for each kind and pair of sites, in the order of the sites; then `stop`."""
     alike: dict[tuple[int, int, int], list[Any]] = {}
     for worker in workers:
         for seen in worker.state.faults[: worker.state.fault_count]:
             alike.setdefault((seen.site, seen.problem, seen.other), []).append(seen)
-    found: list[faults.Fault] = []
+    found: list[Fault] = []
     for key in sorted(alike):
         first = min(alike[key], key=lambda seen: seen.workgroup)
         count = sum(seen.count for seen in alike[key])
@@ -50,14 +61,14 @@ def collect_faults(
     return [*found, stop] if stop else found
 
 
-def with_assert_text(fault: faults.Fault, printed: Sequence[faults.Printed]) -> faults.Fault:
+def with_assert_text(fault: Fault, printed: Sequence[Printed]) -> Fault:
     texts = [each.text.strip() for each in printed if each.error]
     return replace(fault, message=texts[-1]) if texts and isinstance(fault, faults.Trap) else fault
 
 
 def _fault(
     seen: Any, place: dict[str, Any], launch: Launch, program: PreparedKernel, memory: DeviceMemory
-) -> faults.Fault:
+) -> Fault:
     match seen.problem:
         case FaultKind.READ_EARLY | FaultKind.OVERWRITTEN_EARLY:
             overwrites = seen.problem == FaultKind.OVERWRITTEN_EARLY
@@ -89,31 +100,42 @@ def _fault(
     return faults.UninitializedUse(**place, load=seen.other, use=_USES[seen.problem])
 
 
-def reason_for(fault: faults.Fault) -> str:
-    """Why a fault ended the dispatch, in one sentence; empty if it is of a kind that does not."""
+def stop_for(fault: Fault) -> tuple[Stop, str] | None:
+    """Why a fault ended the dispatch, also as a sentence; None if it is of a kind that does not."""
     match fault:
         case faults.Trap():
-            return f"A wave trapped at {fault.site:#x}, as it does for a failed assert or an abort."
+            return (
+                Stop.TRAP,
+                f"A wave trapped at {fault.site:#x}, as it does for a failed assert or an abort.",
+            )
         case faults.RanOffCode():
-            return f"A wave left the kernel's code after the instruction at {fault.site:#x}."
+            return (
+                Stop.RAN_OFF_CODE,
+                f"A wave left the kernel's code after the instruction at {fault.site:#x}.",
+            )
         case faults.MissingInstruction():
-            return f"The emulator cannot execute {fault.name}, which a wave reached at {fault.site:#x}."
+            return (
+                Stop.MISSING_INSTRUCTION,
+                f"The emulator cannot execute {fault.name}, which a wave reached at {fault.site:#x}.",
+            )
         case faults.Hang(unstarted=0):
-            return "The kernel hangs: every wave that is left spins for ever, or waits for one that does."
+            return (
+                Stop.HANG,
+                "The kernel hangs: every wave that is left spins for ever, or waits for one that does.",
+            )
         case faults.Hang():
-            return f"The kernel hangs: its waves wait for ever, with {fault.unstarted:,} workgroups kept out."
-        case faults.BudgetSpent(limit="seconds"):
-            return "The time limit passed before the kernel finished."
-        case faults.BudgetSpent(limit="instructions"):
-            return "The instruction budget was spent with no wave ending, and with no proof of a hang."
+            return (
+                Stop.HANG,
+                f"The kernel hangs: its waves wait for ever, with {fault.unstarted:,} workgroups kept out.",
+            )
         case faults.BudgetSpent():
-            return "The kernel cannot finish, perhaps because it waits for a workgroup that was left out."
-    return ""
+            return _LIMITS[fault.limit]
+    return None
 
 
 def collect_footprint(
     workers: Sequence[EmulatorWorker], regions: Sequence[tuple[MappedAllocation, AllocationPart]]
-) -> list[faults.Touched]:
+) -> list[Touched]:
     found: dict[Allocation, list[list[range]]] = {}
     for worker in workers:
         for index, kind, ranges in worker.touched():
@@ -125,7 +147,7 @@ def collect_footprint(
                 )
                 found.setdefault(block.allocation, [[] for _ in range(FOOTPRINTS)])[kind].extend(shifted)
     allocations = sorted(found, key=lambda allocation: allocation.address)
-    return [faults.Touched(each, *map(_merged, found[each])) for each in allocations]
+    return [Touched(each, *map(_merged, found[each])) for each in allocations]
 
 
 def _merged(ranges: Iterable[range]) -> tuple[range, ...]:

@@ -10,9 +10,9 @@ from threading import Event
 from typing import Any, Literal
 
 from cdna import native
-from cdna.device import DeviceError, Launch
+from cdna.device import DeviceError, Fault, Launch
 from cdna.emulator.core.layout import TRACE_CAPACITY, Step, WaveStatus
-from cdna.emulator.faults import BudgetSpent, Fault, Hang, StuckWave
+from cdna.emulator.faults import BudgetSpent, Hang, StuckWave
 from cdna.emulator.hang import prove
 from cdna.emulator.memory import DeviceMemory
 from cdna.emulator.program import PreparedKernel

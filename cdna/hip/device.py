@@ -8,9 +8,19 @@ from bisect import bisect_right, insort
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import Unpack
 
 from cdna.codeobject import TARGETS, CodeObject, elf
-from cdna.device import Allocation, Completion, DeviceError, Launch, Module, Schedule
+from cdna.device import (
+    Allocation,
+    Capability,
+    Completion,
+    DeviceError,
+    DispatchHooks,
+    Launch,
+    Module,
+    Schedule,
+)
 from cdna.hip import abi
 from cdna.hip.abi import Status
 from cdna.hip.presence import judge_count
@@ -61,6 +71,7 @@ class HipDevice:
     """The GPU that is current for the calling thread."""
 
     name = "hip"
+    capabilities = Capability(0)
 
     def __init__(self, runtime: Runtime | None = None) -> None:
         self.runtime = runtime or LocalRuntime()
@@ -72,13 +83,16 @@ class HipDevice:
             raise DeviceError(f"The GPU is a {self.target}; only {' and '.join(TARGETS)} are supported.")
         self._allocations: list[Allocation] = []  # by address
 
-    def allocate(self, size: int, name: str = "") -> Allocation:
+    def allocate(self, size: int, name: str = "", *, tight: int | None = None) -> Allocation:
         """Probes get fine-grained memory, in which no cache hides their stores from another die."""
         flags = abi.FINE_GRAINED if name.startswith(_TOOL_PREFIX) else 0
         allocation = Allocation(self.runtime.ask("hipExtMallocWithFlags", max(size, 1), flags), size, name)
         self.know(allocation)
         self._complete("hipMemset", allocation.address, 0, size)
         return allocation
+
+    def mark_tool(self, allocation: Allocation) -> None:
+        """A GPU reports no accesses, so it has none to leave out."""
 
     def know(self, allocation: Allocation) -> None:
         """Lets `find` name memory that someone else allocated."""
@@ -125,7 +139,9 @@ class HipDevice:
                 return {each.name: Allocation(base + each.address, each.size, each.name) for each in symbols}
         return {}
 
-    def dispatch(self, module: Module, launch: Launch, schedule: Schedule) -> Completion:
+    def dispatch(
+        self, module: Module, launch: Launch, schedule: Schedule, **hooks: Unpack[DispatchHooks]
+    ) -> Completion:
         if not isinstance(module, _Module):
             raise DeviceError("The code object is not loaded on this device.")
         kernel = launch.kernel
@@ -159,7 +175,7 @@ class HipDevice:
                     raise DeviceError(f"{kernel} was still running on the GPU at the time limit.") from None
                 time.sleep(_POLL_SECONDS)
             else:
-                return Completion(finished=True)
+                return Completion()
 
     def _complete(self, name: str, *arguments: int | bytes | bytearray) -> None:
         """hipMemset, and hipMemcpy within a device, return before they are done."""

@@ -10,7 +10,8 @@ from cdna.codeobject import CodeObject
 from cdna.device import Allocation, Device, Launch, Schedule
 from cdna.events import Space
 from engines.engine import EngineOptions
-from engines.findings import EngineResult, Finding, merged
+from engines.findings import Finding
+from engines.gaps import GapKind
 from engines.inline_shadow import layout
 from engines.inline_shadow.flags import Flags
 from engines.inline_shadow.hidden import hidden_waits
@@ -24,13 +25,13 @@ from engines.patching.pairs import explain_pair
 from engines.patching.report_buffer import WAVE_BITS, Hit, ReportBuffer
 from engines.patching.report_session import NotingSession
 from engines.races import Explainer
+from engines.result import EngineResult, merge_findings
 from engines.sites import Class, Site, Sites
 
-_ELSE = "record-replay can check it"
 _TROUBLES = {
-    Trouble.NO_FRAME: "touches more memory than the shadow holds",
-    Trouble.SLOT_TAKEN: "has a workgroup that outlived its place in the shadow",
-    Trouble.CLOCK_FULL: "passes more barriers than the shadow can count in a grid of this size",
+    Trouble.NO_FRAME: GapKind.SHADOW_FULL,
+    Trouble.SLOT_TAKEN: GapKind.SHADOW_SLOT_TAKEN,
+    Trouble.CLOCK_FULL: GapKind.SHADOW_CLOCK_FULL,
 }
 _FAULTS = {
     Lack.ORDER: None,
@@ -86,24 +87,18 @@ class Shadowing(NotingSession):
     def read(
         self, launch: Launch, sites: Sites, book: ReportBuffer, data: bytes
     ) -> tuple[RaceResult, list[Finding]]:
-        executed, troubles, name = (
-            book.executed(data),
-            report_buffer.engine_counter(data),
-            launch.kernel.demangled,
-        )
+        executed, troubles = book.executed(data), report_buffer.engine_counter(data)
         self._executed.setdefault(sites, set()).update(executed)
-        for trouble, text in _TROUBLES.items():
-            if troubles & trouble:
-                self.tally.gap(f"{name} {text}; {_ELSE}.")
+        self.builder.add_gaps(kind.gap(launch.kernel) for each, kind in _TROUBLES.items() if troubles & each)
         explainer, flags = Explainer(self.target.original, launch, sites, self.device), Flags(sites, executed)
         findings = []
         # A clock that has run over is another workgroup's, so nothing that was caught can be trusted.
         for catch in () if troubles & Trouble.CLOCK_FULL else book.catches(data):
             earlier = _Earlier.of(catch, self._shadows[sites], launch)
             if earlier is None:
-                self.tally.gap(f"The shadow of {name} was overwritten on the device.")
+                self.builder.add_gap(GapKind.SHADOW_OVERWRITTEN.gap(launch.kernel))
             elif earlier.is_unnumbered:
-                self.tally.gap(f"A wave of {name} makes more accesses than the shadow can count; {_ELSE}.")
+                self.builder.add_gap(GapKind.SHADOW_COUNT_FULL.gap(launch.kernel))
             elif _may_be_ordered(earlier, catch, flags):
                 self._undecided(launch, earlier.site, catch.site)
             elif not (troubles & Trouble.SLOT_TAKEN and _rests_on_slot(earlier, catch)):
@@ -112,16 +107,16 @@ class Shadowing(NotingSession):
                 findings.append(explain_pair(explainer, earlier.site, earlier.who, catch, fault))
         return RaceResult((), executed, executed, report_buffer.accesses(data), 0, ()), findings
 
-    def evidence(self) -> EngineResult:
-        evidence, code = super().evidence(), self.target.original
+    def result(self) -> EngineResult:
+        result, code = super().result(), self.target.original
         hidden = (each for sites, ran in self._executed.items() for each in hidden_waits(code, sites, ran))
-        return replace(evidence, findings=tuple(merged([*evidence.findings, *hidden])))
+        return replace(result, findings=merge_findings([*result.findings, *hidden]))
 
     def _undecided(self, launch: Launch, first: Site, second: Site) -> None:
         one, another = (
             mention(describe(self.target.original, launch.kernel, at.address)) for at in (first, second)
         )
-        self.tally.gap(f"A flag may order {one} before {another}, which inline-shadow cannot tell; {_ELSE}.")
+        self.builder.add_gap(GapKind.FLAG_ORDER.gap(launch.kernel, first=one, second=another))
 
 
 def _may_be_ordered(earlier: _Earlier, catch: Hit, flags: Flags) -> bool:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from cdna.codeobject import CodeObject
     from cdna.device import Device
     from engines.engine import EngineOptions, Session
-    from engines.findings import EngineResult
+    from engines.result import EngineResult
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +23,8 @@ class PatchingEngine(ABC):
     @abstractmethod
     def open(self, code: CodeObject, device: Device, options: EngineOptions) -> Session: ...
 
-    def survey(self, code: CodeObject, options: EngineOptions) -> EngineResult:
-        from engines.patching.session import survey
+    def analyze_static(self, code: CodeObject, options: EngineOptions) -> EngineResult:
+        from engines.patching.session import analyze_static
         from patcher.probes import find_instrumenter
 
-        return survey(code, find_instrumenter(self.name), options)
+        return analyze_static(code, find_instrumenter(self.name), options)

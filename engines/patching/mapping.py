@@ -6,16 +6,16 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cdna.device import Allocation
+from cdna.device import Allocation, Fault
 from cdna.emulator import (
     EarlyUse,
-    Fault,
     Hang,
     LdsOutOfRange,
     OutOfBounds,
     RegisterOutOfRange,
     UninitializedUse,
 )
+from engines.gaps import Gap, GapKind
 from patcher.manifest import KernelMap
 
 
@@ -35,11 +35,11 @@ class Added:
 
 def in_original(
     faults: Sequence[Fault], layout: KernelMap, buffer: Allocation | None
-) -> tuple[list[Fault], list[str]]:
+) -> tuple[list[Fault], list[Gap]]:
     """The kernel's own faults at their original addresses, and a gap for each fault of a probe."""
     added = Added(layout)
     own: list[Fault] = []
-    gaps: list[str] = []
+    gaps: list[Gap] = []
     # A probe that copies a register which the kernel should not have named is not to blame for it.
     is_beyond = any(isinstance(each, RegisterOutOfRange) and each.site not in added for each in faults)
     for fault in faults:
@@ -47,9 +47,7 @@ def in_original(
             continue
         if fault.site in added and _is_probes_own(fault, added, buffer):
             where = layout.original_of(fault.site)
-            gaps.append(
-                f"The probe at {where:#x} is faulty ({type(fault).__name__}); this is a bug in wavesan."
-            )
+            gaps.append(GapKind.FAULTY_PROBE.gap(address=where, fault=type(fault).__name__))
         elif not _is_echo(fault, added):
             own.append(_moved(fault, layout))
     return own, gaps

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from cdna.codeobject import CodeObject
+from cdna.codeobject import CodeObject, Kernel
 from engines.engine import EngineError
+from engines.gaps import Gap, GapKind, as_clause
 from patcher import abi
 from patcher.manifest import KernelMap, Manifest, read_manifest
 
@@ -30,9 +31,8 @@ class PatchedObject:
         """None for a kernel without probes."""
         return self.manifest.kernel(kernel) if self.manifest else None
 
-    def why_unpatched(self, kernel: str) -> str:
-        reason = self.reasons.get(kernel) or self.reason
-        return f"{self.original.kernel(kernel).demangled} has no probes: {reason[:1].lower()}{reason[1:]}"
+    def unpatched_gap(self, kernel: Kernel) -> Gap:
+        return GapKind.UNPATCHED.gap(kernel, cause=as_clause(self.reasons.get(kernel.name) or self.reason))
 
 
 def is_outdated(manifest: Manifest, instrumenter: Instrumenter) -> bool:

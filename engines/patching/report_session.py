@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from cdna.device import Allocation, Completion, Launch, Schedule
 from engines.findings import Finding
+from engines.gaps import GapKind
 from engines.ordering import RaceResult
 from engines.patching import report_buffer
 from engines.patching.report_buffer import ReportBuffer
@@ -37,13 +38,11 @@ class NotingSession(ProbedSession, ABC):
         """What a filled notebook says was covered, and what was found."""
 
     def dispatch(self, launch: Launch, schedule: Schedule) -> Completion:
-        sites, judgement = self.probed_sites(launch), _NOTHING
+        sites, races = self.probed_sites(launch), _NOTHING
         if sites is None:
             outcome = self.run(launch, schedule)
         elif math.prod(launch.workgroups) > self.workgroups_max:
-            self.tally.gap(
-                f"The grid has more than the {self.workgroups_max:,} workgroups that can be told apart."
-            )
+            self.builder.add_gap(GapKind.GRID_TOO_LARGE.gap(limit=self.workgroups_max))
             outcome = self.run(launch, schedule)
         else:
             book, buffer = self.prepare(launch, schedule, sites)
@@ -52,10 +51,9 @@ class NotingSession(ProbedSession, ABC):
                 data = self.device.read(buffer.address, book.end)
             finally:
                 self.device.free(buffer)
-            judgement, findings = self.read(launch, sites, book, data)
-            self.tally.found(findings)
-        self.tally.found(outcome.faults)
-        for gap in outcome.gaps:
-            self.tally.gap(gap)
-        self.tally.add(launch, judgement, outcome.completion)
+            races, findings = self.read(launch, sites, book, data)
+            self.builder.add_findings(findings)
+        self.builder.add_findings(outcome.faults)
+        self.builder.add_gaps(outcome.gaps)
+        self.builder.add_dispatch(launch, races, outcome.completion)
         return outcome.completion

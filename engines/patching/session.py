@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from cdna.codeobject import CodeObject
-from cdna.device import Allocation, Completion, Device, Launch, Module, Schedule
-from cdna.emulator import Emulator, is_switch_point
+from cdna.device import Allocation, Capability, Completion, Device, Launch, Module, Schedule
+from cdna.emulator import is_switch_point
 from engines.engine import EngineOptions
 from engines.faults import findings_of
-from engines.findings import EngineResult, Finding
+from engines.findings import Finding
+from engines.gaps import Gap, GapKind
 from engines.patching.attachment import arm
 from engines.patching.mapping import Added, in_original
 from engines.patching.patched_object import prepare
+from engines.result import EngineResult
 from engines.result_builder import ResultBuilder
 from engines.sites import Sites
 from patcher import abi
@@ -30,20 +32,20 @@ class DispatchOutcome:
 
     completion: Completion
     faults: tuple[Finding, ...] = ()  # what the device itself found
-    gaps: tuple[str, ...] = ()
+    gaps: tuple[Gap, ...] = ()
 
 
 class ProbedSession:
-    """A session but for `dispatch`, which an engine writes around `run` and ends with `tally.add`."""
+    """A subclass adds `dispatch`, which calls `run` and ends with `builder.add_dispatch`."""
 
     def __init__(
         self, code: CodeObject, device: Device, options: EngineOptions, instrumenter: Instrumenter
     ) -> None:
         self.device, self._options = device, options
         self.target = prepare(code, instrumenter, options.kernels)
-        self.tally = ResultBuilder(self.target.original, device)
+        self.builder = ResultBuilder(self.target.original, device)
         if self.target.renewed:
-            self.tally.note(
+            self.builder.add_note(
                 "The object has the probes of an earlier wavesan, so its original was patched again for this "
                 "run; `patcher apply` on the original saves that time."
             )
@@ -53,11 +55,11 @@ class ProbedSession:
     @property
     def can_interrupt(self) -> bool:
         """Whether the host can answer a wave's MSG_INTERRUPT while the dispatch runs."""
-        return isinstance(self.device, Emulator)
+        return Capability.INTERRUPTS in self.device.capabilities
 
     def probed_sites(self, launch: Launch) -> Sites | None:
         """None if the kernel has no probes."""
-        return self.tally.sites(launch.kernel) if self.target.map_of(launch.kernel.name) else None
+        return self.builder.sites(launch.kernel) if self.target.map_of(launch.kernel.name) else None
 
     def run(
         self,
@@ -68,42 +70,36 @@ class ProbedSession:
     ) -> DispatchOutcome:
         """Runs a launch of the original's kernel, or of its patched copy, whose probes get `buffer`."""
         name, device, module = launch.kernel.name, self.device, self.module
-        layout, sites = self.target.map_of(name), self.tally.sites(launch.kernel)
+        layout, sites = self.target.map_of(name), self.builder.sites(launch.kernel)
         gaps = (
-            [self.target.why_unpatched(name)] if layout is None and (sites is None or sites.watched) else []
+            [self.target.unpatched_gap(launch.kernel)]
+            if layout is None and (sites is None or sites.watched)
+            else []
         )
         patched = replace(launch, kernel=self.target.patched.kernel(name))
         table = arm(device, module, buffer) if layout else None
-        faults: tuple[Finding, ...] = ()
-        completion: Completion
-        if isinstance(device, Emulator):
-            if buffer:
-                device.mark_tool(buffer)
-            completion = device.dispatch(
-                module,
-                patched,
-                schedule,
-                switch_at=self._switch_at(layout, sites) if layout and sites else None,
-                probes=Added(layout) if layout else None,
-                interrupt=interrupt,
-                progress=self._options.progress,
-                footprint=self._options.footprint,
-            )
-            own, broken = (
-                in_original(completion.faults, layout, buffer) if layout else (completion.faults, ())
-            )
-            faults = tuple(findings_of(own, self.target.original, launch, device))
-            gaps += broken
-        else:
-            completion = device.dispatch(module, patched, schedule)
+        if buffer:
+            device.mark_tool(buffer)
+        is_scheduled = Capability.EVENTS in device.capabilities  # a GPU has no use for switch points
+        completion = device.dispatch(
+            module,
+            patched,
+            schedule,
+            switch_at=self._switch_at(layout, sites) if is_scheduled and layout and sites else None,
+            probes=Added(layout) if layout else None,
+            interrupt=interrupt,
+            progress=self._options.progress,
+            footprint=self._options.footprint,
+        )
+        own, broken = in_original(completion.faults, layout, buffer) if layout else (completion.faults, ())
+        faults = tuple(findings_of(own, self.target.original, launch, device))
+        gaps += broken
         if table and buffer and (missed := abi.read_claims(device.read(table.address, table.size)).missed):
-            gaps.append(
-                f"{missed:,} waves of {launch.kernel.demangled} found no tool buffer, and ran unwatched."
-            )
+            gaps.append(GapKind.NO_TOOL_BUFFER.gap(launch.kernel, waves=missed))
         return DispatchOutcome(completion, faults, tuple(gaps))
 
-    def evidence(self) -> EngineResult:
-        return self.tally.evidence()
+    def result(self) -> EngineResult:
+        return self.builder.result()
 
     def close(self) -> None:
         self.module.unload()
@@ -119,12 +115,12 @@ class ProbedSession:
         return self._switch_points[layout.name]
 
 
-def survey(code: CodeObject, instrumenter: Instrumenter, options: EngineOptions) -> EngineResult:
+def analyze_static(code: CodeObject, instrumenter: Instrumenter, options: EngineOptions) -> EngineResult:
     """Patches and runs nothing: the gaps are the kernels and sites that could not be watched."""
     target = prepare(code, instrumenter, options.kernels)
-    tally = ResultBuilder(target.original, None)
+    builder = ResultBuilder(target.original, None)
     for kernel in target.original.select(options.kernels):
-        sites = tally.sites(kernel)
+        sites = builder.sites(kernel)
         if sites is not None and sites.watched and target.map_of(kernel.name) is None:
-            tally.gap(target.why_unpatched(kernel.name))
-    return tally.survey(options.kernels)
+            builder.add_gap(target.unpatched_gap(kernel))
+    return builder.analyze_static(options.kernels)

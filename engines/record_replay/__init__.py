@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from cdna.codeobject import CodeObject
     from cdna.device import Device
     from engines.engine import EngineOptions, Session
-    from engines.findings import EngineResult
+    from engines.result import EngineResult
 
 NAME = "record-replay"
 TRACE_MAGIC = b"\x89WAVESAN TRACE\r\n"
@@ -33,11 +33,11 @@ class RecordReplay:
 
         return Recording(self, code, device, options)
 
-    def survey(self, code: CodeObject, options: EngineOptions) -> EngineResult:
-        from engines.patching.session import survey
+    def analyze_static(self, code: CodeObject, options: EngineOptions) -> EngineResult:
+        from engines.patching.session import analyze_static
         from engines.record_replay.probes import INSTRUMENTER
 
-        return survey(code, INSTRUMENTER, options)
+        return analyze_static(code, INSTRUMENTER, options)
 
 
 ENGINE = RecordReplay()
@@ -55,5 +55,5 @@ def replay_trace(path: Path) -> tuple[EngineResult, list[CodeObject]]:
     """Judges a kept trace anew, and gives the code that it holds. Raises EngineError if it is damaged."""
     from engines.record_replay.playback import play
 
-    evidence, code = play(path)
-    return evidence, [code]
+    result, code = play(path)
+    return result, [code]

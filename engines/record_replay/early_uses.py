@@ -22,6 +22,7 @@ from cdna.events import EventKind, Queue, Space
 from cdna.isa import wait_of
 from engines.faults import findings_of
 from engines.findings import Finding, Severity
+from engines.gaps import Gap, GapKind
 from engines.locations import mention
 from engines.record_replay.routes import Route, Routes
 from engines.sites import Site, Sites
@@ -150,7 +151,7 @@ class EarlyUses:
                 if ends:
                     del waves[who]
 
-    def conclude(self, known: Iterable[Finding]) -> tuple[list[Finding], list[str]]:
+    def conclude(self, known: Iterable[Finding]) -> tuple[list[Finding], list[Gap]]:
         """The findings beyond those that the device made, and the gaps."""
         if self._suspects is None:
             return [], []
@@ -164,11 +165,7 @@ class EarlyUses:
                 continue
             findings.append(finding if hit.is_certain else _as_doubt(finding))
             if not hit.is_certain and hit.load in sites.synchronizing:
-                kernel, offset = self._launch.kernel.demangled, finding.accesses[1].offset
-                gaps.append(
-                    f"{kernel} may use a flag at {offset:#x} before waiting for its read, which the probes "
-                    "would hide; see --engine exact."
-                )
+                gaps.append(GapKind.HIDDEN_WAIT.gap(self._launch.kernel, address=finding.accesses[1].offset))
         return findings, gaps
 
     def _faults(self, suspects: _Suspects) -> dict[_Hit, emulator.EarlyUse]:

@@ -1,4 +1,4 @@
-"""Judges a kept trace with the same model, and the same tally, as the run that recorded it."""
+"""Judges a kept trace with the same model, and the same builder, as the run that recorded it."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from typing import TypeVar, cast
 import msgspec
 
 from cdna.codeobject import CodeObject, CodeObjectError
-from cdna.device import Allocation, Completion, Device, Launch
-from engines.findings import EngineResult
+from cdna.device import Allocation, Completion, Device, Launch, Stop
+from engines.gaps import GapKind
 from engines.ordering import RaceResult
 from engines.record_replay.early_uses import EarlyUses
 from engines.record_replay.trace import Finish, FrameKind, Start, damaged, read_frames
+from engines.result import EngineResult
 from engines.result_builder import ResultBuilder
 
 Content = TypeVar("Content", Start, Finish)
@@ -33,26 +34,26 @@ class _Buffers:
 
 
 def settle(
-    tally: ResultBuilder, launch: Launch, judgement: RaceResult, early: EarlyUses, finish: Finish
+    builder: ResultBuilder, launch: Launch, races: RaceResult, early: EarlyUses, finish: Finish
 ) -> None:
-    """Counts one dispatch, live or from a file."""
+    """Counts one dispatch, live or from a file. The caller has added `finish.gaps`."""
     findings, gaps = early.conclude(finish.faults)
-    tally.found((*finish.faults, *findings))
-    for gap in (*finish.gaps, *gaps):
-        tally.gap(gap)
-    completion = Completion(finish.finished, finish.reason, wave_instructions=finish.wave_instructions)
-    tally.add(launch, judgement, completion, finish.dropped)
+    builder.add_findings((*finish.faults, *findings))
+    builder.add_gaps(gaps)
+    stop = None if finish.finished else Stop.UNKNOWN
+    completion = Completion(stop=stop, reason=finish.reason, wave_instructions=finish.wave_instructions)
+    builder.add_dispatch(launch, races, completion, finish.dropped)
 
 
 def play(path: Path) -> tuple[EngineResult, CodeObject]:
     frames = read_frames(path)
     code, buffers = _code(frames), _Buffers()
-    tally = ResultBuilder(code, cast(Device, buffers))
+    builder = ResultBuilder(code, cast(Device, buffers))
     for kind, content in frames:
         if kind is not FrameKind.START:
             raise damaged("a dispatch has no start")
         launch = _launch(code, _decode(content, Start))
-        model, early = tally.model(launch), EarlyUses(tally.sites(launch.kernel), launch)
+        model, early = builder.model(launch), EarlyUses(builder.sites(launch.kernel), launch)
         for kind, content in frames:
             if kind is not FrameKind.EVENTS:
                 break
@@ -64,8 +65,9 @@ def play(path: Path) -> tuple[EngineResult, CodeObject]:
         if any(access.kernel != launch.kernel.name for fault in finish.faults for access in fault.accesses):
             raise damaged("a finding is about another kernel")
         buffers.known = [Allocation(*fields) for fields in finish.buffers]
-        settle(tally, launch, model.finish(), early, finish)
-    return tally.evidence(), code
+        builder.add_gaps(GapKind.FROM_TRACE.gap(text=text) for text in finish.gaps)
+        settle(builder, launch, model.finish(), early, finish)
+    return builder.result(), code
 
 
 def _code(frames: Iterator[tuple[FrameKind, bytes]]) -> CodeObject:

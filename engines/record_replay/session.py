@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from cdna.codeobject import CodeObject
 from cdna.device import Completion, Device, Launch, Schedule
-from cdna.emulator import Execution
 from cdna.events import Space
 from engines.engine import EngineOptions
 from engines.footprint import with_footprint
+from engines.gaps import Gap, GapKind
 from engines.ordering import OrderingModel, RaceResult
 from engines.patching.session import DispatchOutcome, ProbedSession
 from engines.record_replay import layout
@@ -48,29 +48,30 @@ class Recording(ProbedSession):
     def dispatch(self, launch: Launch, schedule: Schedule) -> Completion:
         self._is_in_dispatch = True
         self._keep(FrameKind.START, Start(launch.kernel.name, launch.grid, launch.block, launch.lds))
-        model, sites = self.tally.model(launch), self.probed_sites(launch)
+        model, sites = self.builder.model(launch), self.probed_sites(launch)
         early = EarlyUses(sites, launch)
-        gaps: tuple[str, ...]
+        gaps: tuple[Gap, ...]
         if sites is None:
             outcome, dropped, gaps = self.run(launch, schedule), 0, ()
         else:
             outcome, dropped, gaps = self._record(launch, schedule, sites, model, early)
-        completion = outcome.completion
-        if self._options.footprint and sites and not dropped and not isinstance(completion, Execution):
+        completion, gaps = outcome.completion, (*outcome.gaps, *gaps)
+        if self._options.footprint and sites and not dropped and completion.footprint is None:
             completion = with_footprint(completion, model, self.device)
-        judgement = model.finish()
+        races = model.finish()
         finish = Finish(
             finished=completion.finished,
             reason=completion.reason,
             wave_instructions=completion.wave_instructions,
             dropped=dropped,
-            gaps=(*outcome.gaps, *gaps),
+            gaps=tuple(gap.text for gap in gaps),
             faults=outcome.faults,
-            buffers=self._buffers(judgement),
+            buffers=self._buffers(races),
         )
         self._keep(FrameKind.FINISH, finish)
         self._is_in_dispatch = False
-        settle(self.tally, launch, judgement, early, finish)
+        self.builder.add_gaps(gaps)
+        settle(self.builder, launch, races, early, finish)
         return completion
 
     def close(self) -> None:
@@ -83,7 +84,7 @@ class Recording(ProbedSession):
 
     def _record(
         self, launch: Launch, schedule: Schedule, sites: Sites, model: OrderingModel, early: EarlyUses
-    ) -> tuple[DispatchOutcome, int, tuple[str, ...]]:
+    ) -> tuple[DispatchOutcome, int, tuple[Gap, ...]]:
         def consume(chunk: bytes) -> None:
             self._keep(FrameKind.EVENTS, chunk)
             model.consume(chunk)
@@ -99,7 +100,7 @@ class Recording(ProbedSession):
         if name not in self._scripts:
             self._scripts[name] = Script(plan_segments(sites))
         order = CausalOrder(consume, self._engine.backlog_bytes)
-        replay = Replay(self._scripts[name], launch, self.tally.ground(launch).lds_bytes, order)
+        replay = Replay(self._scripts[name], launch, self.builder.dispatch_info(launch).lds_bytes, order)
         buffer = TraceBuffer(self.device, self._chunks(launch), refills=self.can_interrupt)
         try:
             outcome = self.run(launch, schedule, buffer.allocation, drain)
@@ -113,15 +114,12 @@ class Recording(ProbedSession):
         finally:
             self.device.free(buffer.allocation)
         unended = replay.waves_started - order.state.waves_ended
-        kernel = launch.kernel.demangled
         if buffer.is_damaged or replay.is_damaged:
-            gap = f"The records of {kernel} were overwritten on the device, so not all of them were judged."
+            gap = GapKind.RECORDS_OVERWRITTEN.gap(launch.kernel)
         elif refused:
-            gap = (
-                f"The trace buffer was full, so {refused:,} waves of {kernel} were not recorded to their end."
-            )
+            gap = GapKind.TRACE_BUFFER_FULL.gap(launch.kernel, waves=refused)
         elif outcome.completion.finished and (order.held or unended):
-            gap = f"The order of {order.held:,} events of {kernel} cannot be told, so they were not judged."
+            gap = GapKind.UNKNOWN_ORDER.gap(launch.kernel, events=order.held)
         else:
             return outcome, 0, ()
         return outcome, max(order.held + refused, 1), (gap,)
@@ -133,8 +131,8 @@ class Recording(ProbedSession):
         wanted = 2 * waves + _SPARE_CHUNKS
         return min(most, min(wanted, USUAL_CHUNKS) if self.can_interrupt else max(wanted, USUAL_CHUNKS))
 
-    def _buffers(self, judgement: RaceResult) -> tuple[tuple[int, int, str], ...]:
-        addresses = (conflict.address for conflict in judgement.conflicts if conflict.space == Space.GLOBAL)
+    def _buffers(self, races: RaceResult) -> tuple[tuple[int, int, str], ...]:
+        addresses = (conflict.address for conflict in races.conflicts if conflict.space == Space.GLOBAL)
         found = dict.fromkeys(filter(None, map(self.device.find, addresses)))
         return tuple((each.address, each.size, each.name) for each in found)
 

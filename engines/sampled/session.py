@@ -7,13 +7,15 @@ from msgspec.structs import replace
 from cdna.codeobject import CodeObject
 from cdna.device import Allocation, Device, Launch, Schedule
 from engines.engine import EngineOptions
-from engines.findings import EngineResult, Finding
+from engines.findings import Finding
+from engines.gaps import GapKind
 from engines.ordering import RaceResult
 from engines.patching import report_buffer
 from engines.patching.pairs import explain_pair
 from engines.patching.report_buffer import ReportBuffer
 from engines.patching.report_session import NotingSession
 from engines.races import Explainer
+from engines.result import EngineResult
 from engines.sampled import PERIOD_VARIABLE, probes, watchpoints
 from engines.sampled.uses import use_of
 from engines.sites import Sites
@@ -40,9 +42,7 @@ class Sampling(NotingSession):
         self._watched += watched
         self._accesses += max(report_buffer.accesses(data), watched)
         if not watched and any(use_of(sites.at[address]) for address in executed):
-            self.tally.gap(
-                f"The sample missed every access of {launch.kernel.demangled}; lower {PERIOD_VARIABLE}."
-            )
+            self.builder.add_gap(GapKind.EMPTY_SAMPLE.gap(launch.kernel, variable=PERIOD_VARIABLE))
         explainer = Explainer(self.target.original, launch, sites, self.device)
         catches = [
             catch for catch in book.catches(data) if catch.word >> watchpoints.SITE_SHIFT < len(book.sites)
@@ -53,10 +53,10 @@ class Sampling(NotingSession):
         ]
         return RaceResult((), executed, executed, watched, 0, ()), findings
 
-    def evidence(self) -> EngineResult:
-        evidence = super().evidence()
+    def result(self) -> EngineResult:
+        result = super().result()
         share = self._watched / max(self._accesses, 1)
         sample = (
             f"This is a sample: {self._watched:,} of {self._accesses:,} accesses ({share:.1%}) were watched."
         )
-        return replace(evidence, notes=(sample, _BLIND_SPOTS, *evidence.notes))
+        return replace(result, notes=(sample, _BLIND_SPOTS, *result.notes))

@@ -7,7 +7,8 @@ from itertools import product, takewhile
 
 from msgspec.structs import replace
 
-from engines.findings import Access, Bytes, EngineResult, Finding, FindingKind, Missing, Severity
+from engines.findings import Access, Bytes, Finding, FindingKind, Missing, Severity
+from engines.result import EngineResult
 from engines.streams.observer import Operation, Touch, Use
 
 Clock = dict[str, int]  # for each actor, how many of its operations are known to be over

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol
 
-from engines.findings import EngineResult
+from engines.result import EngineResult
 
 
 class Use(StrEnum):

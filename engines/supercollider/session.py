@@ -33,7 +33,7 @@ def _sleeps(code: CodeObject, start: int, end: int) -> list[int]:
 class Colliding(NotingSession):
     def __init__(self, code: CodeObject, device: Device, options: EngineOptions) -> None:
         super().__init__(code, device, options, INSTRUMENTER)
-        self.tally.note(_LIMITS)
+        self.builder.add_note(_LIMITS)
 
     def delays(self, layout: KernelMap) -> set[int]:
         code = self.target.patched
@@ -49,8 +49,8 @@ class Colliding(NotingSession):
         self, launch: Launch, sites: Sites, book: ReportBuffer, data: bytes
     ) -> tuple[RaceResult, list[Finding]]:
         executed = book.executed(data)
-        judgement = RaceResult((), executed, executed, report_buffer.accesses(data), 0, ())
-        return judgement, [self._finding(launch, catch) for catch in book.catches(data)]
+        races = RaceResult((), executed, executed, report_buffer.accesses(data), 0, ())
+        return races, [self._finding(launch, catch) for catch in book.catches(data)]
 
     def _finding(self, launch: Launch, catch: Hit) -> Finding:
         site, (workgroup, wave) = catch.site, split(catch.who)

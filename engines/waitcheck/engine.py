@@ -10,8 +10,10 @@ from cdna.flow import Body, FlowError, Graph, Program
 from cdna.flow.collector import collector_paused
 from cdna.isa import Unit
 from engines.engine import EngineError, EngineOptions, Session
-from engines.findings import Coverage, EngineResult, Finding, Severity
+from engines.findings import Finding, Severity
+from engines.gaps import GapKind, as_clause
 from engines.locations import describe
+from engines.result import Coverage, EngineResult
 from engines.waitcheck import wording
 from engines.waitcheck.handover import suspicions
 from engines.waitcheck.spacing import too_close
@@ -33,12 +35,12 @@ class Waitcheck:
     def open(self, code: CodeObject, device: Device, options: EngineOptions) -> Session:
         raise EngineError("waitcheck reads the code and runs nothing, so it takes no device.")
 
-    def survey(self, code: CodeObject, options: EngineOptions) -> EngineResult:
+    def analyze_static(self, code: CodeObject, options: EngineOptions) -> EngineResult:
         with collector_paused():
-            return _survey(code, options)
+            return _analyze_static(code, options)
 
 
-def _survey(code: CodeObject, options: EngineOptions) -> EngineResult:
+def _analyze_static(code: CodeObject, options: EngineOptions) -> EngineResult:
     chosen = set(options.kernels)
     kernels = [kernel for kernel in code.kernels if not chosen or kernel.name in chosen]
     program = Program(code)
@@ -51,7 +53,7 @@ def _survey(code: CodeObject, options: EngineOptions) -> EngineResult:
         try:
             graph = program.graph(kernel)
         except FlowError as error:
-            gaps.append(f"{kernel.demangled} was not analysed: {str(error)[0].lower()}{str(error)[1:]}")
+            gaps.append(GapKind.NOT_ANALYSED.gap(kernel, cause=as_clause(str(error))))
         else:
             sites.update((block.address, count_sites(block.body)) for block in graph.blocks)
             shape = _shape_of(graph)

@@ -12,17 +12,8 @@ from typing import cast
 
 from msgspec import Struct, structs
 
-from cdna.device import Completion, Device, Launch, Module, Schedule
-from cdna.emulator import (
-    BudgetSpent,
-    EarlyUse,
-    Emulator,
-    Execution,
-    Fault,
-    LdsOutOfRange,
-    MissingInstruction,
-    UninitializedUse,
-)
+from cdna.device import Completion, Device, Fault, Launch, Module, Schedule
+from cdna.emulator import BudgetSpent, EarlyUse, Emulator, LdsOutOfRange, MissingInstruction, UninitializedUse
 from cdna.events import Sink
 from fuzz.reference import ReferenceConflict, model_launches
 from fuzz.reference.stream import steps
@@ -72,7 +63,7 @@ class Control(Struct, frozen=True, kw_only=True):
 
 
 class _Outcome(Struct, frozen=True):
-    executions: list[Execution]
+    executions: list[Completion]
     buffers: dict[str, str]  # hashes of those for which the recipe expects nothing
     mismatch: str  # how the first of the others differs from what the recipe expects
 
@@ -193,7 +184,7 @@ def _run(executor: Executor, bound: list[LaunchStep], schedule: Schedule, budget
         closing(Emulator(instruction_budget=budget)) as device,
         run_round(executor, bound, device, schedule) as done,
     ):
-        executions = cast(list[Execution], done.completions)
+        executions = done.completions
         if not done.finished:
             return _Outcome(executions, {}, "")
         checks, contents = done.compare_outputs(), done.memory.results(saving=True).buffers

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from engines.findings import Finding, FindingKind, Missing, Severity
+from engines.gaps import Gap, GapKind
 from wavesan.report.model import Report, Verdict
 
 _SPACES = ("lds", "global", "scratch", "register")
@@ -43,9 +44,9 @@ class Answer:
     patterns: tuple[Pattern, ...] = ()
     verdict: Verdict = Verdict.PASS
     any_warning: bool = False
-    gap: str = ""  # how every gap must begin
+    gap: GapKind | None = None  # the only kind of gap that there may be
 
-    def fits(self, report: Report) -> bool:
+    def fits(self, report: Report, gaps: Iterable[Gap]) -> bool:
         for pattern in self.patterns:
             if pattern.required and not any(map(pattern.names, report.findings)):
                 return False
@@ -53,7 +54,7 @@ class Answer:
             excused = self.any_warning and finding.severity is Severity.WARNING
             if not excused and not any(pattern.admits(finding) for pattern in self.patterns):
                 return False
-        if not all(gap.startswith(self.gap) for gap in report.gaps):
+        if self.gap and any(gap.kind is not self.gap for gap in gaps):
             return False
         if report.verdict is Verdict.FAIL:
             return bool(report.errors) and self.verdict is Verdict.PASS

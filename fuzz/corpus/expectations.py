@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from engines.findings import FindingKind
+from engines.gaps import GapKind
 from fuzz.corpus.answers import Answer, Pattern
 from fuzz.corpus.cases import TRUTH, CaseVariant
 from patcher.outcome import Outcome
@@ -14,7 +15,7 @@ _EXACT, _RECORD_REPLAY, _INLINE_SHADOW, _WAITCHECK = "exact", "record-replay", "
 # The emulator sees these whatever the engine. On a GPU they would stop or corrupt the device.
 _FATAL = (FindingKind.HANG, FindingKind.OUT_OF_BOUNDS, FindingKind.TRAP)
 _NOT_CHECKED = Answer(verdict=Verdict.NOT_CHECKED, any_warning=True)
-_LEFT_TO_FLAGS = replace(_NOT_CHECKED, gap="A flag may order")
+_LEFT_TO_FLAGS = replace(_NOT_CHECKED, gap=GapKind.FLAG_ORDER)
 
 
 def owed(variant: CaseVariant, engine: str) -> tuple[Answer, ...]:

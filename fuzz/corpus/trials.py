@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cdna.toolchain import ToolchainError
+from engines.gaps import Gap
 from fuzz.corpus.answers import spelled, summary
 from fuzz.corpus.cases import HANDLED, PATCHER, CaseVariant
 from fuzz.corpus.expectations import owed
@@ -16,11 +17,13 @@ from patcher.outcome import DEFAULT_ENGINE, Outcome, PatchRequest
 from quarantine.entry import FailureCase
 from wavesan.errors import UsageError
 from wavesan.execution import runner
+from wavesan.execution.executor import Executor
 from wavesan.recipe.files import Folder
 from wavesan.recipe.job import Job, prepare
 from wavesan.recipe.model import DeviceName, Recipe
 from wavesan.recipe.tomlfile import convert
 from wavesan.report.model import Report
+from wavesan.report.verdict import gaps_of
 
 FUZZ = "fuzz"
 NO_FAILURE = "pass"
@@ -59,9 +62,9 @@ def trial(variant: CaseVariant, who: str, conditions: Conditions) -> CorpusResul
                 variant.settings[FUZZ], [FailureCase(data, {FUZZ: variant.settings[FUZZ]})]
             )
         else:
-            report = check(variant, data, who, conditions)
+            report, gaps = _run(variant, data, who, conditions)
             wrong = [output.message for output in report.outputs if not output.matches]
-            ok = not wrong and any(answer.fits(report) for answer in owed(variant, who))
+            ok = not wrong and any(answer.fits(report, gaps) for answer in owed(variant, who))
             got = "wrong-output" if wrong else summary(report)
             detail = " ".join(wrong or [*(each.message for each in report.findings[:3]), *report.gaps[:2]])
             detail = detail or report.reason
@@ -74,10 +77,18 @@ def check(
     variant: CaseVariant, data: bytes, engine: str, conditions: Conditions, save: Path | None = None
 ) -> Report:
     """Runs the variant's launches on an object, as `wavesan check` would."""
+    return _run(variant, data, engine, conditions, save)[0]
+
+
+def _run(
+    variant: CaseVariant, data: bytes, engine: str, conditions: Conditions, save: Path | None = None
+) -> tuple[Report, list[Gap]]:
     with tempfile.TemporaryDirectory(prefix="wavesan-") as folder:
         path = Path(folder) / f"{variant.path.stem}.hsaco"
         path.write_bytes(data)
-        return runner.run(job_for(variant, path, engine, conditions), runner.Extras(save=save))
+        executor = Executor(job_for(variant, path, engine, conditions))
+        runner.execute(executor, runner.Extras(save=save))
+        return executor.report(), gaps_of(executor.job.recipe, executor.result)
 
 
 def job_for(variant: CaseVariant, built: Path, engine: str, conditions: Conditions) -> Job:

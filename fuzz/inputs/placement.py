@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cdna.device import Allocation, Device
-from cdna.emulator import Emulator
+from cdna.device import Allocation, Capability, Device
 from fuzz.inputs.cases import Extra, InputCase
 from wavesan.errors import UsageError
 from wavesan.launch.arrays import Array, ArrayLayout, dtype_of
@@ -93,7 +92,7 @@ class Placement:
         rows, row_bytes, pitch = self._shape(name, layout, size)
         span = (rows - 1) * pitch + row_bytes
         alignment = max(self._case.alignments.get(name, _USUAL_ALIGNMENT), layout.element.size())
-        if self._check is InputCheck.TIGHT and isinstance(self._device, Emulator):
+        if self._check is InputCheck.TIGHT and Capability.TIGHT_ALLOCATION in self._device.capabilities:
             start, allocation = 0, self._device.allocate(span, name, tight=alignment)
         elif self._check is InputCheck.TIGHT:
             allocation = self._device.allocate(span + -span % _GPU_PAGE, name)

@@ -13,7 +13,8 @@ from msgspec import structs
 from cdna.codeobject import elf
 from cdna.device import Device, Schedule
 from engines.engine import EngineOptions
-from engines.findings import EngineResult, Finding, Severity
+from engines.findings import Finding, Severity
+from engines.result import EngineResult
 from fuzz.inputs.cases import InputCase
 from fuzz.inputs.placement import InputCheck, Placement
 from fuzz.inputs.plan import Plan
@@ -135,7 +136,7 @@ class InputHarness:
             executor.collect(loaded)
         result = executor.result
         result.results = {key: self._strictly(each) for key, each in result.results.items()}
-        gaps = [*result.unfinished, *(gap for each in result.results.values() for gap in each.gaps)]
+        gaps = [gap.text for gap in (*result.unfinished, *result.merged().gaps)]
         findings, _ = suppress(result.findings(), ready.job.suppressions)
         errors = [each for each in findings if each.severity is Severity.ERROR]
         for finding in findings:
@@ -147,7 +148,7 @@ class InputHarness:
         if errors:
             return InputFailure(check, f"{errors[0].kind}: {errors[0].message}", executor.report())
         if result.unfinished:
-            raise NotChecked(result.unfinished[0])
+            raise NotChecked(result.unfinished[0].text)
         unwatched += gaps
         return None
 

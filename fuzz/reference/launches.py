@@ -10,7 +10,6 @@ from typing import cast
 
 from cdna.device import Completion, Device, Launch, Module, Schedule
 from cdna.emulator import Emulator
-from cdna.emulator.faults import Execution
 from cdna.events import Sink
 from engines.sites import discover
 from fuzz.reference.model import ReferenceConflict, ReferenceModel
@@ -30,7 +29,7 @@ _CONSUME = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uin
 @dataclass(frozen=True)
 class ReferenceResult:
     conflicts: frozenset[ReferenceConflict]
-    execution: Execution  # its faults are the emulator's: hangs, bad addresses, registers used too early
+    execution: Completion  # its faults are the emulator's: hangs, bad addresses, registers used too early
     whole: bool  # False if only the start of the run was modelled: then no conflict proves nothing
 
 

@@ -13,7 +13,8 @@ from cdna.emulator import Emulator
 from cdna.flow import Program
 from cdna.isa import Instruction, registers
 from engines.engine import EngineOptions
-from engines.findings import EngineResult, FindingKind, Severity
+from engines.findings import FindingKind, Severity
+from engines.result import EngineResult
 from fuzz.targets.target import Broken
 from quarantine.entry import Failure, generalize
 from wavesan.execution.executor import Executor

@@ -9,6 +9,7 @@ from cdna.codeobject import CodeObject
 from cdna.device import Schedule
 from cdna.emulator import Emulator
 from engines.engine import EngineOptions, find_engine
+from engines.gaps import GapKind
 from examples import triton
 from fuzz.reference.programs import generate
 from patcher.outcome import Outcome, PatchRequest
@@ -32,7 +33,7 @@ def run(engine, example, code):
     ):
         buffers = example.upload(device)
         session.dispatch(example.launch(code, buffers), Schedule(seed=1))
-        return session.evidence(), example.download(device, buffers)
+        return session.result(), example.download(device, buffers)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -42,7 +43,7 @@ def test_triton_passes_and_so_do_the_probes(engine, name):
     original = CodeObject(example.path.read_bytes())
     code = CodeObject(patch(original.data, PatchRequest(engine, fail_closed=True)).data)
     evidence, output = run(engine, example, code)
-    assert all(engine == "inline-shadow" and "A flag may order" in gap for gap in evidence.gaps)
+    assert all(engine == "inline-shadow" and gap.kind is GapKind.FLAG_ORDER for gap in evidence.gaps)
     assert not evidence.findings
     example.check(output)
     if engine != "supercollider":  # whose delays reorder float atomics

@@ -33,7 +33,7 @@ CORPORA = {
 def test_compiler_output_has_no_finding(corpus, target):
     sites = 0
     for name, code in CORPORA[corpus](target).items():
-        evidence = waitcheck.ENGINE.survey(code, EngineOptions())
+        evidence = waitcheck.ENGINE.analyze_static(code, EngineOptions())
         assert (name, evidence.findings[:3], evidence.gaps) == (name, (), ())
         sites += evidence.coverage.sites
     print(f"\n{corpus} {target}: {sites:,} sites, no finding")
@@ -57,7 +57,7 @@ def errors_of_exact(example, code):
     device = Emulator()
     with closing(device), closing(exact.ENGINE.open(code, device, EngineOptions())) as session:
         session.dispatch(example.launch(code, example.upload(device)), Schedule())
-        return [each for each in session.evidence().findings if each.severity is Severity.ERROR]
+        return [each for each in session.result().findings if each.severity is Severity.ERROR]
 
 
 def errors_in_case(variant, code):
@@ -80,14 +80,16 @@ def test_a_removed_wait_that_matters_is_found(language):
     counts = Counter()
     for name, code, errors_in in subjects(language):
         assert errors_in(code) == [], name
-        assert waitcheck.ENGINE.survey(code, EngineOptions()).findings == (), name
+        assert waitcheck.ENGINE.analyze_static(code, EngineOptions()).findings == (), name
         for address, mutant in without_each_wait(code):
             errors = errors_in(mutant)
             early_use = any(
                 each.kind is FindingKind.MISSING_WAIT and each.space == "register" for each in errors
             )
             harm = "early use" if early_use else "memory order" if errors else "none seen"
-            severities = {each.severity for each in waitcheck.ENGINE.survey(mutant, EngineOptions()).findings}
+            severities = {
+                each.severity for each in waitcheck.ENGINE.analyze_static(mutant, EngineOptions()).findings
+            }
             counts[harm, min(severities, default="nothing")] += 1
             if errors and not severities:
                 print(f"\nmissed: {name} at {address:#x}: {errors[0].message}")

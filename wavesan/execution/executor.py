@@ -14,7 +14,8 @@ from dataclasses import dataclass, field, replace
 from cdna.codeobject import Kernel
 from cdna.device import Completion, Device, Launch, Module, Schedule
 from engines.engine import Engine, EngineOptions, Session
-from engines.findings import EngineResult
+from engines.gaps import GapKind
+from engines.result import EngineResult
 from wavesan.execution.input_file import InputObject
 from wavesan.recipe.job import EXACT, Job, find_engine
 from wavesan.report.model import Dispatched, Report
@@ -145,7 +146,7 @@ class Executor:
             launch = replace(launch, kernel=loaded.module.code.kernel(launch.kernel.name))
             completion = self._dispatcher(loaded.device, loaded.module, launch, schedule)
         if not completion.finished:
-            self.result.unfinished.append(completion.reason or f"{launch.kernel.demangled} did not finish.")
+            self.result.unfinished.append(GapKind.UNFINISHED.gap(launch.kernel, reason=completion.reason))
         return completion
 
     def run(self, loaded: LoadedObject, launch: Launch, schedule: Schedule | None = None) -> Completion:
@@ -165,11 +166,11 @@ class Executor:
     def collect(self, loaded: LoadedObject) -> None:
         """Takes in all that a session has shown. Call it once, before the object is closed."""
         if loaded.session:
-            self.add(loaded.source, loaded.session.evidence())
+            self.add(loaded.source, loaded.session.result())
 
     def analyze_static(self, source: InputObject, options: EngineOptions) -> None:
         """Takes in what the engine can say of an object with no launch."""
-        self.add(source, self.engine_for(source).survey(source.code, options))
+        self.add(source, self.engine_for(source).analyze_static(source.code, options))
 
     def add(self, source: InputObject, result: EngineResult, *, apart: bool = False) -> None:
         """Merges a result with the earlier ones on the same object, unless it is to stand `apart`."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from cdna.device import Completion, Device, Launch, Schedule
 from engines.engine import EngineOptions
 from engines.findings import Severity
+from engines.gaps import GapKind
 from wavesan.devices.access import open_device
 from wavesan.errors import UsageError, counted, suggestion
 from wavesan.execution.executor import Executor
@@ -95,7 +96,7 @@ def run_launches(
     with open_device(recipe.device) as device:
         for index in range(recipe.schedules):
             if index and executor.out_of_time:
-                result.gap(f"The time limit passed after {index} of {recipe.schedules} schedules.")
+                result.gap(GapKind.SCHEDULES_TIMED_OUT.gap(done=index, total=recipe.schedules))
                 break
             failed = any(finding.severity is Severity.ERROR for finding in result.findings())
             options = EngineOptions(trace=None if failed else trace, progress=progress)

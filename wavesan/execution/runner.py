@@ -9,6 +9,7 @@ from pathlib import Path
 from cdna.device import DeviceError
 from engines import record_replay
 from engines.engine import EngineOptions
+from engines.gaps import GapKind
 from wavesan.errors import UsageError, about
 from wavesan.execution.executor import Executor
 from wavesan.execution.input_file import InputFile
@@ -127,6 +128,6 @@ def _analyze_static(executor: Executor, file: InputFile, extras: Extras) -> None
     for source, kernels in file.select(globs):
         executor.result.objects.append(file.seen(source))
         if executor.out_of_time:
-            return executor.result.gap("The time limit passed before every object was read.")
+            return executor.result.gap(GapKind.OBJECTS_TIMED_OUT.gap())
         names = tuple(kernel.name for kernel in kernels) if globs else ()
         executor.analyze_static(source, EngineOptions(names, progress=extras.progress))

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from engines.findings import Access, Coverage, Finding, Severity
+from engines.findings import Access, Finding, Severity
+from engines.result import Coverage
 
 VERSION = 1
 

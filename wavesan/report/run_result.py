@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from cdna.codeobject import CodeObject
-from engines.findings import Coverage, EngineResult, Finding, merged
+from engines.findings import Finding
+from engines.gaps import Gap
+from engines.result import EngineResult, merge_objects, merge_schedules
 from wavesan.report.model import Dispatched, ObjectSeen, OutputCheck
 
 
@@ -22,8 +24,8 @@ class RunResult:
     code: dict[str, CodeObject] = field(default_factory=dict)  # the originals that findings point into
     objects: list[ObjectSeen] = field(default_factory=list)
     outputs: list[OutputCheck] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)
-    unfinished: list[str] = field(default_factory=list)  # why a dispatch stopped early
+    gaps: list[Gap] = field(default_factory=list)
+    unfinished: list[Gap] = field(default_factory=list)  # the dispatches that stopped early
     notes: list[str] = field(default_factory=list)
     failure: str = ""  # one sentence, if the tool, the device or the program broke
     program_exit: int | None = None
@@ -31,9 +33,8 @@ class RunResult:
     seconds: float = 0.0
     _dispatches: dict[Hashable, Dispatched] = field(default_factory=dict)
 
-    @property
-    def static(self) -> bool:
-        return bool(self.results) and all(result.static for result in self.results.values())
+    def merged(self) -> EngineResult:
+        return merge_objects(*self.results.values())
 
     @property
     def dispatches(self) -> list[Dispatched]:
@@ -45,7 +46,7 @@ class RunResult:
     def add(self, result: EngineResult, key: Hashable = None) -> None:
         """Results with the same key are about the same code, so a pair of sites stays one finding."""
         key = len(self.results) if key is None else key
-        self.results[key] = _merge(self.results[key], result) if key in self.results else result
+        self.results[key] = merge_schedules(self.results[key], result) if key in self.results else result
 
     def add_object(self, seen: ObjectSeen) -> None:
         if seen not in self.objects:
@@ -57,23 +58,6 @@ class RunResult:
         known = self._dispatches.get(key)
         self._dispatches[key] = structs.replace(known, count=known.count + 1) if known else dispatch
 
-    def gap(self, sentence: str) -> None:
-        if sentence not in self.gaps:
-            self.gaps.append(sentence)
-
-
-def _merge(old: EngineResult, new: EngineResult) -> EngineResult:
-    return EngineResult(
-        findings=tuple(merged((*old.findings, *new.findings))),
-        coverage=Coverage(
-            dispatches=old.coverage.dispatches + new.coverage.dispatches,
-            sites=max(old.coverage.sites, new.coverage.sites),
-            sites_executed=max(old.coverage.sites_executed, new.coverage.sites_executed),
-            records=old.coverage.records + new.coverage.records,
-            dropped=old.coverage.dropped + new.coverage.dropped,
-        ),
-        gaps=tuple(dict.fromkeys((*old.gaps, *new.gaps))),
-        notes=old.notes or new.notes,
-        wave_instructions=old.wave_instructions + new.wave_instructions,
-        same_value_stores=old.same_value_stores + new.same_value_stores,
-    )
+    def gap(self, gap: Gap) -> None:
+        if gap not in self.gaps:
+            self.gaps.append(gap)

@@ -5,7 +5,8 @@ from collections import Counter
 from msgspec import structs
 
 from cdna.codeobject import names
-from engines.findings import Coverage, Finding, Severity
+from engines.findings import Finding, Severity
+from engines.gaps import Gap, GapKind
 from wavesan.errors import counted
 from wavesan.recipe.model import Expect, Recipe
 from wavesan.report.context import gather_context
@@ -15,30 +16,26 @@ from wavesan.report.suppressions import Suppression, suppress
 
 
 def conclude(recipe: Recipe, result: RunResult, suppressions: tuple[Suppression, ...] = ()) -> Report:
-    findings, suppressed = suppress(result.findings(), suppressions)
+    whole = result.merged()
+    findings, suppressed = suppress(whole.findings, suppressions)
     findings = tuple(finding for group in grouped(findings) for finding in group)
-    coverage = _total([part.coverage for part in result.results.values()])
-    notes = [
-        *filter(None, [recipe.note]),
-        *result.notes,
-        *(note for part in result.results.values() for note in part.notes),
-    ]
+    notes = [*filter(None, [recipe.note]), *result.notes, *whole.notes]
     report = Report(
         name=recipe.name,
         verdict=Verdict.NOT_CHECKED,
         engine=result.engine,
         device=recipe.device,
         policy=recipe.policy,
-        static=result.static,
+        static=whole.static,
         findings=findings,
-        coverage=coverage,
+        coverage=whole.coverage,
         stats=Stats(
-            wave_instructions=sum(part.wave_instructions for part in result.results.values()),
-            same_value_stores=sum(part.same_value_stores for part in result.results.values()),
+            wave_instructions=whole.wave_instructions,
+            same_value_stores=whole.same_value_stores,
             seconds=round(result.seconds, 6),
             schedules=result.schedules,
         ),
-        gaps=tuple(dict.fromkeys(_gaps(recipe, result, coverage))),
+        gaps=tuple(dict.fromkeys(gap.text for gap in gaps_of(recipe, result))),
         notes=tuple(dict.fromkeys(notes)),
         suppressed=suppressed,
         outputs=tuple(result.outputs),
@@ -65,38 +62,35 @@ def unmet(expect: Expect, verdict: Verdict, findings: tuple[Finding, ...]) -> tu
     return tuple(problems)
 
 
-def _total(parts: list[Coverage]) -> Coverage:
-    return Coverage(
-        **{name: sum(getattr(part, name) for part in parts) for name in Coverage.__struct_fields__}
-    )
-
-
-def _gaps(recipe: Recipe, result: RunResult, coverage: Coverage) -> list[str]:
-    gaps = [*result.gaps, *(gap for part in result.results.values() for gap in part.gaps)]
-    gaps += [reason for reason in result.unfinished if not any(reason.rstrip(".") in gap for gap in gaps)]
+def gaps_of(recipe: Recipe, result: RunResult) -> list[Gap]:
+    """Every gap of a run: those that were met, and those that show only at its end."""
+    whole = result.merged()
+    gaps, coverage = [*result.gaps, *whole.gaps, *result.unfinished], whole.coverage
     if not result.needs_launch or result.failure:
         return gaps
     if not result.replayed:
-        gaps += _dispatch_gaps(recipe, [each for each in result.dispatches if each.intended], result.static)
-    if result.static and recipe.policy is Policy.STRICT:
-        gaps.append("Code was loaded, but no kernel was launched.")
-    if gaps or result.static:
+        gaps += _dispatch_gaps(recipe, [each for each in result.dispatches if each.intended], whole.static)
+    if whole.static and recipe.policy is Policy.STRICT:
+        gaps.append(GapKind.ONLY_LOADED.gap())
+    if gaps or whole.static:
         return gaps
     # An engine should have said these itself; no engine can pass by leaving them out.
     if coverage.dropped:
-        return [f"{counted(coverage.dropped, 'record')} did not reach the engine."]
+        return [GapKind.RECORDS_DROPPED.gap(records=counted(coverage.dropped, "record"))]
     if not coverage.dispatches:
-        return ["No kernel was launched."]
+        return [GapKind.NO_DISPATCH.gap()]
     if coverage.sites and not (coverage.sites_executed or coverage.records):
-        return [f"None of the {counted(coverage.sites, 'site')} was executed."]
+        return [GapKind.NO_SITE_EXECUTED.gap(sites=counted(coverage.sites, "site"))]
     return []
 
 
-def _dispatch_gaps(recipe: Recipe, dispatches: list[Dispatched], static: bool) -> list[str]:
+def _dispatch_gaps(recipe: Recipe, dispatches: list[Dispatched], static: bool) -> list[Gap]:
     def count(glob: str) -> int:
         return sum(each.count for each in dispatches if names.matches(each.kernel, glob))
 
-    gaps = [f"No kernel that matches {glob!r} ran." for glob in recipe.kernels if not (static or count(glob))]
+    gaps = [
+        GapKind.NO_MATCHING_DISPATCH.gap(glob=glob) for glob in recipe.kernels if not (static or count(glob))
+    ]
     wanted = recipe.expect.dispatches
     if isinstance(wanted, int):
         chosen = recipe.kernels or ("*",)
@@ -104,11 +98,19 @@ def _dispatch_gaps(recipe: Recipe, dispatches: list[Dispatched], static: bool) -
             each.count for each in dispatches if any(names.matches(each.kernel, glob) for glob in chosen)
         )
         if ran != wanted:
-            gaps.append(f"Expected {counted(wanted, 'dispatch')} of the intended kernels, but saw {ran:,}.")
+            gaps.append(
+                GapKind.DISPATCH_COUNT.gap(
+                    expected=counted(wanted, "dispatch"), what="the intended kernels", seen=ran
+                )
+            )
     elif wanted:
         for glob, number in wanted.items():
             if count(glob) != number:
-                gaps.append(f"Expected {counted(number, 'dispatch')} of {glob!r}, but saw {count(glob):,}.")
+                gaps.append(
+                    GapKind.DISPATCH_COUNT.gap(
+                        expected=counted(number, "dispatch"), what=repr(glob), seen=count(glob)
+                    )
+                )
     return gaps
 
 
@@ -121,7 +123,7 @@ def _decide(report: Report, result: RunResult) -> tuple[Verdict, str]:
     if result.failure:
         return Verdict.ERROR, result.failure
     if all(each.skipped for each in report.objects):
-        return Verdict.NOT_CHECKED, result.gaps[0] if result.gaps else "No code object was met."
+        return Verdict.NOT_CHECKED, result.gaps[0].text if result.gaps else "No code object was met."
     if report.gaps:
         return (Verdict.NOT_CHECKED if report.policy is Policy.STRICT else Verdict.WARN), report.gaps[0]
     if report.findings:

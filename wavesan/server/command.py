@@ -12,6 +12,7 @@ from cdna.codeobject import DEFAULT_TARGET
 from cdna.device import DeviceError
 from cdna.emulator import Emulator
 from cdna.hip import find_runtime
+from engines.gaps import GapKind
 from wavesan.devices.access import gpu_turn
 from wavesan.errors import UsageError
 from wavesan.recipe.files import Folder
@@ -45,15 +46,15 @@ def run_program(job: Job, result: RunResult) -> None:
     if ended.ending is Ending.STOPPED:
         result.notes.append("The program was stopped at its first error.")
     elif ended.ending is Ending.TIME:
-        run.gap("The time limit passed before the program ended.")
+        run.gap(GapKind.PROGRAM_TIMED_OUT.gap())
     elif ended.value:
         result.failure = result.failure or " ".join(
-            [f"The program {ended.reason}.", *result.gaps[:1], *result.unfinished[:1]]
+            [f"The program {ended.reason}.", *(gap.text for gap in result.gaps[:1] + result.unfinished[:1])]
         )
     elif not service.processes:
-        run.gap("The program made no HIP call: it may not use HIP, or may be linked to it statically.")
+        run.gap(GapKind.NO_HIP_CALL.gap())
     elif not result.dispatches and not result.objects:
-        run.gap("The program launched no kernel.")
+        run.gap(GapKind.PROGRAM_LAUNCHED_NOTHING.gap())
 
 
 def _run(job: Job, service: Service, run: ProgramRun) -> BoundedRun[int]:
@@ -68,7 +69,7 @@ def _run(job: Job, service: Service, run: ProgramRun) -> BoundedRun[int]:
             if breach := child.breach(lambda: run.halted):
                 return breach
         for process in service.running():
-            run.gap(f"{process.program} (process {process.pid}) was still running when the program ended.")
+            run.gap(GapKind.STILL_RUNNING.gap(program=process.program, pid=process.pid))
         status = child.end()
         return child.result(Ending.CRASHED if status < 0 else Ending.FINISHED, status, describe_exit(status))
     finally:

@@ -18,6 +18,7 @@ from cdna.device import DeviceError
 from cdna.hip.abi import Status
 from cdna.hip.device import variable_symbols
 from cdna.hip.runtime import HipError
+from engines.gaps import GapKind
 from engines.streams import StreamChecker
 from wavesan.server.backends import Backend, Emulated, RemoteRuntime
 from wavesan.server.channel import Channel, Gone
@@ -174,7 +175,7 @@ class Process:
                     lambda at, size: self.channel.read(module.image + at, size), self.backend.target
                 )
             except HipError as error:
-                self.ledger.gap(f"{self.program} has code that cannot be loaded. {error}")
+                self.ledger.gap(GapKind.UNLOADABLE_CODE.gap(program=self.program, cause=error))
                 raise
             module.code = self.ledger.met(code, self.program)
         return module.code
@@ -243,4 +244,4 @@ class Process:
         if (streams := self.checker.evidence()).findings:
             self.ledger.result.add(streams)
         if any(stream.last and not stream.last.done for stream in self.timeline.streams):
-            self.ledger.gap(f"{self.program} ended while a host function held up work, which never ran.")
+            self.ledger.gap(GapKind.WORK_NEVER_RAN.gap(program=self.program))

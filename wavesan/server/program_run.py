@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from cdna.codeobject import CodeObject, Kernel
 from cdna.device import Completion, Device, Launch, Module, Schedule
-from cdna.emulator import Emulator
 from engines.engine import EngineOptions
-from engines.findings import EngineResult, FindingKind, Severity
+from engines.findings import FindingKind, Severity
+from engines.gaps import Gap, GapKind
+from engines.result import EngineResult
 from wavesan.execution.executor import Executor, LoadedObject
 from wavesan.execution.input_file import InputObject
 from wavesan.recipe.job import Job
@@ -21,7 +22,6 @@ from wavesan.server.channel import Gone
 from wavesan.server.modules import Instance
 
 _HELPER_PREFIX = "__amd_rocclr_"  # the runtime's own kernels, for copies and fills
-_IDLE = "beyond its arguments"  # in the gap that engines.result_builder gives a kernel without accesses
 
 
 class ProgramRun:
@@ -35,7 +35,7 @@ class ProgramRun:
         self._objects: dict[str, InputObject] = {}
         self._watched: set[str] = set()  # the hashes of objects that an engine saw run
         # For each object and kernel: the gap of a session in which it touched nothing, or None once it has.
-        self._idle: dict[tuple[str, str], str | None] = {}
+        self._idle: dict[tuple[str, str], Gap | None] = {}
         self.abandoned = False  # nobody will read the report, so a running kernel may stop
         self.halted = False  # an error was found, and the program is to stop at the first
 
@@ -76,9 +76,7 @@ class ProgramRun:
     def _dispatch_unchecked(
         self, device: Device, module: Module, launch: Launch, schedule: Schedule
     ) -> Completion:
-        if isinstance(device, Emulator):
-            return device.dispatch(module, launch, schedule, progress=self._go_on, footprint=True)
-        return device.dispatch(module, launch, schedule)
+        return device.dispatch(module, launch, schedule, progress=self._go_on, footprint=True)
 
     def open(self, code: CodeObject, device: Device) -> LoadedObject:
         return self.executor.open(self._objects[code.sha256], device, self._options(code))
@@ -87,7 +85,7 @@ class ProgramRun:
         started = self.executor.start(loaded, launch, intended=self.intended(launch.kernel), process=pid)
         completion = self.executor.wait(started)
         if loaded.session and loaded.checks(launch.kernel):
-            self.note_errors(loaded.session.evidence)
+            self.note_errors(loaded.session.result)
         return completion
 
     def collect(self, instance: Instance) -> None:
@@ -95,26 +93,25 @@ class ProgramRun:
         loaded, code = instance.loaded, instance.loaded.source.code
         if loaded.session is None:
             return
-        result, loaded.session = loaded.session.evidence(), None
+        result, loaded.session = loaded.session.result(), None
         findings = tuple(
             finding
             for finding in result.findings
             if finding.kind is not FindingKind.HANG
             or finding.accesses[0].kernel not in instance.undecided_hangs
         )
-        gaps = list(result.gaps)
+        idle = {gap.kernel: gap for gap in result.gaps if gap.kind is GapKind.NO_ACCESS}
+        gaps = [gap for gap in result.gaps if gap.kind is not GapKind.NO_ACCESS]
         for name in loaded.launched:  # another process or device may give the same kernel work
             self._watched.add(code.sha256)
-            opening = f"{code.kernel(name).demangled} "
-            if idle := next((gap for gap in gaps if gap.startswith(opening) and _IDLE in gap), None):
-                gaps.remove(idle)
-                self._idle.setdefault((code.sha256, name), idle)
+            if name in idle:
+                self._idle.setdefault((code.sha256, name), idle[name])
             else:
                 self._idle[code.sha256, name] = None
         self.executor.add(loaded.source, replace(result, findings=findings, gaps=tuple(gaps)), apart=True)
 
     def close(self) -> None:
-        self.result.gaps += sorted(filter(None, self._idle.values()))
+        self.result.gaps += sorted(filter(None, self._idle.values()), key=lambda gap: gap.text)
         for source in self._objects.values():
             options = self._options(source.code)
             if options and self.wants_every_object and source.code.sha256 not in self._watched:

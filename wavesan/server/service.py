@@ -16,6 +16,7 @@ from pathlib import Path
 from cdna.device import DeviceError
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
+from engines.gaps import GapKind
 from wavesan.server.api import HANDLERS
 from wavesan.server.backends import Backend, Forwarded
 from wavesan.server.call import Call
@@ -124,9 +125,9 @@ class Service:
         except HipError as error:
             status = error.status
             if status == Status.NotSupported:
-                self._run.gap(f"{process.program} called {call.name} in a way that wavesan cannot serve.")
+                self._run.gap(GapKind.UNSUPPORTED_CALL.gap(program=process.program, call=call.name))
         except Gone:
-            self._run.gap(f"{process.program} (process {process.pid}) ended in the middle of {call.name}.")
+            self._run.gap(GapKind.ENDED_IN_CALL.gap(program=process.program, pid=process.pid, call=call.name))
             raise
         except Exception as error:
             if os.environ.get("WAVESAN_DEBUG"):
@@ -148,9 +149,7 @@ def _perform(call: Call) -> int:
     if not isinstance(backend, Forwarded) or (not handler and _OURS.search(call.name)):
         raise HipError(Status.NotSupported)
     if not handler and _UNSEEN.search(call.name):
-        call.process.ledger.gap(
-            f"{call.process.program} called {call.name}, which the streams engine cannot see."
-        )
+        call.process.ledger.gap(GapKind.UNSEEN_CALL.gap(program=call.process.program, call=call.name))
     result = backend.forward(call.spelling, call.words)
     if not _NO_STATUS.search(call.name):
         call.thread.last_error = result % 2**32 or call.thread.last_error

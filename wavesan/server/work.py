@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from cdna.device import Completion, Launch
-from cdna.emulator import Execution, Hang
+from cdna.device import Completion, Launch, Stop
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
+from engines.gaps import GapKind
 from engines.streams import Touch, Use
 from wavesan.server.flags import listens, signals
 from wavesan.server.memory import Buffer, BufferAddress, MemoryKind
@@ -107,16 +107,13 @@ def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) 
             for buffer, each in touches.items():
                 writes = (touch for touch in each if touch.use is not Use.READ)
                 backend.retrieve(buffer, [range(*span) for touch in writes for span in touch.ranges])
-        for printed in completion.printed if isinstance(completion, Execution) else ():
+        for printed in completion.printed:
             process.print(printed.text, printed.error)
         if not completion.finished:
             process.failure = Status.LaunchFailure
             if _may_wait_for_others(process, completion, touches):
                 instance.undecided_hangs.add(launch.kernel.name)
-                process.ledger.gap(
-                    f"{launch.kernel.demangled} cannot end alone. It may be waiting for the host or for "
-                    "another stream, and kernels run one at a time here."
-                )
+                process.ledger.gap(GapKind.WAITS_FOR_OTHERS.gap(launch.kernel))
         return touches
 
     return Work(
@@ -129,13 +126,13 @@ def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) 
 
 
 def _may_wait_for_others(process: Process, completion: Completion, touches: Touches) -> bool:
-    hangs = isinstance(completion, Execution) and any(isinstance(fault, Hang) for fault in completion.faults)
+    hangs = completion.stop is Stop.HANG
     return hangs and (len(process.streams) > 1 or any(buffer.on_host for buffer in touches))
 
 
 def _touches(process: Process, launch: Launch, completion: Completion) -> Touches:
     touches: Touches = {}
-    if not isinstance(completion, Execution):
+    if completion.footprint is None:
         # Nothing says what the kernel did, so it may have written all that its arguments point into.
         words = (word for (word,) in struct.iter_unpack("<Q", launch.kernarg[: len(launch.kernarg) // 8 * 8]))
         for buffer in dict.fromkeys(process.buffers.place(word).buffer for word in words):

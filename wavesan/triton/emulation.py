@@ -11,6 +11,7 @@ from typing import Any
 
 from cdna.codeobject import DEFAULT_TARGET
 from cdna.isa import TARGETS
+from engines.gaps import GapKind
 from wavesan.api import job_for
 from wavesan.errors import UsageError, suggestion
 from wavesan.execution import runner
@@ -51,7 +52,7 @@ class Emulation:
     def report(self) -> Report:
         """One report on all the launches; with none, its verdict is `not_checked`."""
         result = (
-            self._result if self.launches else replace(self._result, gaps=["No Triton kernel was launched."])
+            self._result if self.launches else replace(self._result, gaps=[GapKind.NO_TRITON_LAUNCH.gap()])
         )
         return Executor(self._job, result).report()
 

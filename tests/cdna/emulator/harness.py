@@ -13,8 +13,8 @@ import numpy as np
 from cdna import isa, native
 from cdna.asmkernel import AsmKernel
 from cdna.codeobject import CodeObject
-from cdna.device import Allocation, Launch, Schedule
-from cdna.emulator import Emulator, Execution
+from cdna.device import Allocation, Completion, Launch, Schedule
+from cdna.emulator import Emulator
 from cdna.events import AddressForm, Effect, Event, EventKind, Part, Sink, Space
 
 LANES = np.arange(64, dtype=np.uint32)
@@ -60,7 +60,7 @@ def build(body, **options):
 @dataclass
 class Result:
     code: CodeObject
-    execution: Execution
+    execution: Completion
     arrays: list[np.ndarray]
     buffers: list[Allocation]
 

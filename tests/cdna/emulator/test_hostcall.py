@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cdna.emulator import MissingInstruction, Printed, Trap
+from cdna.device import Printed
+from cdna.emulator import MissingInstruction, Trap
 from cdna.emulator.hostcall import render
 from cdna.toolchain import compile_hip
 from tests.cdna.emulator.harness import Recorder, run, zeros

@@ -9,6 +9,7 @@ from cdna.device import Launch, Schedule
 from cdna.emulator import Emulator
 from engines.engine import EngineOptions
 from engines.exact import ENGINE as EXACT
+from engines.gaps import GapKind
 from engines.inline_shadow import ENGINE, layout
 from engines.inline_shadow.probes import INSTRUMENTER
 from patcher.probes import DELETE, Hook, Instrumentation
@@ -347,13 +348,13 @@ def test_operations_past_counting_are_a_gap_and_no_race(original, monkeypatch):
     monkeypatch.setattr(layout, "_FEWEST_SITE_BITS", 16)
     code = CodeObject(rewrite(original, INSTRUMENTER, (name,)).data)
     evidence = run(ENGINE, code, name, groups=1).evidence
-    assert not evidence.findings and "more accesses than the shadow can count" in evidence.gaps[0]
+    assert not evidence.findings and evidence.gaps[0].kind is GapKind.SHADOW_COUNT_FULL
 
 
 def test_only_what_a_flag_may_order_is_left_undecided():
     code = patched(ENGINE.name, programs())
     locked, unlocked = run(ENGINE, code, "lock"), run(ENGINE, code, "lock", bug=1)
-    assert not locked.evidence.findings and "A flag may order" in locked.evidence.gaps[0]
+    assert not locked.evidence.findings and locked.evidence.gaps[0].kind is GapKind.FLAG_ORDER
     assert unlocked.errors == {("race", "global")}
 
 
@@ -369,7 +370,7 @@ def test_workgroups_take_turns_in_slots_and_never_alias(monkeypatch):
     assert run(ENGINE, code, "exchange", groups=24).is_clean
     monkeypatch.setattr(layout, "_SLOTS_MAX", 1)
     crowded = run(ENGINE, code, "exchange", groups=24).evidence
-    assert not crowded.findings and "outlived its place" in crowded.gaps[0]
+    assert not crowded.findings and crowded.gaps[0].kind is GapKind.SHADOW_SLOT_TAKEN
 
 
 def test_more_pages_than_frames_are_a_gap(monkeypatch):
@@ -386,12 +387,12 @@ def test_more_pages_than_frames_are_a_gap(monkeypatch):
         with closing(Emulator()) as device, closing(ENGINE.open(code, device, EngineOptions())) as session:
             kernarg = struct.pack("<Q", device.allocate(groups << 22).address)
             session.dispatch(Launch(code.kernels[0], (64 * groups, 1, 1), (64, 1, 1), kernarg), Schedule())
-            evidence = session.evidence()
+            evidence = session.result()
         assert not evidence.findings
-        assert ["more memory than the shadow holds" in gap for gap in evidence.gaps] == [True] * gaps
+        assert [gap.kind for gap in evidence.gaps] == [GapKind.SHADOW_FULL] * gaps
 
 
 def test_a_clock_that_runs_over_is_a_gap_and_no_race(monkeypatch):
     monkeypatch.setattr(layout, "clock_shift", lambda launch: 6)
     evidence = run(ENGINE, patched(ENGINE.name, programs()), "exchange").evidence
-    assert not evidence.findings and "more barriers" in evidence.gaps[0]
+    assert not evidence.findings and evidence.gaps[0].kind is GapKind.SHADOW_CLOCK_FULL

@@ -10,6 +10,7 @@ from cdna.device import Launch, Schedule
 from cdna.emulator import Emulator
 from engines.engine import EngineOptions, find_engine
 from engines.exact import ENGINE as EXACT
+from engines.gaps import GapKind
 from fuzz.reference.programs import Generated
 from tests.engines.patching.kernels import patched
 
@@ -160,13 +161,13 @@ def _answer(engine, code, device, launch, schedule, start):
     device.write(start, bytes(_SOURCE) + bytes(range(16, 256)) * 8)
     with closing(engine.open(code, device, EngineOptions())) as session:
         session.dispatch(launch, schedule)
-        evidence = session.evidence()
+        evidence = session.result()
     races = {
         (each.space, frozenset(access.offset for access in each.accesses)): each.missing
         for each in evidence.findings
         if each.kind in ("race", "missing-wait") and each.severity == "error"
     }
-    gaps = tuple(gap for gap in evidence.gaps if "no valid access" not in gap)
+    gaps = tuple(gap for gap in evidence.gaps if gap.kind is not GapKind.NO_ACCESS)
     return Answer(races, gaps, device.read(start, _SOURCE))
 
 
@@ -176,7 +177,7 @@ def assert_inline_shadow_agrees(generate, seeds):
     for seed, ours, exact in answers(find_engine("inline-shadow"), generate, seeds):
         assert ours.races.keys() <= exact.races.keys(), seed
         assert ours.races or ours.gaps or not exact.races, seed
-        assert all(gap.startswith("A flag may order") for gap in ours.gaps), seed
+        assert all(gap.kind is GapKind.FLAG_ORDER for gap in ours.gaps), seed
         assert ours.memory == exact.memory, seed
         found += bool(ours.races)
     return found

@@ -11,7 +11,7 @@ from cdna.device import Launch, Schedule
 from cdna.emulator import Emulator
 from cdna.toolchain import compile_hip
 from engines.engine import EngineOptions
-from engines.findings import EngineResult
+from engines.result import EngineResult
 from patcher.probes import find_instrumenter
 from patcher.rewrite import RewriteOptions, rewrite
 
@@ -335,4 +335,4 @@ def run(engine, code, kernel, *, seed=0, trace=None, device=None, **launch):
     described, buffer = launch_on(device, code, kernel, **launch)
     with closing(engine.open(code, device, EngineOptions(trace=trace))) as session:
         session.dispatch(described, Schedule(seed=seed))
-        return Result(session.evidence(), device.read(buffer.address, buffer.size), buffer.address)
+        return Result(session.result(), device.read(buffer.address, buffer.size), buffer.address)

@@ -7,6 +7,7 @@ from cdna.device import Schedule
 from cdna.emulator import Emulator
 from engines.engine import EngineError, EngineOptions, find_engine
 from engines.exact import ENGINE as EXACT
+from engines.gaps import GapKind
 from engines.patching import attachment
 from patcher.manifest import RegisterSource
 from tests.engines.patching.kernels import ACCESSES, every_access, launch_on, patched, programs, run
@@ -51,7 +52,7 @@ def test_no_false_alarm(engine, seed):
     for kernel in CORRECT:
         result = run(engine, patched(engine.name, programs()), kernel, seed=seed, groups=3)
         assert (kernel, result.evidence.findings) == (kernel, ())
-        assert all("A flag may order" in gap for gap in result.evidence.gaps)
+        assert all(gap.kind is GapKind.FLAG_ORDER for gap in result.evidence.gaps)
 
 
 def test_probes_with_nobody_attached_do_no_harm(engine):
@@ -75,7 +76,7 @@ def test_the_emulators_faults_are_at_original_offsets(engine, kernel):
 
 
 def test_a_launch_that_touches_nothing_is_no_pass(engine):
-    assert "no valid access" in run(engine, patched(engine.name, programs()), "idle").evidence.gaps[0]
+    assert "no valid access" in run(engine, patched(engine.name, programs()), "idle").evidence.gaps[0].text
     assert run(engine, patched(engine.name, programs()), "idle", bug=1).is_clean
 
 
@@ -103,9 +104,9 @@ def test_a_kernel_that_cannot_be_patched_still_runs_and_is_a_gap():
     engine = find_engine("record-replay")
     sound, odd = (run(engine, code, name, groups=1) for name in ("sound", "odd"))
     assert sound.is_clean
-    assert odd.memory == sound.memory and odd.evidence.gaps[0].startswith("odd has no probes")
-    assert engine.survey(code, EngineOptions()).gaps
-    surveyed = engine.survey(code, EngineOptions(("sound",)))
+    assert odd.memory == sound.memory and odd.evidence.gaps[0].text.startswith("odd has no probes")
+    assert engine.analyze_static(code, EngineOptions()).gaps
+    surveyed = engine.analyze_static(code, EngineOptions(("sound",)))
     assert (surveyed.static, surveyed.coverage.sites, surveyed.gaps) == (True, 2, ())
 
 

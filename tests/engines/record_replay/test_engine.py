@@ -66,7 +66,7 @@ def test_a_full_buffer_invents_no_race_and_is_no_pass(code, kernel):
         engine = RecordReplay(buffer_bytes=chunks * layout.CHUNK_BYTES)
         result = run(engine, code, kernel, seed=chunks, device=Unattended())
         assert not result.evidence.findings
-        assert "trace buffer was full" in result.evidence.gaps[0] and result.evidence.coverage.dropped
+        assert "trace buffer was full" in result.evidence.gaps[0].text and result.evidence.coverage.dropped
         assert result.memory == expected
 
 
@@ -91,7 +91,7 @@ def test_records_that_never_arrive_invent_no_race_and_are_no_pass(code, monkeypa
     monkeypatch.setattr(TraceBuffer, "collect", lossy)
     result = run(ENGINE, code, "exchange")
     assert not result.evidence.findings
-    assert "cannot be told" in result.evidence.gaps[0] and result.evidence.coverage.dropped
+    assert "cannot be told" in result.evidence.gaps[0].text and result.evidence.coverage.dropped
 
 
 def test_overwritten_records_are_a_gap(code, monkeypatch):
@@ -102,7 +102,7 @@ def test_overwritten_records_are_a_gap(code, monkeypatch):
 
     monkeypatch.setattr(TraceBuffer, "collect", spoilt)
     result = run(ENGINE, code, "exchange")
-    assert not result.evidence.findings and "overwritten" in result.evidence.gaps[0]
+    assert not result.evidence.findings and "overwritten" in result.evidence.gaps[0].text
 
 
 def test_grants_wrap_around_their_ring(monkeypatch):

@@ -52,7 +52,7 @@ def test_a_missing_frame_is_refused(tmp_path, missing):
 def test_unsound_events_under_a_right_checksum_are_a_gap(tmp_path):
     record(tmp_path / "trace", "lock", bug=0)
     rewritten(tmp_path / "trace", lambda frames: [frames[0], (FrameKind.EVENTS, b"\xff" * 64), *frames[1:]])
-    assert "damaged" in replay_trace(tmp_path / "trace")[0].gaps[0]
+    assert "damaged" in replay_trace(tmp_path / "trace")[0].gaps[0].text
 
 
 def test_it_replaces_a_trace_but_no_other_file(tmp_path):

@@ -133,28 +133,28 @@ def code():
     return build_kernels(kernels)
 
 
-def survey(code, name):
-    return ENGINE.survey(code, EngineOptions(kernels=(name,)))
+def analyze(code, name):
+    return ENGINE.analyze_static(code, EngineOptions(kernels=(name,)))
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_fault_is_found_and_its_mend_is_accepted(code, case):
     index = list(CASES).index(case)
-    found = survey(code, f"bad{index}").findings
+    found = analyze(code, f"bad{index}").findings
     assert [f"{each.severity} {each.group.split()[1]}" for each in found] == [CASES[case][2]]
-    mended = survey(code, f"good{index}")
+    mended = analyze(code, f"good{index}")
     assert (mended.findings, mended.gaps) == ((), ())
 
 
 @pytest.mark.parametrize("name", ["in_order", "pipelined"])
 def test_ordinary_overlap_is_no_finding(code, name):
-    evidence = survey(code, name)
+    evidence = analyze(code, name)
     assert evidence.findings == ()
     assert evidence.coverage.sites == 4
 
 
 def test_uses_that_one_wait_would_mend_are_one_group_with_its_count(code):
-    first, second = survey(code, "grouped").findings
+    first, second = analyze(code, "grouped").findings
     assert first.group == second.group
     assert first.place.offset == second.place.offset == first.accesses[1].offset
     assert "s_waitcnt vmcnt(1) is missing" in first.message
@@ -163,12 +163,12 @@ def test_uses_that_one_wait_would_mend_are_one_group_with_its_count(code):
 
 
 def test_the_count_is_never_cut_short(code):
-    assert len(survey(code, "many").findings) == 1500
+    assert len(analyze(code, "many").findings) == 1500
 
 
 def test_code_that_cannot_be_followed_is_a_gap(code):
-    (gap,) = survey(code, "lost").gaps
-    assert gap.startswith("lost was not analysed: where `s_setpc_b64 s[4:5]`")
+    (gap,) = analyze(code, "lost").gaps
+    assert gap.text.startswith("lost was not analysed: where `s_setpc_b64 s[4:5]`")
 
 
 def random_program(generator):
@@ -204,7 +204,7 @@ def test_the_screen_and_the_search_for_loads_agree_with_the_flow_analysis():
         }
         assert is_clean(program, graph) == (not early)
         clean += not early
-        errors = [finding for finding in survey(code, each.name).findings if finding.space == "register"]
+        errors = [finding for finding in analyze(code, each.name).findings if finding.space == "register"]
         pairs = {tuple(access.offset for access in finding.accesses) for finding in errors}
         assert {use for _, use in pairs} == set(early)
         assert all(load in early[use] for load, use in pairs)
@@ -214,7 +214,7 @@ def test_the_screen_and_the_search_for_loads_agree_with_the_flow_analysis():
 @pytest.mark.parametrize(("tgsplit", "count", "errors"), [(1, 1, 0), (1, 2, 1), (0, 0, 1)])
 def test_in_tgsplit_mode_flat_is_counted_in_order_on_vmcnt(tgsplit, count, errors):
     body = f"flat_load_dword v1, v[2:3]\nflat_load_dword v4, v[2:3]\ns_waitcnt vmcnt({count})\n{USE}"
-    findings = ENGINE.survey(
+    findings = ENGINE.analyze_static(
         AsmKernel(body, directives={"tg_split": tgsplit}).build(), EngineOptions()
     ).findings
     assert [each.accesses[0].instruction for each in findings] == ["flat_load_dword v1, v[2:3]"] * errors
@@ -230,6 +230,6 @@ def test_in_tgsplit_mode_flat_is_counted_in_order_on_vmcnt(tgsplit, count, error
 def test_a_store_at_a_barrier_is_suspect_only_in_some_kernels(store, mend, options, shape):
     def shapes(wait, **options):
         code = AsmKernel(f"{store}\n{wait}\ns_barrier", **options).build()
-        return [each.group.split()[1] for each in ENGINE.survey(code, EngineOptions()).findings]
+        return [each.group.split()[1] for each in ENGINE.analyze_static(code, EngineOptions()).findings]
 
     assert (shapes("", **options), shapes(mend, **options), shapes("")) == ([shape], [], [])

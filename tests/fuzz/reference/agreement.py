@@ -39,7 +39,7 @@ def answers(seeds, engine):
             wanted[seed] = {(each.space, each.sites) for each in judgement.conflicts}
             device.write(buffer.address, bytes(BUFFER_BYTES))
             assert session.dispatch(launch, schedule).finished, seed
-        evidence = session.evidence()
+        evidence = session.result()
     assert not evidence.gaps, evidence.gaps
     for seed, program in programs.items():
         found = {

@@ -1,7 +1,9 @@
 import pytest
 from msgspec import structs
 
-from engines.findings import Coverage, EngineResult, Frame, Severity
+from engines.findings import Frame, Severity
+from engines.gaps import GapKind
+from engines.result import Coverage, EngineResult
 from wavesan.errors import UsageError
 from wavesan.recipe.model import Recipe
 from wavesan.report.model import ObjectSeen, Policy, Verdict, merged
@@ -25,13 +27,13 @@ def report(policy=Policy.STRICT, suppressions=(), seen=(), **evidence):
     [
         ({}, "pass", "pass"),
         ({"notes": ("A blind spot.",)}, "pass", "pass"),
-        ({"gaps": ("A site was not watched.",)}, "not_checked", "warn"),
+        ({"gaps": (GapKind.GRID_TOO_LARGE.gap(limit=1),)}, "not_checked", "warn"),
         ({"coverage": structs.replace(RAN, dropped=1)}, "not_checked", "warn"),
         ({"coverage": Coverage(dispatches=1, sites=3)}, "not_checked", "warn"),
         ({"coverage": Coverage(sites=3)}, "not_checked", "warn"),
         ({"coverage": Coverage(dispatches=1)}, "pass", "pass"),
         ({"coverage": Coverage(sites=3), "static": True}, "not_checked", "pass"),
-        ({"seen": {"unfinished": ["Time ran out."]}}, "not_checked", "warn"),
+        ({"seen": {"unfinished": [GapKind.UNFINISHED.gap(reason="Time ran out.")]}}, "not_checked", "warn"),
         ({"seen": {"failure": "The program crashed."}}, "error", "error"),
         ({"seen": {"objects": [], "results": {}}}, "not_checked", "not_checked"),
     ],
@@ -46,7 +48,7 @@ def test_a_race_outranks_a_crash_and_a_gap_outranks_a_warning(race):
     assert (crashed.verdict, crashed.reason) == ("fail", "Found 1 race. The program crashed.")
     warning = (race(severity=Severity.WARNING),)
     assert report(findings=warning).verdict == "warn"
-    assert report(findings=warning, gaps=("A gap.",)).verdict == "not_checked"
+    assert report(findings=warning, gaps=(GapKind.NO_DISPATCH.gap(),)).verdict == "not_checked"
 
 
 def test_exit_codes_follow_the_worst_verdict():

@@ -9,6 +9,7 @@ from cdna.hip import abi
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from cdna.isa import TARGETS
+from engines.gaps import GapKind
 from wavesan.server import work
 from wavesan.server.api.code import find_kernel
 from wavesan.server.api.streams import record_event
@@ -60,7 +61,7 @@ def kernel_work(
         check_launch(launch, TARGETS[call.process.backend.target])
     except DeviceError as error:
         if prod(grid):
-            call.process.ledger.gap(f"A launch of {kernel.demangled} was refused. {error}")
+            call.process.ledger.gap(GapKind.LAUNCH_REFUSED.gap(kernel, cause=error))
         raise HipError(Status.InvalidConfiguration) from None
     return work.kernel(call.process, call.origin, module, launch)
 
