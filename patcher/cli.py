@@ -74,13 +74,13 @@ def apply(
     ] = None,
     target: Target = None,
     object_hash: Object = None,
-    force_rung: Annotated[str | None, typer.Option(hidden=True)] = None,
+    force: Annotated[str | None, typer.Option("--force-rung", hidden=True)] = None,
     as_json: JsonFlag = False,
 ) -> ExitCode:
     """Write a patched and validated copy, or else leave a quarantine entry."""
     if timeout is not None and not 0 < timeout < math.inf:
         raise RequestError(f"--timeout must be a positive number of seconds, not {timeout:g}.")
-    request = PatchRequest(engine, tuple(kernel or ()), fail_closed, force_rung, timeout, target, object_hash)
+    request = PatchRequest(engine, tuple(kernel or ()), fail_closed, force, timeout, target, object_hash)
     with progress_bar() as progress:
         result = transaction.apply(file, out, request, progress)
     if as_json:
@@ -147,19 +147,16 @@ def _print_some(lines: Sequence[str]) -> None:
 
 def _print_result(result: Result, out: Path) -> None:
     print(f"{result.outcome}: {printable(result.reason)}")
+    refused = [each for each in result.kernels if each.reason]
+    explained = {each.object for each in refused}
     left = [
         f"object {each.sha256:.12}: {each.reason}"
         for each in result.objects
-        if each.outcome is Outcome.UNSUPPORTED
+        if each.outcome is Outcome.UNSUPPORTED and each.sha256 not in explained
     ]
-    left += [f"{each.name}: {each.reason}" for each in result.kernels if each.reason]
-    _print_some(
-        [
-            f"not patched: {line}"
-            for line in left
-            if line.partition(": ")[2].lower() not in result.reason.lower()
-        ]
-    )
+    left += [f"{each.name}: {each.reason}" for each in refused]
+    if result.outcome.committed or len(left) > 1:  # a single refusal is in the first line already
+        _print_some([f"not patched: {line}" for line in left])
     skipped = [each.target for each in result.objects if each.outcome is None]
     if result.outcome.committed:
         if skipped:

@@ -1,4 +1,4 @@
-"""Pairs the objects of an original file with those of its patched copy, and has the validator judge each."""
+"""Pairs the objects of an original file with those of its patched copy, and validates each pair."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where patched output may go, and the one rename that puts it there."""
+"""Checks that an output path is safe to write, and commits the output with one rename."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def commit(draft: Path, out: Path) -> None:
 
 
 def _exchange(draft: Path, out: Path) -> None:
-    import ctypes
+    import ctypes  # noqa: PLC0415 (start-up: only replacing a folder needs it)
 
     swap = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
     if swap and swap(_AT_FDCWD, os.fsencode(draft), _AT_FDCWD, os.fsencode(out), _RENAME_EXCHANGE) == 0:

@@ -1,4 +1,4 @@
-"""What a file holds: its objects, their kernels, and whether they are patched."""
+"""Lists the objects and kernels of a file, and whether they are patched."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a patched object says about itself: where it came from, and where each instruction went."""
+"""The manifest in a patched object, which names its original and maps each instruction to its copy."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class KernelMap(msgspec.Struct, frozen=True, dict=True):
     homes: tuple[Home, ...] = ()
     spill_area: tuple[int, int] = (0, 0)  # (offset, size) in each lane's scratch
     tool_registers: bytes = b""  # see `tool_mask`
-    rungs: tuple[RegisterSource, ...] = ()
+    rungs: tuple[RegisterSource, ...] = ()  # under the name that manifests store
     data: bytes = b""  # the instrumenter's own
 
     @staticmethod
@@ -96,7 +96,7 @@ class KernelMap(msgspec.Struct, frozen=True, dict=True):
         originals: ArrayLike, starts: ArrayLike, places: ArrayLike, afters: ArrayLike
     ) -> tuple[bytes, bytes, bytes, bytes]:
         """Differences, which compress to next to nothing."""
-        import numpy as np
+        import numpy as np  # noqa: PLC0415 (start-up: reading a manifest does not need it)
 
         columns = np.array([originals, starts, places, afters], np.int64)
         columns[2:] -= columns[1:3]

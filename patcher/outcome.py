@@ -1,4 +1,4 @@
-"""What is asked of the patcher, and the typed answer that it always gives."""
+"""The patcher's request and result types."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class PatchRequest:
     engine: str | Instrumenter = DEFAULT_ENGINE  # a name, or any instrumenter or edit that can be pickled
     kernels: tuple[str, ...] = ()  # globs; none for all kernels
     fail_closed: bool = False
-    force: str | None = None  # a Rung, for tests
+    force: str | None = None  # a RegisterSource, for tests
     seconds: float | None = None  # by default, scaled to the input
     target: str | None = None  # these two choose among a container's objects
     object: str | None = None
@@ -47,7 +47,7 @@ class KernelOutcome:
     object: str  # SHA-256 of the original code object
     sites: int
     patched: int  # sites: all of them, or none
-    rungs: tuple[str, ...] = ()
+    rungs: tuple[str, ...] = ()  # the register sources that its probes used, under their JSON key
     reason: str = ""  # why it was left as it was
 
 

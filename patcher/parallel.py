@@ -169,7 +169,7 @@ def _work(
         names.add(kernel.name)
         reporter.tell(len(names), [copier.copy(kernel)])
     reporter.tell(len(names), is_last=True)
-    # While the copies are linked there is time to make room for the validator.
+    # While the copies are linked there is time to free memory for the validator.
     del copier
     patched = cast(bytes, mmap.mmap(linked, channel.recv(), access=mmap.ACCESS_READ))
     problems = []
@@ -182,7 +182,7 @@ def _work(
 
 def _gather(channels: list[Connection], progress: Callable[[int, int], None], total: int) -> list[Any]:
     """All that the processes send for one step."""
-    from multiprocessing.connection import wait
+    from multiprocessing.connection import wait  # noqa: PLC0415 (start-up: only large objects fork)
 
     results: list[Any] = []
     done, busy = dict.fromkeys(channels, 0), list(channels)
@@ -205,7 +205,7 @@ def _gather(channels: list[Connection], progress: Callable[[int, int], None], to
 
 @contextmanager
 def _forked(work: Callable[[Connection], None]) -> Iterator[Connection]:
-    import multiprocessing
+    import multiprocessing  # noqa: PLC0415 (start-up: only large objects fork)
 
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()

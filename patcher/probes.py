@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from cdna.isa import Operand
 
 GROUP = "wavesan.instrumenters"
+# Instrumenters with a parameter. One named "KIND ARGUMENT" is made by calling the entry point KIND with it.
+EDITS_GROUP = "wavesan.edits"
 
 
 class ProbeError(Exception):
@@ -123,7 +125,7 @@ class Instrumenter(Protocol):
 
     @property
     def name(self) -> str:
-        """The engine that the patched object will carry."""
+        """The engine that the patched object will carry, and what `find_instrumenter` finds it by."""
 
     @property
     def trace_version(self) -> int:
@@ -137,9 +139,13 @@ def instrumenter_names() -> list[str]:
     return sorted({point.name for point in entry_points(group=GROUP)})
 
 
-def find_instrumenter(name: str) -> Instrumenter:
-    for point in entry_points(group=GROUP, name=name):
-        instrumenter: Instrumenter = point.load()
+def find_instrumenter(name: str | Instrumenter) -> Instrumenter:
+    """Loads only installed entry points, since a name may come from someone else's quarantine entry."""
+    if not isinstance(name, str):
+        return name
+    kind, _, argument = name.partition(" ")
+    for point in entry_points(group=EDITS_GROUP if argument else GROUP, name=kind):
+        instrumenter: Instrumenter = point.load()(argument) if argument else point.load()
         return instrumenter
     names = ", ".join(instrumenter_names())
     raise UnknownInstrumenter(f"There is no patching engine named {name!r}; choose from {names}.")

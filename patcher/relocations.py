@@ -1,4 +1,4 @@
-"""What the loader writes into a kernel's code, which its copy must receive too."""
+"""Finds the relocations in a kernel's code, which must be repeated for its copy."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from cdna.codeobject import DESCRIPTOR_SIZE, CodeObject, Relocation, elf
 from cdna.flow import Graph
 from cdna.isa import File
 from patcher.manifest import KernelMap
-from patcher.plan.register_pool import CannotPatch
+from patcher.refusals import CannotPatch, Reason
 
 _WORD = 4
 
@@ -26,14 +26,12 @@ class Relocations:
     def check(self, graph: Graph) -> None:
         """Raises CannotPatch if the loader changes more of a kernel than the literals of its instructions."""
         if graph.kernel.descriptor_address in self._slots:
-            raise CannotPatch(
-                "A relocation writes into its descriptor, over what the patcher must put there."
-            )
+            raise CannotPatch(Reason.RELOCATED_DESCRIPTOR)
         for relocation in self._in_code:
             span = _written(relocation)
             reached = any(_overlap(span, range(block.address, block.end)) for block in graph.blocks)
             if reached and not _is_literal(graph, span):
-                raise CannotPatch(f"A relocation changes the code at {span.start:#x}, where no literal lies.")
+                raise CannotPatch(Reason.RELOCATED_CODE, span.start)
 
     def for_copies(self, maps: Iterable[KernelMap]) -> Iterator[tuple[int, int]]:
         """The file offset of each entry to repeat, with the address to repeat it at."""

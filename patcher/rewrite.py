@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 
 from cdna.codeobject import CodeObject, Descriptor, Kernel
 from cdna.codeobject.code import ENTRY_ALIGNMENT
@@ -17,22 +16,21 @@ from patcher.emit import image
 from patcher.emit.code import Emitted, Emitter
 from patcher.manifest import Change, Manifest, ManifestError, RegisterSource, read_manifest
 from patcher.plan.kernel import Planner
-from patcher.plan.register_pool import CannotPatch
 from patcher.probes import CannotInstrument, Instrumenter
+from patcher.refusals import CannotPatch, Reason
 from patcher.relocations import Relocations
 
 # The instruction cache fetches up to 16 lines of 64 bytes past the last instruction.
 _PREFETCHED = 16 * 64
 # Corrections of s_getpc_b64 are negative 32-bit numbers.
 _LAST_ADDRESS = 1 << 31
+INSTRUMENTER = "instrumenter"  # the cause when an instrumenter refuses a kernel
 
 
 @dataclass(frozen=True)
 class RewriteOptions:
     fail_closed: bool = False  # refuse the object if any chosen kernel cannot be patched
-    force: RegisterSource | None = (
-        None  # for tests: take registers from this rung even where cheaper ones are free
-    )
+    force: RegisterSource | None = None  # for tests: take registers from here even if cheaper ones are free
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,8 @@ class KernelResult:
     name: str
     sites: int
     patched: int  # sites: all of them, or none
-    rungs: tuple[RegisterSource, ...] = ()  # those that were used, cheapest first
-    reason: str = ""  # one sentence, if the kernel could not be patched
+    sources: tuple[RegisterSource, ...] = ()  # those that were used, cheapest first
+    refusal: Refusal | None = None
 
 
 @dataclass(frozen=True)
@@ -50,19 +48,22 @@ class Rewritten:
     kernels: tuple[KernelResult, ...]  # one for each chosen kernel
 
 
-class Cause(StrEnum):
-    ALREADY_PATCHED = "already-patched"
-    KERNEL = "kernel"  # with `fail_closed`, any kernel that cannot be patched; without, all of them
-    LAYOUT = "layout"  # the ELF file has a shape that cannot be extended
-
-
 @dataclass(frozen=True)
 class Refusal:
-    """The object is well-formed, but cannot be patched safely."""
+    """A kernel or an object is well-formed, but cannot be patched safely."""
 
-    cause: Cause
+    cause: str  # the code of a Reason or of an Obstacle, or INSTRUMENTER
     reason: str  # one sentence
+    address: int | None = None  # of the instruction at fault
+    kernel: str | None = None  # if an object is refused for its kernels, the first of those
     kernels: tuple[KernelResult, ...] = ()
+
+    @staticmethod
+    def of(error: CannotPatch | FlowError | CannotInstrument) -> Refusal:
+        if isinstance(error, CannotInstrument):
+            return Refusal(INSTRUMENTER, str(error))
+        cause = error.obstacle.value if isinstance(error, FlowError) else error.reason.code
+        return Refusal(cause, str(error), error.address)
 
 
 @dataclass(frozen=True)
@@ -110,12 +111,11 @@ def refusal_of(code: CodeObject) -> Refusal | None:
     try:
         carried = read_manifest(code.data)
     except ManifestError as error:
-        return Refusal(Cause.ALREADY_PATCHED, str(error))
+        return Refusal.of(CannotPatch(Reason.UNREADABLE_MANIFEST, error=error))
     if carried and not carried.mutant:
-        reason = f"The object is patched already, for {carried.engine}; patch the original instead."
-        return Refusal(Cause.ALREADY_PATCHED, reason)
+        return Refusal.of(CannotPatch(Reason.ALREADY_PATCHED, engine=carried.engine))
     obstacle = image.obstacle(code)
-    return Refusal(Cause.LAYOUT, obstacle) if obstacle else None
+    return Refusal.of(obstacle) if obstacle else None
 
 
 class Copier:
@@ -138,13 +138,13 @@ class Copier:
                 return Copy(KernelResult(kernel.name, 0, 0))
             sites = len(wanted.hooks) if wanted.sites is None else wanted.sites
             if self._descriptors[kernel.descriptor_address] > 1:
-                raise CannotPatch("Another kernel has the same descriptor, which can lead to one copy only.")
+                raise CannotPatch(Reason.SHARED_DESCRIPTOR)
             self._relocations.check(graph)
             plan = self._planner.plan(graph, wanted)
             emitted = self._emitter.emit(plan, wanted.data)
         except (FlowError, CannotInstrument, CannotPatch) as error:
-            return Copy(KernelResult(kernel.name, sites, 0, reason=str(error)))
-        result = KernelResult(kernel.name, sites, sites, plan.rungs)
+            return Copy(KernelResult(kernel.name, sites, 0, refusal=Refusal.of(error)))
+        result = KernelResult(kernel.name, sites, sites, plan.sources)
         return Copy(result, emitted, plan.descriptor, plan.metadata, plan.entry is not None)
 
 
@@ -154,13 +154,13 @@ def link(
     """Makes one object of the original and the copies, which it uses up."""
     results = tuple(copy.result for copy in copies)
     unpatched = tuple(replace(each, patched=0) for each in results)
-    failed = [result for result in results if result.reason]
+    failed = [(result.name, result.refusal) for result in results if result.refusal]
     any_patched = any(copy.emitted for copy in copies)
     if failed and (options.fail_closed or not any_patched):
+        name, first = failed[0]
         others = f" (nor can {len(failed) - 1:,} more)" * (len(failed) > 1)
-        first = failed[0].reason
-        reason = f"Kernel {failed[0].name} cannot be patched{others}: {first[0].lower()}{first[1:]}"
-        return Refusal(Cause.KERNEL, reason, unpatched)
+        reason = f"Kernel {name} cannot be patched{others}: {first.reason[0].lower()}{first.reason[1:]}"
+        return replace(first, reason=reason, kernel=name, kernels=unpatched)
     if not any_patched:
         return Rewritten(None, results)
     base, has_table = image.text_address(code), any(copy.uses_table for copy in copies)
@@ -168,8 +168,7 @@ def link(
         base + sum(len(copy.emitted.code) + ENTRY_ALIGNMENT for copy in copies if copy.emitted)
         > _LAST_ADDRESS
     ):
-        reason = "The patched code would be over 2 GiB long; choose fewer kernels with --kernel."
-        return Refusal(Cause.LAYOUT, reason, unpatched)
+        return replace(Refusal.of(CannotPatch(Reason.TOO_LONG)), kernels=unpatched)
     filler = assemble(TARGETS[code.target], "s_nop 0").raw
     text: list[bytes | bytearray] = []
     maps, images, address = [], [], base

@@ -1,16 +1,15 @@
 """Patching as a transaction: a bounded worker patches and validates a copy, and then we commit or quarantine.
 
-    result = patch(data, Request("record-replay", fail_closed=True))      # bytes in, bytes out
-    result = apply(Path("app"), Path("patched"), Request())               # files, containers included
+    result = patch(data, PatchRequest("record-replay", fail_closed=True))  # bytes in, bytes out
+    result = apply(Path("app"), Path("patched"), PatchRequest())          # files, containers included
 
 Both give a typed Result whatever the input, and raise only RequestError.
 """
 
 from __future__ import annotations
 
-import base64
 import errno
-import pickle
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import fields, replace
@@ -38,7 +37,7 @@ def patch(
     cache: bool = True,
 ) -> Result:
     """Patches one bare code object. `result.data` is the validated output if `result.outcome.committed`."""
-    from patcher import cache as results
+    from patcher import cache as results  # noqa: PLC0415 (start-up: `apply` does without msgspec)
 
     request = _resolved(request)
     key = results.key(data, request) if cache else None
@@ -75,8 +74,6 @@ def apply(source: Path, out: Path, request: PatchRequest, progress: Progress | N
 
 def attempt(data: bytes, request: PatchRequest) -> Result:
     """What `apply` would answer for a file with these bytes. It keeps nothing and quarantines nothing."""
-    import tempfile
-
     with tempfile.TemporaryDirectory(prefix="wavesan-") as folder:
         job = partial(named, "patcher.worker:patch_file", data, Path(folder) / "draft", request)
         return _in_worker(job, len(data), request, None)
@@ -94,14 +91,14 @@ def _in_worker(
 
 
 def _aborted(run: BoundedRun[Any]) -> Result:
-    from quarantine.entry import Failure
+    from quarantine.entry import Failure  # noqa: PLC0415 (start-up: only a failure needs msgspec)
 
     failure = Failure(Outcome.ABORTED, f"The patcher {run.reason}.", run.cause)
     return Result(Outcome.ABORTED, failure.reason, failure=failure, log=run.log)
 
 
 def _unwritable(error: OSError) -> Result:
-    from patcher.worker import unwritable
+    from patcher.worker import unwritable  # noqa: PLC0415 (start-up: it imports the whole patcher)
 
     return unwritable(error)
 
@@ -114,11 +111,11 @@ def _readable_size(source: Path) -> int:
 
 
 def _resolved(request: PatchRequest) -> PatchRequest:
-    from patcher.probes import UnknownInstrumenter, find_instrumenter
+    from patcher import probes  # noqa: PLC0415 (start-up: it imports the instruction set)
 
     try:
-        engine = find_instrumenter(request.engine) if isinstance(request.engine, str) else request.engine
-    except UnknownInstrumenter as error:
+        engine = probes.find_instrumenter(request.engine)
+    except probes.UnknownInstrumenter as error:
         raise RequestError(str(error)) from None
     return replace(request, engine=engine, kernels=tuple(request.kernels))
 
@@ -126,7 +123,7 @@ def _resolved(request: PatchRequest) -> PatchRequest:
 def _quarantined(result: Result, source: Path | bytes, request: PatchRequest) -> Result:
     if result.failure is None:
         return result
-    from quarantine.store import QuarantineStore, StoreError
+    from quarantine.store import QuarantineStore, StoreError  # noqa: PLC0415 (start-up: rarely needed)
 
     origin = str(source.absolute()) if isinstance(source, Path) else ""
     data = _chunks(source) if isinstance(source, Path) else source
@@ -146,7 +143,7 @@ def _quarantined(result: Result, source: Path | bytes, request: PatchRequest) ->
 
 
 def _chunks(source: Path) -> Iterator[bytes]:
-    from cdna.codeobject.limits import OBJECT_BYTES
+    from cdna.codeobject.limits import OBJECT_BYTES  # noqa: PLC0415 (start-up: it imports the ELF reader)
 
     if source.stat().st_size > OBJECT_BYTES:
         raise OSError(f"the input is over {OBJECT_BYTES:,} bytes")
@@ -155,18 +152,12 @@ def _chunks(source: Path) -> Iterator[bytes]:
 
 
 def to_options(request: PatchRequest) -> dict[str, Any]:
-    """A request as JSON. An instrumenter that was given by value is kept by value."""
+    """A request as JSON. An instrumenter is stored as its name alone."""
     options = {each.name: getattr(request, each.name) for each in fields(request)}
-    if not isinstance(request.engine, str):
-        options["engine"] = request.engine.name
-        options["instrumenter"] = base64.b64encode(pickle.dumps(request.engine)).decode()
-    return options | {"kernels": list(request.kernels)}
+    engine = request.engine if isinstance(request.engine, str) else request.engine.name
+    return options | {"engine": engine, "kernels": list(request.kernels)}
 
 
 def from_options(options: dict[str, Any]) -> PatchRequest:
-    request = PatchRequest(
-        **{each.name: options[each.name] for each in fields(PatchRequest) if each.name in options}
-    )
-    if "instrumenter" in options:
-        request = replace(request, engine=pickle.loads(base64.b64decode(options["instrumenter"])))
-    return replace(request, kernels=tuple(request.kernels))
+    known = {each.name: options[each.name] for each in fields(PatchRequest) if each.name in options}
+    return replace(PatchRequest(**known), kernels=tuple(options.get("kernels", ())))

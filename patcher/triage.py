@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,6 +10,7 @@ from cdna.codeobject import DEFAULT_TARGET, CodeObject, CodeObjectError, Kernel
 from cdna.codeobject.containers import load_bytes
 from patcher import listing, shrink, transaction
 from patcher.outcome import DEFAULT_ENGINE, Outcome, RequestError
+from patcher.probes import UnknownInstrumenter, find_instrumenter
 from quarantine.entry import Failure, FailureCase
 from quarantine.reduction import Reduction
 from quarantine.store import StoreError
@@ -22,10 +22,13 @@ _TOO_LARGE = "The input is too large for a regression case; `quarantine minimize
 
 class PatcherHandler:
     def replay(self, case: FailureCase) -> Failure | None:
+        request = transaction.from_options(case.options)
         try:
-            request = transaction.from_options(case.options)
-        except (ImportError, AttributeError, pickle.UnpicklingError) as error:
-            raise StoreError(f"The entry's instrumenter is not installed here ({error}).") from None
+            request = replace(request, engine=find_instrumenter(request.engine))
+        except UnknownInstrumenter:
+            raise StoreError(
+                f"The entry's instrumenter, {request.engine!r}, is not installed here."
+            ) from None
         try:
             return transaction.attempt(case.data, request).failure
         except RequestError as error:
@@ -66,7 +69,7 @@ def regression_case(
     refused = now is not None and now.outcome in (Outcome.UNSUPPORTED, Outcome.MALFORMED)
     header = [f"expect patcher: {now.outcome if now and refused else 'handled'}"]
     header.append(f"engine: {case.options.get('engine', DEFAULT_ENGINE)}")
-    header += [f"rung: {rung}" for rung in [case.options.get("force")] if rung]
+    header += [f"rung: {source}" for source in [case.options.get("force")] if source]
     with suppress(CodeObjectError):
         code = CodeObject(case.data)
         kernels = shrink.chosen_kernels(code, case)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,10 +14,14 @@ from patcher.destination import member_file_name
 from patcher.manifest import RegisterSource
 from patcher.outcome import KernelOutcome, ObjectOutcome, Outcome, PatchRequest, RequestError, Result
 from patcher.probes import Instrumenter, UnknownInstrumenter, find_instrumenter
+from patcher.refusals import Reason
 from patcher.validate import ValidationCheck
-from quarantine.entry import Failure, generalize
+from quarantine.entry import Failure
 from wavesan_support.limits import Limits
-from wavesan_support.serve import Reporter
+from wavesan_support.serve import Reporter, describe_exception
+
+# An object that is patched already fails its whole file, with or without `fail_closed`.
+_REPATCHED = (Reason.ALREADY_PATCHED.code, Reason.UNREADABLE_MANIFEST.code)
 
 
 def patch_code(code: CodeObject, request: PatchRequest, reporter: Reporter) -> Result:
@@ -31,46 +34,37 @@ def patch_code(code: CodeObject, request: PatchRequest, reporter: Reporter) -> R
     )
     kernels = tuple(
         KernelOutcome(
-            each.name, code.sha256, each.sites, each.patched, tuple(map(str, each.rungs)), each.reason
+            each.name,
+            code.sha256,
+            each.sites,
+            each.patched,
+            tuple(map(str, each.sources)),
+            each.refusal.reason if each.refusal else "",
         )
         for each in answer.kernels
     )
     if isinstance(answer, rewrite.Refusal):
-        culprit = next((each for each in kernels if each.reason), None)
-        cause = generalize(culprit.reason, culprit.name) if culprit else generalize(answer.reason)
-        failure = Failure(
-            Outcome.UNSUPPORTED,
-            answer.reason,
-            f"{answer.cause}: {cause}",
-            culprit.name if culprit else None,
-            _address_in(answer.reason),
-        )
+        failure = Failure(Outcome.UNSUPPORTED, answer.reason, answer.cause, answer.kernel, answer.address)
         return failed(failure, kernels)
     if answer.data is None:
         return Result(Outcome.UNCHANGED, _summary(kernels), kernels, data=code.data)
     if not problems:
         return Result(Outcome.MODIFIED, _summary(kernels), kernels, data=answer.data)
     first = problems[0]
-    if first.check is ValidationCheck.STRUCTURE and (inherited := _second_opinion(code)):
+    if first.check is ValidationCheck.STRUCTURE and (inherited := _inherited_damage(code)):
         return inherited
     reason = f"The patched object failed validation, which is a bug in wavesan: {str(first).rstrip('.')}."
-    cause = f"{first.check}: {generalize(first.message, first.kernel or '')}"
-    failure = Failure(Outcome.INVALID, reason, cause, first.kernel, first.site, first.address)
+    failure = Failure(Outcome.INVALID, reason, first.check.value, first.kernel, first.site, first.address)
     return replace(failed(failure, kernels), rejected=answer.data, log="\n".join(map(str, problems[:100])))
 
 
-def _second_opinion(code: CodeObject) -> Result | None:
+def _inherited_damage(code: CodeObject) -> Result | None:
     """Damage that is too slow to look for in every input, such as a hash table that misses its symbols."""
-    from patcher.validate.structure import check_structure
+    from patcher.validate.structure import check_structure  # noqa: PLC0415 (start-up: pyelftools)
 
     for problem in check_structure(code):
         return refused(Malformed("a second reader", f"rejects it ({problem.message.rstrip('.')})"))
     return None
-
-
-def _address_in(reason: str) -> int | None:
-    match = re.search(r"\bat (0x[0-9a-f]+)", reason)
-    return int(match[1], 16) if match else None
 
 
 def failed(failure: Failure, kernels: Iterable[KernelOutcome] = ()) -> Result:
@@ -79,8 +73,11 @@ def failed(failure: Failure, kernels: Iterable[KernelOutcome] = ()) -> Result:
 
 
 def refused(error: CodeObjectError) -> Result:
-    outcome = Outcome.MALFORMED if isinstance(error, Malformed) else Outcome.UNSUPPORTED
-    return failed(Failure(outcome, str(error), generalize(str(error))))
+    """The cause is the function that refused the input, and the ELF field if it names one."""
+    if not isinstance(error, Malformed):
+        return failed(Failure(Outcome.UNSUPPORTED, str(error), describe_exception(error)[1]))
+    cause = describe_exception(error)[1] + f", {error.field}" * error.field.isidentifier()
+    return failed(Failure(Outcome.MALFORMED, str(error), cause))
 
 
 def patch_data(data: bytes, request: PatchRequest, *, reporter: Reporter) -> Result | RequestError:
@@ -99,7 +96,9 @@ def patch_file(
     """Any input. If the outcome commits, `draft` is complete: a folder or a file, as the input needs."""
     try:
         if request.force not in (None, *RegisterSource):
-            raise RequestError(f"The rung must be one of {', '.join(RegisterSource)}, not {request.force!r}.")
+            raise RequestError(
+                f"The register source must be one of {', '.join(RegisterSource)}, not {request.force!r}."
+            )
         request = replace(request, engine=_instrumenter(request))
         container = load(source) if isinstance(source, Path) else load_bytes(source)
         return _Job(container, draft, request, reporter).run()
@@ -115,12 +114,12 @@ def patch_file(
 
 def unwritable(error: OSError) -> Result:
     reason = f"The output could not be written: {error.strerror or error}."
-    return failed(Failure(Outcome.ABORTED, reason, reason))
+    return failed(Failure(Outcome.ABORTED, reason, f"unwritable, errno {error.errno}"))
 
 
 def _instrumenter(request: PatchRequest) -> Instrumenter:
     try:
-        return find_instrumenter(request.engine) if isinstance(request.engine, str) else request.engine
+        return find_instrumenter(request.engine)
     except UnknownInstrumenter as error:
         raise RequestError(str(error)) from None
 
@@ -155,14 +154,14 @@ class _Job:
         parts.mkdir()
         known: dict[str, int] = {}
         for member in members:
-            twin = known.setdefault(member.sha256, member.index)
-            if twin == member.index:
+            first = known.setdefault(member.sha256, member.index)
+            if first == member.index:
                 self._patch(member, parts / member_file_name(member.sha256, member.target))
-            elif twin in self.written:
-                self.results[member.index] = replace(self.results[twin], kernels=())
-                self.written[member.index] = self.written[twin]
-            if twin not in self.written:
-                return self._conclude(self.results[twin])
+            elif first in self.written:
+                self.results[member.index] = replace(self.results[first], kernels=())
+                self.written[member.index] = self.written[first]
+            if first not in self.written:
+                return self._conclude(self.results[first])
         outcomes = {result.outcome for result in self.results.values()}
         if Outcome.UNSUPPORTED in outcomes and Outcome.MODIFIED not in outcomes:
             return self._conclude(next(each for each in self.results.values() if each.failure))
@@ -188,9 +187,7 @@ class _Job:
         except CodeObjectError as error:
             result = refused(error)
         self.results[member.index] = replace(result, data=None)
-        repatched = result.failure is not None and result.failure.cause.startswith(
-            rewrite.Cause.ALREADY_PATCHED
-        )
+        repatched = result.failure is not None and result.failure.cause in _REPATCHED
         tolerated = result.outcome is Outcome.UNSUPPORTED and not self.request.fail_closed and not repatched
         if result.data is not None or tolerated:
             with path.open("wb") as file:

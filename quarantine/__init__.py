@@ -1,1 +1,1 @@
-"""Bounded subprocesses, the store of failures, and its triage."""
+"""Stores the failures of the patcher and the fuzzers, and replays, minimizes and exports them."""

@@ -10,6 +10,7 @@ import typer
 
 from quarantine import triage
 from quarantine.entry import EntryState, QuarantineEntry
+from quarantine.review import review as review_entries
 from quarantine.store import QuarantineStore, StoreError
 from wavesan_support.commandline import (
     ExitCode,
@@ -60,9 +61,7 @@ def list_entries(as_json: JsonFlag = False) -> None:
 @app.command()
 def review(seconds: Seconds = _MINIMIZE_SECONDS) -> None:
     """Go through the open entries, with a key for each step."""
-    from quarantine.review import review
-
-    review(QuarantineStore(), seconds)
+    review_entries(QuarantineStore(), seconds)
 
 
 @app.command()

@@ -1,22 +1,20 @@
-"""What the quarantine knows about a failure."""
+"""The data of a quarantine entry: a failure, its input, and its state in triage."""
 
 from __future__ import annotations
 
 import hashlib
-import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
 import msgspec
 
+from quarantine.migration import sentence_matches
+
 FORMAT = 1
 
 # Worst first: faults of our own, and then faults of the input. An outcome not listed counts as worst.
 _SEVERITY = ("invalid", "aborted", "unsupported", "malformed")
-_PARTICULARS = re.compile(
-    r"(?<!\w)'[^']*'|\"[^\"]*\"|\b0x[0-9a-fA-F]+|\b[sva]\[\d+:\d+\]|\b[sva]\d+\b|\b\d[\d,]*\b"
-)
 
 
 class EntryState(StrEnum):
@@ -29,13 +27,17 @@ class EntryState(StrEnum):
 class Failure(msgspec.Struct, frozen=True):
     outcome: str
     reason: str  # one sentence about this input
-    cause: str  # the same for all inputs that fail in this way; see `generalize`
+    cause: str  # a code, the same for all inputs that fail in this way, and never made from `reason`
     kernel: str | None = None
     site: int | None = None  # the offending instruction's address in the input
     output_site: int | None = None  # and in the rejected output
 
     def same_as(self, other: Failure | None) -> bool:
-        return other is not None and (self.outcome, self.cause) == (other.outcome, other.cause)
+        if other is None or self.outcome != other.outcome:
+            return False
+        return self.cause == other.cause or sentence_matches(
+            self.cause, other.cause, other.reason, other.kernel
+        )
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class QuarantineEntry(msgspec.Struct, frozen=True):
     sources: tuple[str, ...] = ()  # of the latest few, newest first
     minimized: FailureSample | None = None
     format: int = FORMAT
+    revision: int = 2  # absent in revision 1; see quarantine.migration
 
     @property
     def failure(self) -> Failure:
@@ -104,14 +107,3 @@ class QuarantineEntry(msgspec.Struct, frozen=True):
 def entry_id(handler: str, failure: Failure) -> str:
     key = f"{handler}\0{failure.outcome}\0{failure.cause}"
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()[:10]
-
-
-def generalize(reason: str, *names: str) -> str:
-    """A reason without what is particular to one input: `names`, quoted text, numbers and registers."""
-    for name in filter(None, names):
-        reason = re.sub(
-            rf"(?<![\w'])(?<=ernel ){re.escape(name)}(?!\w)|^{re.escape(name)}(?!\w)", "#", reason
-        )
-        if len(name) > 12:
-            reason = reason.replace(name, "#")
-    return _PARTICULARS.sub("#", reason)[:300]

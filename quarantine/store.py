@@ -14,6 +14,7 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ from quarantine.entry import (
     QuarantineEntry,
     entry_id,
 )
+from quarantine.migration import migrate
 from wavesan_support.files import staging, state_folder, write_atomically
 from wavesan_support.limits import GIB
 
@@ -67,13 +69,12 @@ class QuarantineStore:
         output: bytes | None = None,
     ) -> QuarantineEntry:
         """Adds a failure, or counts it with those of the same cause. `data` may come in chunks."""
-        name = entry_id(handler, failure)
         source = _text(source)
         sample = FailureSample(
             _clean(failure), dict(options), _versions(), source, _text(log[-_LOG_CHARACTERS:])
         )
         with self._staged(sample, data, output) as (sample, stage), self._locked():
-            now = time.time()
+            now, name = time.time(), self._name_for(handler, sample.failure)
             old = self._read(name) if self._path(name).exists() else None
             sample = self._admit(name, sample, stage, old.sample if old else None)
             entry = old or QuarantineEntry(name, handler, sample, now, now, count=0)
@@ -150,6 +151,14 @@ class QuarantineStore:
     def size(self) -> int:
         return sum(map(self._size_of, self._names()))
 
+    def _name_for(self, handler: str, failure: Failure) -> str:
+        """The id of a failure's entry. Older entries keep ids that were made in another way."""
+        name = entry_id(handler, failure)
+        others = [] if self._path(name).exists() else self.entries()
+        return next(
+            (each.id for each in others if each.handler == handler and each.failure.same_as(failure)), name
+        )
+
     def _size_of(self, name: str) -> int:
         try:
             return sum(path.stat().st_size for path in (self.root / name).iterdir())
@@ -179,8 +188,8 @@ class QuarantineStore:
                 raise StoreError(
                     f"{path} has format {document.get('format')}, and this wavesan reads {FORMAT}."
                 )
-            return replace(msgspec.convert(document, QuarantineEntry), id=name)
-        except (OSError, ValueError, msgspec.MsgspecError):
+            return replace(msgspec.convert(migrate(document), QuarantineEntry), id=name)
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, msgspec.MsgspecError):
             raise StoreError(
                 f"{path} cannot be read; delete its folder to start that entry afresh."
             ) from None
@@ -296,8 +305,6 @@ def _default_cap() -> int:
 
 
 def _versions() -> dict[str, str]:
-    from importlib import metadata
-
     versions = {"python": platform.python_version(), "system": f"{platform.system()} {platform.machine()}"}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):

@@ -148,7 +148,7 @@ def when(seconds: float) -> str:
 def describe(store: QuarantineStore, entry: QuarantineEntry) -> list[str]:
     """An entry as a person reads it, with the code around the offending site."""
     sample, failure = entry.sample, entry.failure
-    options = {name: value for name, value in sample.options.items() if value and name != "instrumenter"}
+    options = {name: value for name, value in sample.options.items() if value}
     seen = "once" if entry.count == 1 else f"{entry.count:,} times from {when(entry.first_seen)}"
     facts = {
         "seen": f"{seen}, last at {when(entry.last_seen)}",

@@ -1,1 +1,1 @@
-"""Bounded subprocesses, files, the disk cache and the command line: what every other package stands on."""
+"""Bounded subprocesses, atomic files, the disk cache and command-line helpers, for all other packages."""

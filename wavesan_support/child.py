@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _TICK = 0.05
 # Finding descendants reads the whole process table, so it is done less often than the rest.
-_CENSUS = 0.25
+_DESCENDANTS_SECONDS = 0.25
 _READ = 1 << 16
 
 
@@ -122,7 +122,7 @@ class Child:
             if not self.exited:
                 # Stopped processes cannot start others while they are being counted.
                 self._signal_group(signal.SIGSTOP)
-                self._census()
+                self._find_descendants()
             self._signal_group(signal.SIGKILL)
             self._kill_strays()
             self._process.wait()
@@ -162,9 +162,9 @@ class Child:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, number)
 
-    def _census(self) -> None:
+    def _find_descendants(self) -> None:
         """Notes descendants, so that one that later leaves the group and its parent is still known."""
-        import psutil
+        import psutil  # noqa: PLC0415 (start-up: a quick call never needs it)
 
         self._counted = time.monotonic()
         with suppress(psutil.Error):
@@ -175,7 +175,7 @@ class Child:
     def _kill_strays(self) -> None:
         if not self._family:
             return
-        import psutil
+        import psutil  # noqa: PLC0415 (start-up: a quick call never needs it)
 
         for process in self._family:
             with suppress(psutil.Error):
@@ -188,11 +188,11 @@ class Child:
         now = time.monotonic()
         if now - self._weighed < _TICK:
             return 0
-        import psutil
+        import psutil  # noqa: PLC0415 (start-up: a quick call never needs it)
 
         self._weighed = now
-        if now - self._counted >= _CENSUS:
-            self._census()
+        if now - self._counted >= _DESCENDANTS_SECONDS:
+            self._find_descendants()
         total = 0
         for process in self._family:
             with suppress(psutil.Error):

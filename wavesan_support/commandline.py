@@ -97,7 +97,7 @@ def print_table(rows: Sequence[Sequence[object]], indent: str = "") -> None:
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     """Gives `show(step, done, total)`. The bar appears on a terminal only, and only if the work is slow."""
-    from wavesan_support.progress import LateBar
+    from wavesan_support.progress import LateBar  # noqa: PLC0415 (start-up: most commands show no bar)
 
     bar = LateBar()
     try:

@@ -1,4 +1,4 @@
-"""Writing files so that no reader sees half of one, and no killed writer leaves litter for good."""
+"""Atomic file writes, and staging folders that are cleaned up even after their writer is killed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a bounded run may use, and how it ended."""
+"""The limits of a bounded run, and its result."""
 
 from __future__ import annotations
 

@@ -30,16 +30,17 @@ class LateBar:
 
 
 def _start() -> Progress:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+    from rich import console, progress  # noqa: PLC0415 (start-up: quick work shows no bar)
 
     columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeElapsedColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
     )
-    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar = progress.Progress(
+        *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
+    )
     bar.add_task("")
     bar.start()
     return bar

@@ -10,6 +10,7 @@ import resource
 import socket
 import sys
 import time
+from importlib import import_module
 from struct import Struct
 from typing import Any
 
@@ -79,7 +80,7 @@ def _answer(request: bytes, channel: socket.socket) -> bytes:
         result: Any = function(reporter=Reporter(channel)) if wants_reporter else function()
         return frame(("returned", result, _resident()))
     except Exception as error:
-        import traceback
+        import traceback  # noqa: PLC0415 (start-up: only a failure needs it)
 
         traceback.print_exc()
         return frame(("memory" if isinstance(error, MemoryError) else "raised", describe_exception(error), 0))
@@ -108,7 +109,5 @@ def _resident() -> int:
 
 def named(name: str, *arguments: object, **keywords: object) -> Any:
     """Calls "module:function". With it, a caller can have a worker run what is too slow to import itself."""
-    from importlib import import_module
-
     module, _, function = name.partition(":")
     return getattr(import_module(module), function)(*arguments, **keywords)

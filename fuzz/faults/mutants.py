@@ -31,7 +31,7 @@ class Mutant:
     @property
     def request(self) -> PatchRequest:
         """What to ask of the patcher."""
-        return PatchRequest(Injection(self), (self.kernel,), fail_closed=True)
+        return PatchRequest(Injection(self.id), (self.kernel,), fail_closed=True)
 
 
 @dataclass(frozen=True)
@@ -44,23 +44,24 @@ class Survey:
 class Injection:
     """The instrumenter that makes one mutant. Only that kernel's own copy of a shared function changes."""
 
-    mutant: Mutant
+    mutant_id: str
     trace_version: int = 0
 
     @property
     def name(self) -> str:
         """The manifest keeps this, so a mutant says which one it is."""
-        return f"fault {self.mutant.id}"
+        return f"fault {self.mutant_id}"
 
     def instrument(self, code: CodeObject, program: Program, graph: Graph) -> Instrumentation | None:
-        mutant = self.mutant
-        if (code.sha256, graph.kernel.name) != (mutant.object, mutant.kernel):
+        fault, _, place = self.mutant_id.partition(".")
+        key, _, offset = place.partition(".")
+        if key != kernel_key(code.sha256, graph.kernel.name):
             return None
         sites = sites_in(program, graph)
-        site = sites.at.get(mutant.offset)
-        edit = faults_at(sites, site).get(mutant.fault) if site else None
+        site = sites.at.get(int(offset, 16))
+        edit = faults_at(sites, site).get(InjectedFault(fault)) if site else None
         if edit is None:
-            raise CannotInstrument(f"The fault {mutant.fault} does not apply at {mutant.offset:#x}.")
+            raise CannotInstrument(f"The fault {fault} does not apply at 0x{offset}.")
         return Instrumentation({address: Hook(instead=probe) for address, probe in edit.items()}, sites=1)
 
 

@@ -16,7 +16,7 @@ from engines.engine import EngineOptions
 from engines.findings import FindingKind, Severity
 from engines.result import EngineResult
 from fuzz.targets.target import Broken
-from quarantine.entry import Failure, generalize
+from quarantine.entry import Failure
 from wavesan.execution.executor import Executor
 from wavesan.execution.input_file import InputObject
 from wavesan.recipe.files import Folder
@@ -73,17 +73,17 @@ def computes_the_same(original: CodeObject, patched: CodeObject, name: str, engi
         and each.severity is Severity.ERROR
     ]
     if not after.finished:
-        difference = f"does not finish ({after.reason.rstrip('.')})"
+        cause, difference = "unfinished", f"does not finish ({after.reason.rstrip('.')})"
     elif faults:
-        difference = f"gives a finding of the kind {faults[0]}"
+        cause, difference = faults[0], f"gives a finding of the kind {faults[0]}"
     elif after.memory != before.memory:
-        difference = "leaves other bytes in memory"
+        cause, difference = "memory", "leaves other bytes in memory"
     else:
         return True
     if not _repeatable(original, kernel, choice, before):
         return False
     reason = f"Kernel {name} runs cleanly, but patched for {engine} it {difference}."
-    raise Broken(Failure("wrong", reason, f"{engine}: {generalize(difference, name)}", name), patched.data)
+    raise Broken(Failure("wrong", reason, f"{engine}: {cause}", name), patched.data)
 
 
 def _repeatable(original: CodeObject, kernel: Kernel, choice: int, before: _Run) -> bool:

@@ -101,7 +101,7 @@ class _Copy:
             plan.homes,
             plan.spill_area,
             tools.to_bytes((tools.bit_length() + 7) // 8, "little"),
-            plan.rungs,
+            plan.sources,
             data,
         )
         return Emitted(layout.code, kernel, tuple(literals))

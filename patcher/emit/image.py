@@ -17,6 +17,7 @@ from cdna.codeobject.metadata import KERNELS_KEY, decode_document, encode_docume
 from patcher import abi, manifest
 from patcher.emit import symbols
 from patcher.emit.symbols import SymbolPlace
+from patcher.refusals import CannotPatch, Reason
 
 TEXT_SECTION = ".wavesan.text"
 TABLE_SECTION = ".wavesan.bss"
@@ -53,14 +54,14 @@ def text_address(code: CodeObject) -> int:
     return table_address(code) + _aligned(abi.TABLE_SIZE, _PAGE)
 
 
-def obstacle(code: CodeObject) -> str | None:
+def obstacle(code: CodeObject) -> CannotPatch | None:
     """Why the file cannot be extended, if it cannot."""
     if not code.sections:
-        return "The object has no section table, without which the ROCm loader finds no kernel either."
+        return CannotPatch(Reason.NO_SECTIONS)
     if len(code.sections) + _NEW_SEGMENTS >= elf.SHN_LORESERVE:
-        return "The object has too many sections to add any."
+        return CannotPatch(Reason.TOO_MANY_SECTIONS)
     if text_address(code) >= 1 << 30:
-        return "The object's segments span over 1 GiB, which leaves no addresses for the patched code."
+        return CannotPatch(Reason.NO_ADDRESSES)
     count = 1 + sum(symbol.dynamic for symbol in code.symbols)
     (dynamic,) = (segment for segment in code.segments if segment.type == elf.PT_DYNAMIC)
     # Sections that have no bytes in the file may still claim loaded ones.
@@ -73,12 +74,12 @@ def obstacle(code: CodeObject) -> str | None:
         for what, address, size in changed if section.allocated else ():
             claimed += [what] * (max(section.address, address) < min(section.end, address + size))
         if claimed and section.type != elf.SHT_DYNAMIC:
-            return f"The {claimed[0]} must change, but lies in section {section.name!r}, of another type."
+            return CannotPatch(Reason.SECTION_OVERLAP, part=claimed[0], section=section.name)
         hashed = section.type in (elf.SHT_HASH, elf.SHT_GNU_HASH)
         if hashed and not symbols.is_extensible(section.type, code.section_data(section), count):
-            return f"The object's {section.name} section does not agree with its symbols."
+            return CannotPatch(Reason.HASH_TABLE, section=section.name)
     if code.symbol(abi.TABLE_SYMBOL):
-        return f"The object has a symbol named {abi.TABLE_SYMBOL} already."
+        return CannotPatch(Reason.SYMBOL_TAKEN, symbol=abi.TABLE_SYMBOL)
     return None
 
 

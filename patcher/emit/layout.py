@@ -1,4 +1,4 @@
-"""Gives groups of code their places, and branches their displacements.
+"""Assigns addresses to groups of code, and displacements to branches.
 
 A branch reaches 128 KiB. One that must go further hops through islands of `s_branch`, which take no
 register, leave SCC alone and owe no wait state.
@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from patcher.plan.register_pool import CannotPatch
+from patcher.refusals import CannotPatch, Reason
 
 _WORD = 4
 _REACH = (1 << 15) * _WORD
@@ -108,5 +108,5 @@ def _aim(code: bytearray, branches: Numbers, targets: Numbers) -> None:
     """The low half of every branch's and call's word is its displacement, in words."""
     displacements = targets - branches - _WORD
     if ((displacements < -_REACH) | (displacements >= _REACH)).any():
-        raise CannotPatch("It has more far branches in one place than an island can relay.")
+        raise CannotPatch(Reason.FAR_BRANCHES)
     np.frombuffer(code, "<i2")[branches // 2] = displacements // _WORD

@@ -1,4 +1,4 @@
-"""The bytes of windows: a template for each shape, filled in for each site."""
+"""Encodes the code around probes, from one template for each shape of window."""
 
 from __future__ import annotations
 

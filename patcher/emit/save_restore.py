@@ -1,4 +1,4 @@
-"""The assembly of a window: its probes, with the saves before them and the restores after."""
+"""Writes the assembly of a window: the register saves, the probes, and the restores."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where the spill area lies in a lane's scratch.
+"""Places the spill area in a lane's scratch memory.
 
 If it can, the kernel's own frame stays where it is: the area goes right above it, and a dynamic stack starts
 above the area. Beyond 4 KiB that takes a register for the address. Where a site has none, the area goes
@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from cdna.codeobject import Descriptor
 from cdna.flow import Graph
 from cdna.isa import Encoding, File, Instruction, decode, registers
-from patcher.plan.register_pool import CannotPatch
+from patcher.refusals import CannotPatch, Reason
 
 STACK_POINTER = 32  # s32, in LLVM's calling convention
 # A scratch instruction reaches this far with no register.
@@ -55,7 +55,7 @@ class ScratchFrame:
             raise OutOfReach
         self.size = max(self.size, end + -end % _STACK_ALIGNMENT)
         if self._total() > _LARGEST:
-            raise CannotPatch("It must spill to scratch, but uses as much of that as a wave can have.")
+            raise CannotPatch(Reason.SCRATCH_FULL)
 
     def shift(self) -> StackShift | None:
         return replace(self._stack, value=self.offset + self.size) if self._stack and self.size else None
@@ -72,10 +72,7 @@ class ScratchFrame:
                 word = int.from_bytes(instruction.raw, "little") & ~_OFFSET_FIELD | offset & _OFFSET_FIELD
                 shifted[address] = decode(instruction.target, word.to_bytes(instruction.size, "little"))
             elif instruction.encoding is Encoding.FLAT or "scratch_" in instruction.mnemonic:
-                raise CannotPatch(
-                    f"It can only spill below its frame, and `{instruction}` at {address:#x} "
-                    "could not follow the frame if that moved."
-                )
+                raise CannotPatch(Reason.FRAME_FIXED, address, instruction=instruction)
         return shifted
 
     def descriptor(self, base: Descriptor) -> Descriptor:

@@ -15,10 +15,11 @@ from patcher.manifest import Home, RegisterSource
 from patcher.plan import entry
 from patcher.plan.frame import NEAR, OutOfReach, ScratchFrame, StackShift
 from patcher.plan.needs import BUFFER, HookRequest, Needs, Position, Reader, State
-from patcher.plan.register_pool import SPECIAL_SGPRS, CannotPatch, RegisterPool
+from patcher.plan.register_pool import SPECIAL_SGPRS, RegisterPool
 from patcher.plan.state import LANES, find_homes
 from patcher.plan.window import Placer, Point, Window, point
 from patcher.probes import Clobber, Hook, Instrumentation, Probe, ProbeError, sgprs
+from patcher.refusals import CannotPatch, Reason
 
 _VECTOR_UNITS = (Unit.VALU, Unit.VMEM, Unit.LDS)
 _AFTER, _ON_BOTH_SIDES = Position.AFTER, (Position.AROUND, Position.INSTEAD)
@@ -57,7 +58,7 @@ class KernelPlan:
     homes: tuple[Home, ...]
     spill_area: tuple[int, int]
     tool_registers: int
-    rungs: tuple[RegisterSource, ...]
+    sources: tuple[RegisterSource, ...]
 
 
 class Planner:
@@ -89,11 +90,11 @@ class Planner:
         pair = entry.spare_pair(original, descriptor)
         at_entry = registers.sgpr_mask(0, pair + 2) | registers.vgpr_mask(0)
 
-        room = RegisterPool(self._target, graph.kernel, self._program.liveness(graph).touched, self._force)
+        pool = RegisterPool(self._target, graph.kernel, self._program.liveness(graph).touched, self._force)
         if descriptor != original:
-            room.keep(at_entry)
-        homes = find_homes(state, self._names(guards), room, frame, at_entry | self._reserve(graph, frame))
-        placer = Placer(room, frame, homes, self._windows)
+            pool.keep(at_entry)
+        homes = find_homes(state, self._names(guards), pool, frame, at_entry | self._reserve(graph, frame))
+        placer = Placer(pool, frame, homes, self._windows)
         declared = tuple(state.items())
         first = None
         if has_entry:
@@ -110,18 +111,18 @@ class Planner:
             if block.exit in INDIRECT and len(block.targets) != 1
         }
 
-        grown = room.descriptor(descriptor)
-        rungs = placer.rungs | ({RegisterSource.GROWN} if grown != descriptor else set())
-        if room.is_original(homes.registers & ~registers.ALL_AGPRS) or not rungs:
-            rungs.add(RegisterSource.DEAD)
+        grown = pool.descriptor(descriptor)
+        sources = placer.sources | ({RegisterSource.GROWN} if grown != descriptor else set())
+        if pool.is_original(homes.registers & ~registers.ALL_AGPRS) or not sources:
+            sources.add(RegisterSource.DEAD)
         descriptor = frame.descriptor(grown)
         if frame.size:
             self._refuse_if_scratch_size_is_read(graph)
         return KernelPlan(
             graph,
             descriptor,
-            _metadata(room, frame, descriptor),
-            room.aliased,
+            _metadata(pool, frame, descriptor),
+            pool.aliased,
             pair,
             first,
             insertions,
@@ -131,8 +132,8 @@ class Planner:
             frame.shifted(),
             tuple(home for name, home in homes.by_name.items() if name != LANES),
             (frame.offset, frame.size) if frame.size else (0, 0),
-            room.taken & ~room.touched,
-            tuple(rung for rung in RegisterSource if rung in rungs),
+            pool.taken & ~pool.touched,
+            tuple(source for source in RegisterSource if source in sources),
         )
 
     def _refuse_if_scratch_size_is_read(self, graph: Graph) -> None:
@@ -140,16 +141,16 @@ class Planner:
         size = graph.kernel.descriptor.initial_sgprs.get("private_segment_size")
         first = graph.blocks[graph.entries[-1]]
         if size and self._program.liveness(graph).before(first)[0] & registers.sgpr_mask(size.start):
-            raise CannotPatch(
-                f"It must spill to scratch, which would change the size that it reads from s{size.start}."
-            )
+            raise CannotPatch(Reason.SCRATCH_SIZE_READ, number=size.start)
 
     def _refuse_if_loading(self, graph: Graph, block: Block, at: int, pointer: int) -> None:
         """A load that lands in the middle of arithmetic on a code pointer would leave neither value."""
         if loading := self._program.outstanding(graph).registers(block, at) & pointer:
             raise CannotPatch(
-                f"`{block.body.instructions[at]}` at {block.address + block.body.offsets[at]:#x} uses "
-                f"{registers.describe(loading)}, which a load has yet to fill; an s_waitcnt is missing."
+                Reason.POINTER_LOADING,
+                block.address + block.body.offsets[at],
+                instruction=block.body.instructions[at],
+                registers=registers.describe(loading),
             )
 
     def _names(self, probes: Iterable[Probe | None]) -> frozenset[str]:
@@ -163,7 +164,7 @@ class Planner:
     def _place_block(
         self, graph: Graph, block: Block, hooks: Sequence[tuple[int, Hook]], state: State, placer: Placer
     ) -> dict[int, list[Insertion]]:
-        program, aliased = self._program, placer.room.aliased
+        program, aliased = self._program, placer.pool.aliased
         live = program.liveness(graph).around(block, tuple([at for at, _ in hooks]))
         pending = program.outstanding(graph).registers
         modes = program.modes(graph).before(block)
@@ -213,7 +214,7 @@ class Planner:
         at, pointer = len(block.body.offsets) - 1, block.body.instructions[-1]["src0"]
         busy = live | placer.homes.registers | self._program.outstanding(graph).registers(block, at)
         spills = self._force in (RegisterSource.SPARE, RegisterSource.SCRATCH)
-        pair = None if spills else placer.room.take(0, 2, 2, busy)
+        pair = None if spills else placer.pool.take(0, 2, 2, busy)
         if pair is not None:
             return Chain(pair, keeps_scc, None)
         self._refuse_if_loading(graph, block, at, pointer.mask)
@@ -271,10 +272,10 @@ def _entry_fields(descriptor: Descriptor) -> Descriptor:
     return replace(Descriptor(), user_sgpr_count=descriptor.user_sgpr_count, **enabled)
 
 
-def _metadata(room: RegisterPool, frame: ScratchFrame, descriptor: Descriptor) -> dict[str, int]:
+def _metadata(pool: RegisterPool, frame: ScratchFrame, descriptor: Descriptor) -> dict[str, int]:
     """Only what the probes add: hand-written kernels' counts can be wrong, and are not ours to mend."""
-    added = room.taken & ~room.touched
-    all_agprs = registers.agprs_used(room.taken | room.touched)
+    added = pool.taken & ~pool.touched
+    all_agprs = registers.agprs_used(pool.taken | pool.touched)
     vectors = descriptor.accum_offset + all_agprs if all_agprs else registers.vgprs_used(added)
     scalars = registers.sgprs_used(added)
     return {

@@ -1,4 +1,4 @@
-"""Reads what a hook's probes need, and holds them to the probe ABI."""
+"""Works out which registers a hook's probes need, and checks that they follow the probe ABI."""
 
 from __future__ import annotations
 

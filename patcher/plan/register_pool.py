@@ -1,4 +1,4 @@
-"""The registers and the scratch that one kernel's probes can have, and the descriptor that provides them."""
+"""Allocates registers for one kernel's probes, and grows its descriptor to provide them."""
 
 from __future__ import annotations
 
@@ -9,14 +9,11 @@ from cdna.codeobject import Descriptor, Kernel
 from cdna.isa import Target, registers
 from cdna.isa.registers import AGPR0, VGPR0, span
 from patcher.manifest import RegisterSource
+from patcher.refusals import CannotPatch, Reason
 
 # VCC, XNACK_MASK and FLAT_SCRATCH count against a wave's SGPRs.
 SPECIAL_SGPRS = 6
 _ACCUM_GRANULE = 4
-
-
-class CannotPatch(Exception):
-    """A kernel cannot be patched safely; the message is one sentence for the user."""
 
 
 class RegisterPool:
@@ -59,7 +56,7 @@ class RegisterPool:
             self.taken, self._pools_by_now = self.taken | mask, {}
 
     def victim(self, file: int, count: int, alignment: int, blocked: int) -> int | None:
-        """Registers to spill: the kernel's own if they will do, which makes a forced rung a real test."""
+        """Registers to spill: the kernel's own if they will do, which makes a forced source a real test."""
         starts = _starts(self._pools(file)[0] & self.touched & ~blocked, count, alignment)
         if starts:
             return starts.bit_length() - 1
@@ -71,10 +68,7 @@ class RegisterPool:
     def descriptor(self, base: Descriptor) -> Descriptor:
         """`base` with room for all that was taken, and never less than it had."""
         if self.taken & registers.ALL_AGPRS and base.accum_offset > base.vector_registers:
-            raise CannotPatch(
-                f"It needs spare AGPRs, but its descriptor's accum_offset of {base.accum_offset} "
-                f"lies beyond its {base.vector_registers} vector registers."
-            )
+            raise CannotPatch(Reason.ACCUM_OFFSET, offset=base.accum_offset, count=base.vector_registers)
         vgprs, agprs = self._vector_counts()
         scalars = registers.sgprs_used(self.taken) + SPECIAL_SGPRS
         if self.aliased:
@@ -86,10 +80,7 @@ class RegisterPool:
             names = names[2:]
         grown = replace(base, **{name: max(getattr(base, name), getattr(grown, name)) for name in names})
         if grown.vector_registers > self._limit:
-            raise CannotPatch(
-                f"It names vector registers beyond its descriptor's {base.vector_registers}, "
-                "and with those and the probes' its largest workgroup would not fit."
-            )
+            raise CannotPatch(Reason.OCCUPANCY, count=base.vector_registers)
         return grown
 
     def _vector_counts(self) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Gives the probes of one site their registers, from the cheapest rung that has any.
+"""Allocates registers for the probes of one site: dead ones first, then new ones, then spilled ones.
 
 A window is the stretch of code in which they hold them: from the saves to the restores.
 """
@@ -18,9 +18,10 @@ from patcher.assembly import RegisterSlot
 from patcher.manifest import RegisterSource
 from patcher.plan.frame import NEAR, OutOfReach, ScratchFrame
 from patcher.plan.needs import EXEC, SKIPPED, Demand, slot_for
-from patcher.plan.register_pool import CannotPatch, RegisterPool
+from patcher.plan.register_pool import RegisterPool
 from patcher.plan.state import LANE_COUNT, LANES, Homes
 from patcher.probes import Tuple, sgprs, vgprs
+from patcher.refusals import CannotPatch, Reason
 
 # The patcher's own temporaries.
 HOLDER = "__holder"  # its lanes keep the spilled SGPRs
@@ -91,10 +92,10 @@ class Placer:
     """Places the windows of one kernel."""
 
     def __init__(
-        self, room: RegisterPool, frame: ScratchFrame, homes: Homes, known: dict[object, Window]
+        self, pool: RegisterPool, frame: ScratchFrame, homes: Homes, known: dict[object, Window]
     ) -> None:
-        self.room, self.frame, self.homes = room, frame, homes
-        self.rungs = set(homes.rungs)
+        self.pool, self.frame, self.homes = pool, frame, homes
+        self.sources = set(homes.sources)
         self._known = known
         self._recent: defaultdict[object, list[Window]] = defaultdict(list)
 
@@ -106,7 +107,7 @@ class Placer:
         for window in recent:
             if not window.overwrites & busy:
                 return window
-        spills = self.room.force in (RegisterSource.SPARE, RegisterSource.SCRATCH)
+        spills = self.pool.force in (RegisterSource.SPARE, RegisterSource.SCRATCH)
         draft = _Draft(self, demand, points, busy, pinned, pending, spills)
         skippable = vector and not demand.always_runs and any(point.mode & _VSKIP for point in points)
         window = self._interned(draft.finish(skippable=skippable, fresh=False))
@@ -142,7 +143,7 @@ class _Draft:
         pending: int,
         spills: bool,
     ) -> None:
-        self._placer, self._room, self._homes = placer, placer.room, placer.homes
+        self._placer, self._pool, self._homes = placer, placer.pool, placer.homes
         self._demand, self._points = demand, points
         self._busy, self._pinned, self._pending = busy, pinned, pending
         self._spills = spills
@@ -158,7 +159,7 @@ class _Draft:
         scalar_state, vector_state, wanted = self._state()
         wanted |= dict(demand.temporaries)
         if any(point.mode for point in self._points) and not self._dead_scalar(MODE, lasting=True):
-            raise CannotPatch("Every scalar register is live where s_setvskip or indexing may be on.")
+            raise CannotPatch(Reason.NO_SCALAR_FOR_MODE)
         largest = self._scratch + 4 * (1 + sum(each.count for each in wanted.values() if each.vector))
         far = frame.offset + largest > NEAR
         has_base = not far or self._dead_scalar(BASE, lasting=False)
@@ -175,8 +176,8 @@ class _Draft:
         in_scratch = any(each and each.offset is not None for each in (holder, *vectors, *vector_state))
         if in_scratch:
             frame.reserve(self._scratch)
-        if self._room.is_original(self._overwrites):
-            self._placer.rungs.add(RegisterSource.DEAD)
+        if self._pool.is_original(self._overwrites):
+            self._placer.sources.add(RegisterSource.DEAD)
         shape = WindowShape(
             demand,
             self._points,
@@ -236,17 +237,17 @@ class _Draft:
                 spilled.append(InLanes(name, each.count, lane))
                 lane += each.count
         if lane > LANE_COUNT:
-            raise CannotPatch("A probe needs more spilled SGPRs than one register has lanes.")
+            raise CannotPatch(Reason.SPILL_LANES)
         holder = None
         if spilled and shared is not None:
             self._slots[RegisterSlot(LANES, VGPR0, 1)] = shared
             self._holder = LANES
         elif spilled and not self._take(
-            HOLDER, vgprs(1), may_be_free=self._room.force is not RegisterSource.SCRATCH
+            HOLDER, vgprs(1), may_be_free=self._pool.force is not RegisterSource.SCRATCH
         ):
             holder = self._park(HOLDER, 1)
         if spilled and holder is None:
-            self._placer.rungs.add(RegisterSource.SPARE)
+            self._placer.sources.add(RegisterSource.SPARE)
         return tuple(spilled), holder
 
     def _take(self, name: str, wanted: Tuple, may_be_free: bool = False) -> bool:
@@ -255,18 +256,18 @@ class _Draft:
         if (may_be_free or not self._spills) and self._take_free(slot, wanted.alignment):
             return True
         blocked = self._pinned | self._ours
-        first = self._room.victim(slot.file, slot.size, wanted.alignment, blocked | self._pending)
+        first = self._pool.victim(slot.file, slot.size, wanted.alignment, blocked | self._pending)
         if first is None:
-            first = self._room.victim(slot.file, slot.size, wanted.alignment, blocked)
+            first = self._pool.victim(slot.file, slot.size, wanted.alignment, blocked)
         if first is None:
-            raise CannotPatch("One of its instructions leaves no register that could be spilled.")
+            raise CannotPatch(Reason.NO_REGISTER_TO_SPILL)
         self._slots[slot] = first
         self._ours |= span(first, slot.size)
         self.victims |= span(first, slot.size)
         return False
 
     def _take_free(self, slot: RegisterSlot, alignment: int, grow: bool = True) -> bool:
-        first = self._room.take(slot.file, slot.size, alignment, self._busy | self._ours, grow=grow)
+        first = self._pool.take(slot.file, slot.size, alignment, self._busy | self._ours, grow=grow)
         if first is not None:
             self._slots[slot] = first
             self._ours |= span(first, slot.size)
@@ -275,19 +276,19 @@ class _Draft:
 
     def _park(self, name: str, count: int) -> Parked:
         parked = Parked(name, count, None)
-        if self._room.force is not RegisterSource.SCRATCH and self._take_free(
+        if self._pool.force is not RegisterSource.SCRATCH and self._take_free(
             RegisterSlot(parked.spare, AGPR0, count), 1
         ):
-            self._placer.rungs.add(RegisterSource.SPARE)
+            self._placer.sources.add(RegisterSource.SPARE)
             return parked
-        self._placer.rungs.add(RegisterSource.SCRATCH)
+        self._placer.sources.add(RegisterSource.SCRATCH)
         self._scratch += 4 * count
         return Parked(name, count, self._scratch - 4 * count)
 
     def _dead_scalar(self, name: str, *, lasting: bool) -> bool:
         """Binds a register that is needed before any can be spilled, so M0 or half of VCC will do."""
         slot = RegisterSlot(name, 0, 1)
-        # Without growing comes first, so that forcing that rung does not pass over a dead register.
+        # Without growing comes first, so that forcing that source does not pass over a dead register.
         if self._take_free(slot, 1, grow=False) or self._take_free(slot, 1):
             return True
         busy = self._busy | self._ours | self._demand.reads

@@ -1,4 +1,4 @@
-"""Judges a patched object by its bytes and the original's. The manifest is a claim to check.
+"""Validates a patched object from its bytes and the original's. It checks the manifest and never trusts it.
 
 docs/internals/validation.md says what is proved, and what is not.
 """
@@ -36,10 +36,9 @@ def validate(
     `part` shares the work among processes: some kernels' names check only those copies, and no names only
     the file as a whole. The object is valid if that part and one for each patched kernel all find nothing.
     """
-    # These bring numpy and pyelftools, which commands that only name a `Problem` should not wait for.
-    from patcher.validate.kernel import Validation
-    from patcher.validate.structure import check_structure
-    from patcher.validate.untouched import check_untouched
+    from patcher.validate.kernel import Validation  # noqa: PLC0415 (start-up: numpy)
+    from patcher.validate.structure import check_structure  # noqa: PLC0415 (start-up: pyelftools)
+    from patcher.validate.untouched import check_untouched  # noqa: PLC0415 (start-up: as above)
 
     if program is None or program.code.data != original:
         program = Program(CodeObject(original))

@@ -1,4 +1,4 @@
-"""What the code before and after an instruction does to the kernel, proved once for each run of bytes."""
+"""Proves what inserted code does to the kernel's registers, once for each distinct run of bytes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Judges the copy of one kernel: its instructions, its transfers, and everything inserted between them."""
+"""Validates the copy of one kernel: its instructions, its branches, and the code inserted between them."""
 
 from __future__ import annotations
 
@@ -320,7 +320,7 @@ class _Copy:
         if defect is not None:
             yield self._problem(ValidationCheck.PROBE, defect, index)
             return
-        # `_check_getpc` judges what becomes of the result of s_getpc_b64.
+        # `_check_getpc` checks what becomes of the result of s_getpc_b64.
         excused = instruction.writes if instruction.mnemonic == "s_getpc_b64" else 0
         wrong = effects[0].clobbers & (live[0] | (0 if instruction.flow is Flow.END else MODE_MASK))
         wrong |= effects[1].clobbers & (live[1] | MODE_MASK) & ~excused

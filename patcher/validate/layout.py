@@ -1,4 +1,4 @@
-"""Holds the manifest's map of one kernel against the original's graph and the patched bytes."""
+"""Checks the manifest's map of one kernel against the original's graph and the patched bytes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _NEXT = Flow.NEXT
 
 
 class BadMap(Exception):
-    """The map is impossible, so nothing else about the kernel can be judged."""
+    """The map is impossible, so nothing else about the kernel can be checked."""
 
     def __init__(self, check: ValidationCheck, message: str, site: int | None = None) -> None:
         super().__init__(message)

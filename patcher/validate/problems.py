@@ -1,4 +1,4 @@
-"""What the validator can find."""
+"""The validator's checks, and the problems that they report."""
 
 from __future__ import annotations
 

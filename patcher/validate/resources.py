@@ -1,4 +1,4 @@
-"""Holds a copy's registers and scratch against its descriptor, and that against the metadata."""
+"""Checks a copy's registers and scratch against its descriptor, and that against the metadata."""
 
 from __future__ import annotations
 

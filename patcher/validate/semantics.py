@@ -1,4 +1,4 @@
-"""The symbolic meaning of the few instructions that save, restore and steer. All others only clobber."""
+"""Symbolic semantics of the instructions that save, restore and branch. All others only clobber."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ from patcher.validate.terms import (
     write_lane,
 )
 
-Meaning = Callable[[SymbolicState, Instruction], None]
+Semantics = Callable[[SymbolicState, Instruction], None]
 
 _MODE_REGISTER = 1
 _SWITCHES = int(VectorMode.VSKIP | VectorMode.INDEXED)
 _ADDRESS_BITS = (1 << 64) - 1
 
 
-def meaning_of(instruction: Instruction, addresses: bool) -> Meaning | None:
+def semantics_of(instruction: Instruction, addresses: bool) -> Semantics | None:
     """Without `addresses`, what only computes pointers and entry registers is left out."""
     if instruction.extension is not Extension.NONE:
         return None
@@ -34,7 +34,7 @@ def meaning_of(instruction: Instruction, addresses: bool) -> Meaning | None:
         return None
     if instruction.modifier("clamp") or instruction.modifier("omod"):
         return None
-    return (_OF_ADDRESSES.get(instruction.mnemonic) if addresses else None) or _MEANINGS.get(
+    return (_OF_ADDRESSES.get(instruction.mnemonic) if addresses else None) or _SEMANTICS.get(
         instruction.mnemonic
     )
 
@@ -240,7 +240,7 @@ def _load_arguments(state: SymbolicState, instruction: Instruction) -> None:
 
 
 _WIDTHS = ("dword", "dwordx2", "dwordx3", "dwordx4", "dwordx8", "dwordx16")
-_MEANINGS: dict[str, Meaning] = {
+_SEMANTICS: dict[str, Semantics] = {
     **dict.fromkeys(("s_mov_b32", "s_mov_b64"), _move),
     "s_movk_i32": _move_short,
     **dict.fromkeys(("s_not_b32", "s_not_b64"), _not),
@@ -258,7 +258,7 @@ _MEANINGS: dict[str, Meaning] = {
     **{f"scratch_store_{width}": _store_scratch for width in _WIDTHS},
     **{f"scratch_load_{width}": _load_scratch for width in _WIDTHS},
 }
-_OF_ADDRESSES: dict[str, Meaning] = {
+_OF_ADDRESSES: dict[str, Semantics] = {
     "s_add_u32": _add,
     "s_addc_u32": _add_with_carry,
     "s_sub_u32": _subtract,

@@ -14,7 +14,7 @@ from cdna import isa
 from cdna.flow import VectorMode
 from cdna.isa import Flow, Instruction, Unit, access_of, memory, registers, wait_of
 from cdna.isa.registers import ALL_VECTORS, SCC, SCC_MASK, VCC_MASK
-from patcher.validate.semantics import Meaning, meaning_of, scratch_offset
+from patcher.validate.semantics import Semantics, scratch_offset, semantics_of
 from patcher.validate.terms import STALE_VCCZ, WORD, SymbolicState, Tag
 
 _VSKIP, _INDEXED = VectorMode.VSKIP.value, VectorMode.INDEXED.value
@@ -24,13 +24,13 @@ _SYNCHRONIZES = ("s_barrier", "s_sethalt", "s_setkill", "s_sendmsghalt", "s_set_
 
 
 class _Step(NamedTuple):
-    """One instruction with a meaning or a side effect, or a run of those that only clobber."""
+    """One instruction with semantics or a side effect, or a run of those that only clobber."""
 
     touches: int
     writes: int
     vector_alu: bool
     instruction: Instruction | None = None
-    meaning: Meaning | None = None
+    semantics: Semantics | None = None
     end: int = 0  # of an s_getpc_b64, the offset after it in its line
     counts: bool = False  # a wait, or an access that matters to one
 
@@ -229,7 +229,7 @@ def _decided(segment: Segment, state: SymbolicState) -> tuple[int, ...]:
 
 
 def _execute(step: _Step, state: SymbolicState, address: int | None, run: SymbolicRun) -> None:
-    touches, writes, vector_alu, instruction, meaning, end, counts = step
+    touches, writes, vector_alu, instruction, semantics, end, counts = step
     if state.switches != 0:
         is_vector = vector_alu or (instruction is not None and instruction.unit in _VECTOR_UNITS)
         if state.switches is None:
@@ -253,8 +253,8 @@ def _execute(step: _Step, state: SymbolicState, address: int | None, run: Symbol
         return
     if counts:
         _count(instruction, state, run)
-    if meaning is not None:
-        meaning(state, instruction)
+    if semantics is not None:
+        semantics(state, instruction)
     elif end and address is not None:
         state.set(instruction["sdst"].index, (Tag.LOW, address + end & WORD))
         state.set(instruction["sdst"].index + 1, (Tag.HIGH, address + end))
@@ -282,12 +282,12 @@ def _count(instruction: Instruction, state: SymbolicState, run: SymbolicRun) -> 
 @cache
 def _step_of(instruction: Instruction, addresses: bool) -> tuple[_Step, bool, bool]:
     """Its step, whether that does nothing but clobber, and whether no probe may have it."""
-    access, meaning = access_of(instruction), meaning_of(instruction, addresses)
+    access, semantics = access_of(instruction), semantics_of(instruction, addresses)
     touches = instruction.reads | instruction.writes
     vector_alu = instruction.unit is Unit.VALU
     # An access with no result fills nothing. It ages others, but ignoring that errs on the safe side.
     counted = access is not None and (access.returns or access.mode is memory.AddressMode.SCRATCH)
-    plain = meaning is None and not counted and not instruction.writes & VCC_MASK
+    plain = semantics is None and not counted and not instruction.writes & VCC_MASK
     plain = plain and instruction.mnemonic not in ("s_waitcnt", "s_getpc_b64")
     forbidden = instruction.mnemonic.startswith(_SYNCHRONIZES)
     if access is not None:
@@ -298,4 +298,8 @@ def _step_of(instruction: Instruction, addresses: bool) -> tuple[_Step, bool, bo
         )
     end = instruction.size if instruction.mnemonic == "s_getpc_b64" else 0
     counts = counted or instruction.mnemonic == "s_waitcnt"
-    return _Step(touches, instruction.writes, vector_alu, instruction, meaning, end, counts), plain, forbidden
+    return (
+        _Step(touches, instruction.writes, vector_alu, instruction, semantics, end, counts),
+        plain,
+        forbidden,
+    )

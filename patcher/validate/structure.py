@@ -1,4 +1,4 @@
-"""Holds the patched file against pyelftools, a reader that shares no code with its writer."""
+"""Checks the patched file with pyelftools, a reader that shares no code with its writer."""
 
 from __future__ import annotations
 

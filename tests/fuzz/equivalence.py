@@ -9,7 +9,7 @@ from patcher.rewrite import Refusal, RewriteOptions, rewrite
 from patcher.validate import validate
 from tests.patcher.instrumenters import Trasher
 
-RUNGS = (None, RegisterSource.GROWN, RegisterSource.SPARE, RegisterSource.SCRATCH)
+SOURCES = (None, RegisterSource.GROWN, RegisterSource.SPARE, RegisterSource.SCRATCH)
 
 
 def output(device, generated, code, schedule):
@@ -19,24 +19,24 @@ def output(device, generated, code, schedule):
     return data
 
 
-def compare(device, generated, code, rungs=RUNGS):
-    """Gives the rungs that were used, and the reasons of refusals. The seed chooses the probes."""
+def compare(device, generated, code, sources=SOURCES):
+    """Gives the sources that were used, and the reasons of refusals. The seed chooses the probes."""
     seed = generated.seed
     instrumenter = find_instrumenter("record-replay") if seed % 3 == 2 else Trasher(everywhere=seed % 3 == 1)
     expected = output(device, generated, code, Schedule(seed))
     assert any(expected)
     program = Program(code)
     used, refusals = set(), set()
-    for rung in rungs:
+    for source in sources:
         answer = rewrite(
-            code, instrumenter, [generated.kernel.name], RewriteOptions(fail_closed=True, force=rung)
+            code, instrumenter, [generated.kernel.name], RewriteOptions(fail_closed=True, force=source)
         )
         if isinstance(answer, Refusal):
-            refusals.add(answer.kernels[0].reason)
+            refusals.add(answer.kernels[0].refusal.reason)
             continue
-        assert validate(code.data, answer.data, program=program) == [], (seed, rung)
-        used.update(answer.kernels[0].rungs)
+        assert validate(code.data, answer.data, program=program) == [], (seed, source)
+        used.update(answer.kernels[0].sources)
         for hostile in (False, True):
             found = output(device, generated, CodeObject(answer.data), Schedule(seed + 1, hostile))
-            assert found == expected, f"seed {seed}, rung {rung}, hostile {hostile}: the output differs"
+            assert found == expected, f"seed {seed}, source {source}, hostile {hostile}: the output differs"
     return used, refusals

@@ -39,9 +39,9 @@ def test_generated_kernels_are_varied_and_wait_for_their_loads():
 def test_every_rung_keeps_the_output(device):
     used = set()
     for generated in map(generate, SEEDS):
-        rungs, refusals = compare(device, generated, generated.kernel.build())
+        sources, refusals = compare(device, generated, generated.kernel.build())
         assert not refusals
-        used |= rungs
+        used |= sources
     assert used == set(RegisterSource)
 
 

@@ -18,6 +18,6 @@ pytestmark = pytest.mark.long
 def test_every_kernel_is_patched(engine, name, target, kernels):
     """LLVM reads all of one engine's code here, and a sample of the others' in `make test`."""
     counts = patch_all(vendor.objects(name, target), engine=engine, llvm_reads=engine == DEFAULT_ENGINE)
-    rungs = ", ".join(f"{count:,} {rung}" for rung, count in counts.most_common())
-    print(f"\n{engine}, {name} {target}: {rungs}")
+    sources = ", ".join(f"{count:,} {source}" for source, count in counts.most_common())
+    print(f"\n{engine}, {name} {target}: {sources}")
     assert counts.total() == kernels

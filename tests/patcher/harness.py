@@ -14,7 +14,7 @@ from patcher.rewrite import RewriteOptions, Rewritten, rewrite
 from patcher.validate import validate
 from tests.patcher.instrumenters import Trasher
 
-RUNGS = (None, RegisterSource.GROWN, RegisterSource.SPARE, RegisterSource.SCRATCH)
+SOURCES = (None, RegisterSource.GROWN, RegisterSource.SPARE, RegisterSource.SCRATCH)
 OUTPUT_BYTES = 1 << 16
 
 # Stores v1 at out[x], for a kernel whose first argument is `out`.

@@ -16,8 +16,11 @@ class Misbehaving:
 
     how: str = ""
     trigger: tuple = ()
-    name = "misbehaving"
     trace_version = 1
+
+    @property
+    def name(self):
+        return " ".join(("misbehaving", self.how, *self.trigger)).strip()
 
     def instrument(self, code, program, graph):
         if set(self.trigger) <= {instruction.mnemonic for _, instruction in graph}:
@@ -36,6 +39,11 @@ class Misbehaving:
                 raise CannotInstrument("It is too hard.")
             case "corrupt":
                 corrupt_once()
+
+
+def named(argument):
+    how, *trigger = argument.split()
+    return Misbehaving(how, tuple(trigger))
 
 
 def corrupt_once():

@@ -9,7 +9,7 @@ from cdna.asmkernel import AsmKernel
 from cdna.codeobject import CodeObject, elf
 from patcher.manifest import RegisterSource
 from patcher.plan.kernel import Planner
-from patcher.rewrite import Cause, RewriteOptions, rewrite
+from patcher.rewrite import RewriteOptions, rewrite
 from patcher.validate import validate
 from patcher.validate.problems import ValidationCheck
 from tests.patcher.harness import STORE_V1, assert_same_output, patched
@@ -84,7 +84,7 @@ def test_a_dynamic_table_in_a_section_of_data_is_refused():
     built = PLAIN.build()
     row = built.header.e_shoff + built.section(".dynamic").index * elf.SECTION.size
     answer = refusal(overwritten(built, row + 4, struct.pack("<I", elf.SHT_PROGBITS)))
-    assert answer.cause is Cause.LAYOUT
+    assert answer.cause == "section-overlap"
     assert ".dynamic" in answer.reason
 
 

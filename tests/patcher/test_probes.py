@@ -13,7 +13,7 @@ from patcher.probes import DELETE, Clobber, Hook, Instrumentation, Probe, ProbeE
 from patcher.rewrite import rewrite
 from tests.patcher.harness import (
     OUTPUT_BYTES,
-    RUNGS,
+    SOURCES,
     STORE_V1,
     arm,
     assert_same_output,
@@ -116,7 +116,7 @@ def test_the_kernel_starts_with_its_own_entry_registers(directives, sources):
     assert_same_output(code, patched(code), **launch)
 
 
-@pytest.mark.parametrize("force", RUNGS)
+@pytest.mark.parametrize("force", SOURCES)
 def test_a_guard_decides_whether_the_probe_behind_it_runs(force):
     guard = Probe("s_add_u32 {n}, {n}, 1\ns_bitcmp0_b32 {n}, 0\ns_cbranch_scc1 skip", clobbers=Clobber.SCC)
     hook = Hook(appending("n"), guard=guard)
@@ -144,7 +144,7 @@ def test_a_probe_can_ask_whether_vskip_is_on_and_where_it_is():
     assert appended(logged, 2) == [(0, code.kernels[0].entry), (1, code.kernels[0].entry + 8)]
 
 
-@pytest.mark.parametrize("force", RUNGS)
+@pytest.mark.parametrize("force", SOURCES)
 def test_a_replacement_makes_a_mutant_that_can_be_patched_again(force):
     text = "v_add_u32 {t}, 4, {address}\nglobal_store_dword {t}, v1, s[6:7]"
 

@@ -11,8 +11,8 @@ from cdna.toolchain import compile_hip
 from examples import triton
 from patcher.manifest import Change, RegisterSource
 from patcher.probes import Hook, Instrumentation, Probe, vgprs
-from patcher.rewrite import Cause, RewriteOptions, rewrite
-from tests.patcher.harness import RUNGS, STORE_V1, assert_same_output, device, map_of, patched, run
+from patcher.rewrite import RewriteOptions, rewrite
+from tests.patcher.harness import SOURCES, STORE_V1, assert_same_output, device, map_of, patched, run
 from tests.patcher.instrumenters import Given, Trasher
 
 SITE = "ds_write_b32 v0, v1\ns_waitcnt lgkmcnt(0)"
@@ -67,7 +67,7 @@ def test_every_rung_keeps_tritons_output(example):
     example = example()
     code = CodeObject(example.path.read_bytes())
     expected = example.run(device(), code)
-    for force in RUNGS:
+    for force in SOURCES:
         copy = patched(code, force=force)
         assert force is None or force in map_of(copy, example.kernel).rungs
         assert example.run(device(), copy).tobytes() == expected.tobytes()
@@ -93,13 +93,13 @@ def test_vgprs_past_accum_offset_are_agprs():
     body += "".join(f"\nv_mov_b32 v{n}, {n}" for n in range(3, 16))
     tail = "".join(f"\nv_add_u32 v1, v1, v{n}" for n in (*range(3, 16), 19))
     code = AsmKernel(f"{body}\n{SITE}{tail}{STORE_V1}", args=("ptr",), vgprs=16, agprs=8, lds=512).build()
-    for force in RUNGS:
+    for force in SOURCES:
         copy = patched(code, force=force)
         assert copy.kernels[0].descriptor.accum_offset == 16
         assert_same_output(code, copy)
 
 
-@pytest.mark.parametrize("force", RUNGS)
+@pytest.mark.parametrize("force", SOURCES)
 def test_vskip_skips_the_probes_of_what_it_skips(force):
     skipped = "s_setvskip s8, 0\nds_write_b32 v0, v1\nv_mov_b32 v1, 4\ns_load_dword s9, s[0:1], 8"
     body = f"s_load_dword s8, s[0:1], 8\nv_mov_b32 v1, 3\ns_waitcnt lgkmcnt(0)\n{skipped}\ns_setvskip 0, 0"
@@ -109,7 +109,7 @@ def test_vskip_skips_the_probes_of_what_it_skips(force):
     assert counts == [5, 4]
 
 
-@pytest.mark.parametrize("force", RUNGS)
+@pytest.mark.parametrize("force", SOURCES)
 def test_indexing_does_not_reach_the_probes(force):
     body = "v_mov_b32 v4, 1\nv_mov_b32 v6, 2\ns_set_gpr_idx_on 2, gpr_idx(SRC0)\nds_write_b32 v0, v4\n"
     body += "v_mov_b32 v1, v4\ns_set_gpr_idx_off"
@@ -158,7 +158,7 @@ def test_with_no_register_for_an_address_the_spill_area_goes_below_the_frame():
 def test_a_frame_that_cannot_move_is_refused(access):
     code = crowded(site=f"{FAR}\n{access}", scratch=8004).build()
     answer = rewrite(code, Trasher(), (), RewriteOptions(fail_closed=True))
-    assert answer.cause is Cause.KERNEL
+    assert answer.cause == "frame-fixed" and f"at {answer.address:#x}" in answer.reason
     assert access in answer.reason
 
 
@@ -182,7 +182,7 @@ def test_recursion_keeps_clear_of_the_spill_area():
     assert_same_output(code, copy)
 
 
-@pytest.mark.parametrize("force", RUNGS)
+@pytest.mark.parametrize("force", SOURCES)
 def test_operands_stay_readable_when_the_temporaries_are_spilled(force):
     text = "v_add_u32 {t}, {plus}, {data}\nglobal_store_dword {address}, {t}, {buffer}"
 

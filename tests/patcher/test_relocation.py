@@ -14,10 +14,10 @@ from cdna.codeobject import CodeObject, elf
 from cdna.toolchain import assemble, compile_hip
 from patcher import abi, parallel
 from patcher.manifest import SECTION, Change, ManifestError, read_manifest
-from patcher.rewrite import Cause, RewriteOptions, rewrite
+from patcher.rewrite import RewriteOptions, rewrite
 from tests.patcher.harness import (
     OUTPUT_BYTES,
-    RUNGS,
+    SOURCES,
     STORE_V1,
     arm,
     assert_same_output,
@@ -91,7 +91,7 @@ def test_the_pc_keeps_its_original_value_and_scc_survives(condition):
     assert_same_output(code, patched(code))
 
 
-@pytest.mark.parametrize("force", RUNGS)
+@pytest.mark.parametrize("force", SOURCES)
 def test_a_jump_table_is_translated(force):
     body = """
         s_load_dword s10, s[0:1], 8
@@ -119,7 +119,7 @@ def test_a_jump_table_is_translated(force):
         assert_same_output(code, copy, arguments=struct.pack("<I", index))
 
 
-@pytest.mark.parametrize("force", RUNGS)
+@pytest.mark.parametrize("force", SOURCES)
 def test_calls_through_pointers_reach_the_copies(force):
     code = compile_hip(POINTERS)
     assert code.relocations
@@ -177,13 +177,14 @@ def test_without_fail_closed_a_kernel_that_cannot_be_followed_stays_as_it_was():
     )
     code = build_kernels([lost, PLAIN])
     answer = rewrite(code, Trasher())
-    assert [(each.patched, bool(each.reason)) for each in answer.kernels] == [(0, True), (2, False)]
+    assert [(each.patched, bool(each.refusal)) for each in answer.kernels] == [(0, True), (2, False)]
     assert CodeObject(answer.data).kernel("lost").entry == code.kernel("lost").entry
     for refusal in (
         rewrite(code, Trasher(), (), RewriteOptions(fail_closed=True)),
         rewrite(code, Trasher(), ["lost"]),
     ):
-        assert refusal.cause is Cause.KERNEL
+        assert (refusal.cause, refusal.kernel) == ("unknown-jump", "lost")
+        assert refusal.address == code.kernel("lost").entry + 12
         assert "lost" in refusal.reason
 
 
@@ -214,7 +215,7 @@ def test_a_manifest_that_cannot_be_read_says_so(offset, message):
 
 
 def test_a_patched_object_is_not_patched_again():
-    assert rewrite(patched(PLAIN.build()), Trasher()).cause is Cause.ALREADY_PATCHED
+    assert rewrite(patched(PLAIN.build()), Trasher()).cause == "already-patched"
 
 
 @pytest.mark.parametrize("processes", [2, 3, 4])
@@ -268,4 +269,4 @@ def test_a_hash_table_that_leads_nowhere_is_refused(name, offset):
     code = PLAIN.build()
     data = bytearray(code.data)
     struct.pack_into("<I", data, code.section(name).offset + offset, 0xFFFFFFFF)
-    assert rewrite(CodeObject(bytes(data)), Trasher()).cause is Cause.LAYOUT
+    assert rewrite(CodeObject(bytes(data)), Trasher()).cause == "hash-table"

@@ -33,6 +33,12 @@ BUGGY = Misbehaving("raise", ("s_sleep", "v_not_b32"))
 def store(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WAVESAN_QUARANTINE", str(tmp_path / "quarantine"))
+    package = tmp_path / "site/misbehaving-1.dist-info"
+    package.mkdir(parents=True)
+    (package / "entry_points.txt").write_text(
+        "[wavesan.edits]\nmisbehaving = tests.patcher.misbehaving:named"
+    )
+    monkeypatch.syspath_prepend(package.parent)
     return QuarantineStore()
 
 
@@ -103,10 +109,10 @@ def test_a_listing_builds_the_same_kernel():
     code = compile_hip(SOURCE + "__global__ void loop(int *p) { while (*p) p += *p; *p = 1; }")
     for kernel_ in code.select(["loop", "plain"]):
         again = assemble(listing.source(code, [kernel_]))
-        [twin] = again.kernels
+        [rebuilt] = again.kernels
         size = code.function_at(kernel_.entry).size
-        assert again.read(twin.entry, size) == code.read(kernel_.entry, size)
-        assert (twin.metadata, twin.descriptor.encode()[24:]) == (
+        assert again.read(rebuilt.entry, size) == code.read(kernel_.entry, size)
+        assert (rebuilt.metadata, rebuilt.descriptor.encode()[24:]) == (
             kernel_.metadata,
             kernel_.descriptor.encode()[24:],
         )

@@ -13,7 +13,7 @@ from tools.llvm_disassembler import Disassembler
 
 
 def patch_all(objects, force=None, stride=1, engine="record-replay", llvm_reads=True):
-    """Counts the kernels by the dearest rung that they needed. It takes every `stride`th of an object."""
+    """Counts the kernels by their costliest register source. It takes every `stride`th of an object."""
     counts, read, failures = Counter(), set(), []
     llvm = {name: Disassembler(name) for name in TARGETS}
     for each in objects:

@@ -6,7 +6,7 @@ from multiprocessing import get_context
 
 import pytest
 
-from quarantine.entry import EntryState, Failure, FailureCase, generalize
+from quarantine.entry import EntryState, Failure, FailureCase
 from quarantine.reduction import OutOfTime, Reduction, fewest, shrink_bytes
 from quarantine.store import QuarantineStore, StoreError
 from wavesan_support.files import staging
@@ -42,12 +42,6 @@ def test_one_cause_is_one_entry_with_the_latest_input(tmp_path):
     assert (entry.count, entry.sources) == (3, ("file2", "file1", "file0"))
     assert store.case(entry).data == noise(2)
     assert len(store.entries()) == len(list(tmp_path.glob("*/*.quarantined"))) == 1
-
-
-def test_causes_leave_out_what_is_particular():
-    first = generalize("Kernel k at 0x1f0 reads v[2:3] of 'x', 1,024 times, in v_add_u32.", "k")
-    assert first == generalize("Kernel gemm at 0x20 reads v7 of 'y', 3 times, in v_add_u32.", "gemm")
-    assert first != generalize("Kernel k at 0x1f0 reads v[2:3] of 'x', 1,024 times, in v_add_u16.", "k")
 
 
 def test_order_is_open_then_worst_then_newest(tmp_path):

@@ -102,7 +102,7 @@ def atomics():
 
 
 def mutated(code, mutant):
-    data = rewrite(code, Injection(mutant), [mutant.kernel]).data
+    data = rewrite(code, Injection(mutant.id), [mutant.kernel]).data
     assert validate(code.data, data) == []
     return CodeObject(data)
 

@@ -1,4 +1,4 @@
-"""The corpus and aiter's examples compute the same bits whichever rung the probes' registers come from."""
+"""The corpus and aiter's examples compute the same bits whichever source the probes' registers come from."""
 
 import shutil
 
@@ -29,29 +29,29 @@ def saved(variant, data, engine, folder):
 
 
 @pytest.mark.parametrize("variant", CORRECT, ids=lambda variant: variant.name)
-def test_forced_rungs_keep_the_output_of_the_corpus(variant, tmp_path):
+def test_forced_register_sources_keep_the_output_of_the_corpus(variant, tmp_path):
     data = variant.build()
     _, expected = saved(variant, data, "exact", tmp_path / "exact")
     verdicts = set()
-    for rung in RegisterSource:
-        copy = patched(CodeObject(data), find_instrumenter("record-replay"), rung)
-        verdict, found = saved(variant, copy.data, "record-replay", tmp_path / rung)
-        assert found == expected, rung
+    for source in RegisterSource:
+        copy = patched(CodeObject(data), find_instrumenter("record-replay"), source)
+        verdict, found = saved(variant, copy.data, "record-replay", tmp_path / source)
+        assert found == expected, source
         verdicts.add(verdict)
     assert len(verdicts) == 1
 
 
 @pytest.mark.parametrize("name", SOUND)
-def test_forced_rungs_keep_the_output_of_aiter(name, tmp_path):
+def test_forced_register_sources_keep_the_output_of_aiter(name, tmp_path):
     folder = tmp_path / "recipes"
     shutil.copytree(aiter.FOLDER, folder, ignore=shutil.ignore_patterns("data", "*.py*"))
     aiter.prepare(name, folder)
     recipe, kernel = folder / f"{name}.toml", folder / "data" / name / "kernel.co"
     code = CodeObject(kernel.read_bytes())
     _, expected = check(recipe, "exact")
-    for rung in (RegisterSource.SPARE, RegisterSource.SCRATCH):
-        kernel.write_bytes(patched(code, find_instrumenter("record-replay"), rung).data)
+    for source in (RegisterSource.SPARE, RegisterSource.SCRATCH):
+        kernel.write_bytes(patched(code, find_instrumenter("record-replay"), source).data)
         shutil.rmtree(folder / f"{name}-record-replay", ignore_errors=True)
         report, output = check(recipe, "record-replay")
-        assert report["verdict"] == "pass", (rung, report["reason"])
-        assert output.tobytes() == expected.tobytes(), rung
+        assert report["verdict"] == "pass", (source, report["reason"])
+        assert output.tobytes() == expected.tobytes(), source
