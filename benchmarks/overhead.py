@@ -29,14 +29,7 @@ def workloads() -> dict[str, Example]:
 
 
 def patching_engines() -> list[Engine]:
-    """Those that are installed; an entry point may name one that is not."""
-    found = []
-    for name in instrumenter_names():
-        try:
-            found.append(find_engine(name))
-        except ModuleNotFoundError:
-            continue
-    return found
+    return list(map(find_engine, instrumenter_names()))
 
 
 def check(engine: Engine, example: Example, code: CodeObject, seed: int = 0) -> EngineResult:

@@ -1,4 +1,4 @@
-"""What a case says of a kernel, and whether a report agrees with it.
+"""Parses the answers that a case states, and compares them with a report.
 
 race lds barrier, maybe hang         findings; each is KIND [SPACE] [MISSING]
 pass or not_checked                  alternatives

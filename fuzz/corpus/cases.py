@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 import shlex
+import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -47,6 +49,7 @@ class CaseVariant:
     settings: Mapping[str, str] = field(default_factory=dict)
     answers: Mapping[str, tuple[Answer, ...]] = field(default_factory=dict)  # by engine, and TRUTH
     outcome: str = Outcome.MODIFIED  # the patcher's
+    found_by: tuple[str, ...] = ()  # engines that rely on chance, and must find this race at the fixed seeds
 
     @property
     def name(self) -> str:
@@ -140,7 +143,16 @@ def _variant(
     if bug and TRUTH not in stated:
         raise ValueError(f"bug {bug} has no line that says what is wrong")
     answers = {name: parse_answers(text) for name, text in stated.items() if name != PATCHER}
-    return CaseVariant(path, bug, recipe, settings, answers, outcome)
+    variant = CaseVariant(path, bug, recipe, settings, answers, outcome)
+    floors = _floors() if path.parent == FOLDER else {}
+    return replace(
+        variant, found_by=tuple(engine for engine, names in floors.items() if variant.name in names)
+    )
+
+
+@cache
+def _floors() -> dict[str, list[str]]:
+    return tomllib.loads((FOLDER / "floors.toml").read_text())
 
 
 def _launch(text: str, recipe: dict[str, Any]) -> dict[str, Any]:

@@ -45,15 +45,15 @@ def run_corpus(
     as_json: JsonFlag = False,
 ) -> ExitCode:
     """Run each adversarial case with each engine, and compare the answers with those that it states."""
-    from fuzz.corpus import runner
-    from fuzz.corpus.cases import PATCHER, load_cases
-    from fuzz.corpus.trials import Conditions
-    from quarantine.store import QuarantineStore
-    from wavesan.recipe.model import DeviceName
+    from fuzz.corpus import runner  # noqa: PLC0415 (start-up of `fuzz`)
+    from fuzz.corpus.cases import PATCHER, load_cases  # noqa: PLC0415 (start-up of `fuzz`)
+    from fuzz.corpus.trials import Conditions  # noqa: PLC0415 (start-up of `fuzz`)
+    from quarantine.store import QuarantineStore  # noqa: PLC0415 (start-up of `fuzz`)
+    from wavesan.recipe.model import DeviceName  # noqa: PLC0415 (start-up of `fuzz`)
 
     where = DeviceName(_one_of("--device", device, list(DeviceName)))
     known = [*runner.usable_engines(where), PATCHER]
-    judges = list(dict.fromkeys(_one_of("--engine", name, known) for name in engine or known))
+    engines = list(dict.fromkeys(_one_of("--engine", name, known) for name in engine or known))
     variants = load_cases(files or ())
     for glob in only or ():
         if not any(_chosen(each.name, [glob]) for each in variants):
@@ -62,7 +62,7 @@ def run_corpus(
     workers = jobs or (min(os.cpu_count() or 1, _MOST_JOBS) if where is DeviceName.EMULATOR else 1)
     with progress_bar() as show:
         cells = runner.run_cases(
-            variants, judges, Conditions(where, schedules), workers, lambda *done: show("cases", *done)
+            variants, engines, Conditions(where, schedules), workers, lambda *done: show("cases", *done)
         )
         if not (files or only) if findings is None else findings:
             cells += runner.replay_findings(QuarantineStore())
@@ -70,7 +70,7 @@ def run_corpus(
         raise UsageError("None of these cases can be put to these engines on this device.")
     differences = [cell for cell in cells if not cell.ok]
     if as_json:
-        head = {"ok": not differences, "device": where, "engines": judges, "schedules": schedules}
+        head = {"ok": not differences, "device": where, "engines": engines, "schedules": schedules}
         print_json(head | {"differences": len(differences), "results": list(map(asdict, cells))})
     else:
         _print(cells, differences)
@@ -90,13 +90,13 @@ def _chosen(name: str, globs: Sequence[str]) -> bool:
 
 
 def _print(cells: Sequence["CorpusResult"], differences: Sequence["CorpusResult"]) -> None:
-    judges = list(dict.fromkeys(cell.judge for cell in cells))
+    engines = list(dict.fromkeys(cell.judge for cell in cells))
     rows: dict[str, dict[str, str]] = {}
     for cell in cells:
         word = cell.got.split()[0].rstrip(",")
         rows.setdefault(cell.case, {})[cell.judge] = word if cell.ok else f"WRONG: {word}"
     print_table(
-        [["case", *judges], *([name, *(row.get(who, "-") for who in judges)] for name, row in rows.items())]
+        [["case", *engines], *([name, *(row.get(who, "-") for who in engines)] for name, row in rows.items())]
     )
     for cell in differences:
         print(printable(f"\n{cell.case}, {cell.judge}:\n  expected  {cell.expected}\n  got       {cell.got}"))

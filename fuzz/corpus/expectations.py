@@ -1,4 +1,4 @@
-"""What each engine owes on a case, given the truth about it, so that a case needs few lines."""
+"""Derives each engine's right answers from the truth that a case states."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ def owed(variant: CaseVariant, engine: str) -> tuple[Answer, ...]:
     if engine == _EXACT:
         return truths
     if engine == _WAITCHECK:
-        return tuple(Answer(_duty(engine, truth).patterns, any_warning=True) for truth in truths)
-    answers = tuple(_duty(engine, truth) for truth in truths)
+        return tuple(Answer(_expected(engine, truth, variant).patterns, any_warning=True) for truth in truths)
+    answers = tuple(_expected(engine, truth, variant) for truth in truths)
     if variant.outcome in (Outcome.UNSUPPORTED, Outcome.MALFORMED):  # it runs with no probes
         return (
             _NOT_CHECKED,
@@ -56,11 +56,11 @@ def _with_consequences(truth: Answer) -> Answer:
     return truth
 
 
-def _duty(engine: str, truth: Answer) -> Answer:
+def _expected(engine: str, truth: Answer, variant: CaseVariant) -> Answer:
     patterns = tuple(
         replace(
             each,
-            required=each.required and _must_find(engine, each),
+            required=each.required and _must_find(engine, each, variant),
             missing=each.missing if engine == _RECORD_REPLAY else None,
         )
         for each in truth.patterns
@@ -68,11 +68,11 @@ def _duty(engine: str, truth: Answer) -> Answer:
     return Answer(patterns, truth.verdict, any_warning=engine != _RECORD_REPLAY)
 
 
-def _must_find(engine: str, pattern: Pattern) -> bool:
+def _must_find(engine: str, pattern: Pattern, variant: CaseVariant) -> bool:
     if engine == _WAITCHECK:
         return _is_static(pattern)
     if pattern.kind in (FindingKind.RACE, FindingKind.MISSING_WAIT):
-        return engine in (_RECORD_REPLAY, _INLINE_SHADOW)
+        return engine in (_RECORD_REPLAY, _INLINE_SHADOW, *variant.found_by)
     return pattern.kind in _FATAL
 
 

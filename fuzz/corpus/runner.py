@@ -7,10 +7,11 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
-from engines.engine import engine_names, find_engine
+from engines.engine import engine_names
 from fuzz.corpus.cases import PATCHER, CaseVariant
 from fuzz.corpus.expectations import owed, safe_on_hardware
 from fuzz.corpus.trials import FUZZ, NO_FAILURE, Conditions, CorpusResult, expectation, trial
@@ -29,27 +30,25 @@ _QUARANTINE = "WAVESAN_QUARANTINE"
 
 
 def usable_engines(device: DeviceName) -> list[str]:
-    """Those that are installed and can work on the device, `exact` first."""
-    names = []
-    for name in sorted(engine_names(), key=lambda name: name != EXACT):
-        with suppress(ModuleNotFoundError):
-            find_engine(name)
-            names.append(name)
+    """Those that can work on the device, `exact` first. One that fails to import differs on every case."""
+    names = sorted(engine_names(), key=lambda name: name != EXACT)
     return [name for name in names if name != EXACT or device is DeviceName.EMULATOR]
 
 
 def run_cases(
     variants: Sequence[CaseVariant],
-    judges: Sequence[str],
+    engines: Sequence[str],
     conditions: Conditions,
     jobs: int = 1,
     progress: Callable[[int, int], None] | None = None,
 ) -> list[CorpusResult]:
-    """`judges` are engines, and PATCHER. A limit or a crash is a cell that differs, like any other."""
+    """`engines` may include PATCHER. A limit or a crash is a cell that differs, like any other."""
     interrupted = threading.Event()
 
     def row(variant: CaseVariant) -> list[CorpusResult]:
-        asked = _asked(variant, judges, conditions.device)
+        if conditions.device is not DeviceName.EMULATOR or conditions.schedules < Conditions.schedules:
+            variant = replace(variant, found_by=())  # only the emulator repeats the schedules that find them
+        asked = _asked(variant, engines, conditions.device)
         return [_bounded(variant, who, conditions, interrupted) for who in asked if not interrupted.is_set()]
 
     cells: list[CorpusResult] = []
@@ -74,11 +73,11 @@ def replay_findings(store: QuarantineStore) -> Iterator[CorpusResult]:
             yield CorpusResult(f"quarantine:{entry.id}", FUZZ, failure is None, NO_FAILURE, got, detail)
 
 
-def _asked(variant: CaseVariant, judges: Sequence[str], device: DeviceName) -> list[str]:
+def _asked(variant: CaseVariant, engines: Sequence[str], device: DeviceName) -> list[str]:
     if FUZZ in variant.settings:
         return [FUZZ]
     runnable = device is DeviceName.EMULATOR or safe_on_hardware(variant)
-    return [who for who in judges if who == PATCHER or (runnable and owed(variant, who))]
+    return [who for who in engines if who == PATCHER or (runnable and owed(variant, who))]
 
 
 def _bounded(

@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -68,8 +67,6 @@ def test_the_kernel_that_lacks_a_barrier_is_reported(unpatched):
 @pytest.mark.parametrize("engine", PATCHING)
 @pytest.mark.parametrize("name", SOUND)
 def test_patched_it_gives_the_same_bits_and_passes(recipes, unpatched, name, engine):
-    if find_spec(f"engines.{engine.replace('-', '_')}") is None:
-        pytest.skip(f"{engine} is not installed")
     report, output = check(recipes[name], engine)
     assert output.tobytes() == unpatched[name][1].tobytes()
     assert report["verdict"] == "pass", report["reason"]

@@ -204,8 +204,12 @@ def test_a_link_is_written_through(source, out, tmp_path):
     assert (tmp_path / "link").is_symlink() and valid(source, out)
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
-def test_a_read_only_folder(source, out, tmp_path):
+def test_a_read_only_folder(source, out, tmp_path, monkeypatch):
+    def denied(*arguments, **options):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+
+    if os.geteuid() == 0:  # root may write anywhere
+        monkeypatch.setattr(os, "mkdir", denied)
     tmp_path.chmod(0o555)
     try:
         with pytest.raises(RequestError, match="Permission denied"):

@@ -18,10 +18,7 @@ from tests.patcher.vendors import patch_all
     ],
 )
 def test_every_site_of_the_sample_is_patched(name, target, count, force, engine):
-    try:
-        objects = vendor.sample(name, target, count)
-    except vendor.VendorUnavailable as error:
-        pytest.skip(str(error))
+    objects = vendor.sample(name, target, count)
     counts = patch_all(objects, force, stride=25, engine=engine)
     assert counts.total() - counts["no site"] >= count
     assert force is None or set(counts) == {force}

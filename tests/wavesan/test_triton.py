@@ -7,15 +7,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import triton
+from triton.tools.tensor_descriptor import TensorDescriptor
 
+from tests.wavesan.triton_kernels import copy_tile, scale, total
 from wavesan import UsageError
 from wavesan.triton import emulate, tensor
-
-triton = pytest.importorskip("triton")
-
-from triton.tools.tensor_descriptor import TensorDescriptor  # noqa: E402
-
-from tests.wavesan.triton_kernels import copy_tile, scale, total  # noqa: E402
 
 X = np.arange(256, dtype=np.float32)
 

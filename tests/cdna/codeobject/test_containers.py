@@ -147,7 +147,8 @@ def test_a_host_binary_with_bundles_of_every_kind(tmp_path):
 
 @pytest.mark.parametrize("zipped", ["true", "false"])
 def test_a_module_from_iree(zipped):
-    compiler = pytest.importorskip("iree.compiler")
+    from iree import compiler
+
     text = "func.func @f(%a: tensor<64xf32>) -> tensor<64xf32> {"
     text += "%r = arith.addf %a, %a : tensor<64xf32>\nreturn %r : tensor<64xf32> }"
     flags = [

@@ -99,10 +99,7 @@ def test_text_assembles_back_to_the_same_instruction(samples):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_sample_of_vendor_kernels_reads_as_llvm_reads_it(target):
-    try:
-        objects = vendor.sample("aiter", target, 8)
-    except vendor.VendorUnavailable as error:
-        pytest.skip(str(error))
+    objects = vendor.sample("aiter", target, 8)
     total, _, wrong = disagreements(TARGETS[target], Disassembler(target), objects)
     assert total > 5000
     assert wrong == []

@@ -117,7 +117,7 @@ def test_a_saved_finding_counts_until_it_is_resolved(run):
     assert run(RACY, "--engine", "waitcheck", "--findings")[0] == 0
 
 
-def test_duties_follow_from_the_truth():
+def test_expectations_follow_from_the_truth():
     names = ("spin_lock.hip", "tiled_gemm.hip", "runs_off_its_end.s")
     cases = {each.name: each for each in load_cases([FOLDER / name for name in names])}
 
@@ -126,7 +126,8 @@ def test_duties_follow_from_the_truth():
 
     assert spelled("tiled_gemm:bug", "record-replay") == ["race lds barrier"]
     assert spelled("tiled_gemm:bug", "inline-shadow") == ["race lds"]
-    assert spelled("tiled_gemm:bug", "sampled") == ["pass, maybe race lds"]
+    assert spelled("tiled_gemm:bug", "sampled") == ["race lds"]
+    assert spelled("tiled_gemm:bug2", "sampled") == ["pass, maybe race lds"]
     assert spelled("spin_lock:bug", "inline-shadow") == ["race global", "not_checked"]
     assert spelled("runs_off_its_end", "record-replay") == ["not_checked", "out-of-bounds"]
     assert {name for name, each in cases.items() if not safe_on_hardware(each)} == {

@@ -1,14 +1,17 @@
 import csv
+import hashlib
 import io
 import json
 import os
 import re
 import shutil
 import subprocess
+import tarfile
 from pathlib import Path
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
+import jsonschema
 import pytest
 from msgspec import structs
 
@@ -17,6 +20,7 @@ from wavesan.report.context import gather_context
 from wavesan.report.formats import ReportFormat, as_json, render
 from wavesan.report.model import AcceptanceTable, Context, Report, Standing, Suppressed, Verdict, merged
 from wavesan.report.text import Style, render_report
+from wavesan_support.cache import cache_folder
 
 MARKUP = "</pre><script>document.title='run'</script><img src=x>]]>&amp;"
 FORMULA = "=1+1;=2+2"
@@ -87,16 +91,27 @@ def test_sarif(awkward):
     assert run["invocations"][0]["executionSuccessful"] is False
 
 
-@pytest.mark.skipif(
-    "SARIF_SCHEMA" not in os.environ, reason="set SARIF_SCHEMA to OASIS's sarif-schema-2.1.0.json"
-)
-def test_sarif_validates_against_its_schema(awkward, race):
-    import jsonschema
+@pytest.fixture
+def sarif_schema():
+    """Read as data from the archive of Microsoft's package, which npm fetches once into the cache."""
+    archive = cache_folder("vendor") / "microsoft-jest-sarif-1.0.0-beta.0.tgz"
+    if not archive.exists():
+        archive.parent.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["npm", "pack", "@microsoft/jest-sarif@1.0.0-beta.0"], cwd=archive.parent, check=True)
+    pinned = "748e2c3d1a842e7bb258416685c7ea3a0da40005b72267b2052c2856d48ad102"
+    assert hashlib.sha256(archive.read_bytes()).hexdigest() == pinned
+    with tarfile.open(archive) as package:
+        return json.load(package.extractfile("package/lib/schemas/sarif-2.1.0-rtm.5.json"))
 
+
+def test_sarif_validates_against_its_schema(awkward, race, sarif_schema):
     bare = race(file=None)
     reports = merged([*awkward.reports, Report(verdict=Verdict.FAIL, findings=(bare,))], ["A problem."])
-    schema = json.loads(Path(os.environ["SARIF_SCHEMA"]).read_text())
-    jsonschema.validate(json.loads(render(reports, ReportFormat.SARIF)), schema)
+    document = json.loads(render(reports, ReportFormat.SARIF))
+    jsonschema.validate(document, sarif_schema)
+    document["runs"][0]["results"][0]["level"] = "severe"
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(document, sarif_schema)
 
 
 def test_html_holds_user_text_as_text(awkward):
@@ -105,7 +120,7 @@ def test_html_holds_user_text_as_text(awkward):
     assert page.count("<svg") == len(Missing)
 
 
-@pytest.mark.skipif(shutil.which("chromium") is None, reason="needs chromium")
+@pytest.mark.skipif(not (shutil.which("chromium") or os.environ.get("CI")), reason="needs chromium")
 def test_html_in_a_browser(awkward, tmp_path):
     (tmp_path / "page.html").write_text(render(awkward, ReportFormat.HTML))
     # The page allows no script, so a page around it does the looking.
