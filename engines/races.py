@@ -12,8 +12,8 @@ from cdna.device import Device, Launch
 from cdna.events import Queue, Space
 from engines.findings import Access, Bytes, Finding, FindingKind, Missing, Severity
 from engines.locations import describe, mention
+from engines.memory_model import AccessTrait, MissingEdge
 from engines.ordering import Actor, Conflict
-from engines.ordering.state import AccessTrait, MissingEdge
 from engines.sites import Class, Sites
 
 

@@ -75,7 +75,7 @@ class Kernel:
 class CodeObject:
     """A code object whose structure has been checked. All addresses are ELF virtual addresses.
 
-    Raises Malformed or Unsupported. What a descriptor claims about the code is not judged here.
+    Raises Malformed or Unsupported. What a descriptor claims about the code is not checked here.
     """
 
     def __init__(self, data: bytes) -> None:
@@ -180,8 +180,10 @@ class CodeObject:
             name, size = starts[address]
             span = self._code_range(address)
             assert span is not None
-            room = span.stop - address
-            functions.append(FunctionRange(name, address, min(size or following - address, room), bool(size)))
+            available = span.stop - address
+            functions.append(
+                FunctionRange(name, address, min(size or following - address, available), bool(size))
+            )
         return tuple(functions)
 
     def function_at(self, address: int) -> FunctionRange | None:

@@ -100,7 +100,7 @@ def _verify(bundle: Compressed) -> None:
 
 def _inflate(bundle: Compressed) -> Iterator[bytes]:
     """Chunks that are never empty, and never go beyond the stated size."""
-    import zstandard
+    import zstandard  # noqa: PLC0415 (start-up time: few inputs are compressed)
 
     left = bundle.size
     try:
@@ -137,7 +137,7 @@ class _Reader:
 
 
 def _unzstd(payload: Region) -> Iterator[bytes]:
-    import zstandard
+    import zstandard  # noqa: PLC0415 (start-up time: few inputs are compressed)
 
     decompressor = zstandard.ZstdDecompressor(max_window_size=_LARGEST_WINDOW)
     return decompressor.read_to_iter(cast(BinaryIO, _Reader(payload)), write_size=CHUNK // 8)
@@ -145,7 +145,7 @@ def _unzstd(payload: Region) -> Iterator[bytes]:
 
 def write_compressed(out: BinaryIO, chunks: Iterable[bytes], size: int, like: Compression) -> None:
     """Keeps the version and the method, since a runtime may know no others, unless the size outgrows them."""
-    import zstandard
+    import zstandard  # noqa: PLC0415 (start-up time: few inputs are compressed)
 
     version = like.version if size < 1 << 31 else 3
     start = out.tell()

@@ -174,7 +174,7 @@ def _device_entries(bundle: bundles.Bundle) -> _Found:
 
 
 def _host_entries(file: Region, header: elf.Header) -> _Found:
-    from cdna.codeobject.hosts import fatbin_sections
+    from cdna.codeobject.hosts import fatbin_sections  # noqa: PLC0415 (start-up time: it loads zipfile)
 
     inflater = Inflater()
     for section in fatbin_sections(file, header):
@@ -183,7 +183,7 @@ def _host_entries(file: Region, header: elf.Header) -> _Found:
 
 
 def _vmfb_entries(file: Region) -> _Found:
-    from cdna.codeobject.hosts import vmfb_objects
+    from cdna.codeobject.hosts import vmfb_objects  # noqa: PLC0415 (start-up time: it loads zipfile)
 
     for name, content in vmfb_objects(file):
         yield name, target_name(layout.read_header(content.head(elf.HEADER.size)).e_flags), content

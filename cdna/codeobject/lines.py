@@ -38,7 +38,7 @@ class LineTable:
 
     @cached_property
     def _units(self) -> list[_Unit]:
-        from elftools.elf.elffile import ELFFile
+        from elftools.elf.elffile import ELFFile  # noqa: PLC0415 (start-up time: only findings need it)
 
         reader: Any = ELFFile
         dwarf = reader(io.BytesIO(self._data)).get_dwarf_info(

@@ -57,7 +57,7 @@ def _bare(signature: str) -> str:
 @cache
 def _runtime_demangler() -> Callable[[str], str | None]:
     """The C++ runtime's demangler. It gives up on very long names and on types newer than itself."""
-    import ctypes
+    import ctypes  # noqa: PLC0415 (start-up time: few names are mangled)
 
     for library in ("libstdc++.so.6", "libc++abi.so.1", "libc++abi.dylib"):
         try:

@@ -5,17 +5,14 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from heapq import heapify, heappop, heappush
-from typing import TYPE_CHECKING
 
+from cdna.codeobject import Kernel
 from cdna.flow.graph import Block, Body, Exit, FlowError, Graph, Obstacle
 from cdna.flow.origins import Origins
 from cdna.flow.references import find_references
+from cdna.flow.text import Text
 from cdna.flow.values import ValueKind, Values, ValueSet
 from cdna.isa import Flow
-
-if TYPE_CHECKING:
-    from cdna.codeobject import Kernel
-    from cdna.flow.program import Program
 
 _NO_LIMIT = 1 << 62
 _ABORT_TRAP = 2  # llvm.trap: the handler ends the dispatch, so compilers put nothing after it
@@ -40,8 +37,8 @@ class Descent:
     noted when it is met, and raised if the finished graph leads to it.
     """
 
-    def __init__(self, program: Program, kernel: Kernel) -> None:
-        self._program = program
+    def __init__(self, text: Text, kernel: Kernel) -> None:
+        self._text = text
         self._kernel = kernel
         self._entries = [entry for entry in (kernel.entry, kernel.preload_entry) if entry is not None]
         self._starts: list[int] = []
@@ -67,11 +64,11 @@ class Descent:
             return Graph(self._kernel, (), (), frozenset(), ())
         entries = tuple(self._blocks[entry].index for entry in self._entries)
         functions = frozenset(each for block in blocks if block.exit is _CALL for each in block.targets)
-        return Graph(self._kernel, tuple(blocks), entries, functions, find_references(self._program, blocks))
+        return Graph(self._kernel, tuple(blocks), entries, functions, find_references(self._text, blocks))
 
     def _explore(self, pending: list[int]) -> None:
         """Lowest address first, so that a forward branch's target is known before decoding gets there."""
-        blocks, starts, text = self._blocks, self._starts, self._program.text
+        blocks, starts, text = self._blocks, self._starts, self._text
         heapify(pending)
         while pending:
             address = heappop(pending)
@@ -125,7 +122,7 @@ class Descent:
         position = bisect_left(offsets, address - block.address)
         if position == len(offsets) or block.address + offsets[position] != address:
             raise _mid_instruction(address)
-        intern = self._program.text.intern
+        intern = self._text.intern
         self._blocks[address] = self._block(address, intern(instructions[position:]))
         self._blocks[block.address] = self._block(block.address, intern(instructions[:position]))
 
@@ -199,12 +196,12 @@ class Descent:
         """Gives indirect transfers their targets. Returns where to go on, and what stays unknown."""
         transfers = [block for block in blocks if block.last in self._indirect]
         entries = [self._blocks[entry].index for entry in self._entries if entry not in self._obstacles]
-        values = Values(self._program, blocks, entries)
+        values = Values(self._text, blocks, entries)
         top_level = {block.address for block in self._within(self._entries)}
         links = {block.body.instructions[-1]["sdst"].mask for block in blocks if block.exit is Exit.CALL}
-        references = find_references(self._program, blocks)
+        references = find_references(self._text, blocks)
         taken = {each.target for each in references if each.target is not None and self._is_bare(each.target)}
-        callees = self._program.callable | taken
+        callees = self._text.callable | taken
         pending, unresolved, assumed = [], [], []
         for block in transfers:
             value = self._pointer(block, values)
@@ -226,8 +223,8 @@ class Descent:
                 block.exit, block.targets = self._indirect[block.last] = resolved
                 pending += [block.address, *block.targets]
         if not pending:
-            origins = Origins(self._program, blocks, entries, values)
-            unresolved += [_unknown(block) for block in assumed if not origins.bear_out(block)]
+            origins = Origins(self._text, blocks, entries, values)
+            unresolved += [_unknown(block) for block in assumed if not origins.confirm(block)]
         return pending, unresolved
 
     def _pointer(self, block: Block, values: Values) -> ValueSet | None:
@@ -235,14 +232,14 @@ class Descent:
         if value is None or value.kind is not ValueKind.ADDRESS or block.exit is not _CALL:
             return value
         # A function hands each caller what any caller kept in a register, such as the address of data.
-        is_mixed = len({member in self._program.text for member in value.members}) > 1
+        is_mixed = len({member in self._text for member in value.members}) > 1
         return None if is_mixed else value
 
     def _is_bare(self, address: int) -> bool:
         """Whether an address may start a function that has lost its symbol to stripping."""
-        stripped = self._program.code.section(".symtab") is None
-        inside = self._program.code.function_at(address)
-        return stripped and address in self._program.text and (inside is None or not inside.sized)
+        stripped = self._text.code.section(".symtab") is None
+        inside = self._text.code.function_at(address)
+        return stripped and address in self._text and (inside is None or not inside.sized)
 
 
 def _classify(

@@ -7,11 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from cdna.codeobject import Kernel
-    from cdna.isa import Instruction
+from cdna.codeobject import Kernel
+from cdna.isa import Instruction
 
 
 class Obstacle(StrEnum):
@@ -97,7 +95,7 @@ class Block:
 class PcReference:
     """An `s_getpc_b64`, and the address that the code makes of it.
 
-    Where the pair of registers next meets `s_add_u32` and `s_addc_u32` (or their subtracting twins)
+    Where the pair of registers next meets `s_add_u32` and `s_addc_u32` (or their subtracting counterparts)
     with constants, and nothing else reads it before, `low` and `high` are their addresses and `target`
     is the sum. Otherwise all three are None, and the code depends on the value of the PC itself.
     """

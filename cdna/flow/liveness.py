@@ -11,18 +11,16 @@ from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from functools import cache
 from itertools import accumulate, islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from cdna.codeobject import Descriptor
 from cdna.flow.graph import Block, Body, Graph
-from cdna.flow.modes import VectorMode, mode_after
+from cdna.flow.modes import Modes, VectorMode, mode_after
 from cdna.flow.solver import forward
+from cdna.flow.text import Text
 from cdna.isa import Extension, File, Instruction, Target, Unit, registers
 from cdna.isa.forms import table_of
 from cdna.isa.registers import ALL_REGISTERS, ALL_VECTORS, ALL_VGPRS, EXEC_MASK
-
-if TYPE_CHECKING:
-    from cdna.codeobject import Descriptor
-    from cdna.flow.program import Program
 
 # The forward pass keeps the vector registers that may have been written, and in this spare bit whether
 # EXEC may be other than all the lanes that the wave started with.
@@ -65,10 +63,9 @@ class _Summary(NamedTuple):
 
 
 class Liveness:
-    def __init__(self, program: Program, graph: Graph) -> None:
+    def __init__(self, graph: Graph, text: Text, modes: Modes) -> None:
         self._descriptor = descriptor = graph.kernel.descriptor
-        known: dict[tuple[Body, VectorMode], _Summary] = program.cache("liveness")
-        modes = program.modes(graph)
+        known: dict[tuple[Body, VectorMode], _Summary] = text.cache("liveness")
         keys = [(block.body, modes.at_start(block)) for block in graph.blocks]
         self._summaries = [known.get(key) or known.setdefault(key, _summary(*key)) for key in keys]
         self._answers: dict[

@@ -6,14 +6,10 @@ import operator
 from enum import IntFlag
 from functools import cache
 from itertools import accumulate
-from typing import TYPE_CHECKING
 
 from cdna.flow.graph import Block, Graph
 from cdna.flow.solver import forward
 from cdna.isa import File, Instruction, registers
-
-if TYPE_CHECKING:
-    from cdna.flow.program import Program
 
 _MODE_REGISTER = 1  # its id in s_setreg
 
@@ -30,7 +26,7 @@ _BOTH = VectorMode.INDEXED | VectorMode.VSKIP
 
 
 class Modes:
-    def __init__(self, program: Program, graph: Graph) -> None:
+    def __init__(self, graph: Graph) -> None:
         self._starts = [VectorMode.PLAIN] * len(graph.blocks)
         self.any = any(
             mode_after(VectorMode.PLAIN, instruction)

@@ -6,17 +6,15 @@ import operator
 from bisect import bisect_left
 from functools import cache, reduce
 from itertools import zip_longest
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from cdna.flow.graph import Block, Body, Graph
-from cdna.flow.modes import VectorMode
+from cdna.flow.modes import Modes, VectorMode
 from cdna.flow.solver import forward
+from cdna.flow.text import Text
 from cdna.isa import Instruction, Unit, Wait, access_of, wait_of
 from cdna.isa.memory import Queue, queue_of
 from cdna.isa.waitcnt import IN_ORDER, LGKMCNT_MAX, VMCNT_MAX, WaitRule
-
-if TYPE_CHECKING:
-    from cdna.flow.program import Program
 
 # Entry N holds the registers of accesses that at least N others have followed. The last is not empty.
 _InOrder = tuple[int, ...]
@@ -60,14 +58,9 @@ class Pending(NamedTuple):
         others = _union(self.lds if access.queue is Queue.VECTOR else self.vector)
         return touched & (_sources(instruction) | others | self.until_vmcnt_0 | self.until_lgkmcnt_0)
 
-    def after(
-        self, instruction: Instruction, mode: VectorMode = VectorMode.PLAIN, *, fills: bool = True
-    ) -> Pending:
-        """The state after an instruction. Without `fills` it is counted, but its result is not followed."""
+    def after(self, instruction: Instruction) -> Pending:
         event = counter_event(instruction)
-        if event is None:
-            return self
-        return self.counted(event if fills else event._replace(filled=0), bool(mode & VectorMode.VSKIP))
+        return self if event is None else self.counted(event, False)
 
     def counted(self, event: CounterEvent, skippable: bool) -> Pending:
         union, vector, lds, until_vmcnt_0, until_lgkmcnt_0 = self
@@ -96,10 +89,10 @@ class Pending(NamedTuple):
         return Pending(union | filled, vector, lds, until_vmcnt_0, until_lgkmcnt_0)
 
     def join(self, other: Pending) -> Pending:
-        if not other.registers or not self.registers:
-            return other if other.registers else self
-        if self == other:
+        if not other.registers or self == other:
             return self
+        if not self.registers:
+            return other
         return Pending(
             self.registers | other.registers,
             _joined(self.vector, other.vector),
@@ -123,14 +116,14 @@ class _Summary(NamedTuple):
 
 
 class Outstanding:
-    def __init__(self, program: Program, graph: Graph) -> None:
+    def __init__(self, graph: Graph, text: Text, modes: Modes) -> None:
         self._graph = graph
-        self._modes = program.modes(graph)
-        self._events: dict[Body, _Events] = program.cache("counted events")
-        self._summaries: dict[tuple[Body, Pending, VectorMode], _Summary] = program.cache(
+        self._modes = modes
+        self._events: dict[Body, _Events] = text.cache("counted events")
+        self._summaries: dict[tuple[Body, Pending, VectorMode], _Summary] = text.cache(
             "outstanding summaries"
         )
-        self._walks: dict[tuple[Body, Pending, VectorMode], list[Pending]] = program.cache("outstanding")
+        self._walks: dict[tuple[Body, Pending, VectorMode], list[Pending]] = text.cache("outstanding")
         self._latest: dict[int, _Summary] = {}  # by block; at the fixed point, those for `_starts`
         self._starts = forward(graph.blocks, graph.entries, _NOTHING, self._through, Pending.join)
 
@@ -155,14 +148,6 @@ class Outstanding:
         if summary is None:
             return self._starts[block.index].registers
         return summary.registers[bisect_left(summary.positions, position)]
-
-    def loads(self, block: Block, position: int, mask: int) -> list[int]:
-        """The addresses of the loads that may still have to fill any of `mask` before an instruction."""
-        return sorted(
-            address
-            for address, (source, index) in self._candidates(block, position, mask).items()
-            if self._lasts(source, index, block, position)
-        )
 
     def _through(self, block: Block, pending: Pending) -> Pending:
         body = block.body
@@ -189,47 +174,6 @@ class Outstanding:
             pending := pending.counted(event, modes is not None and VectorMode.VSKIP in modes[position])
             for position, event in zip(*self._events[block.body], strict=True)
         ]
-
-    def _candidates(self, block: Block, position: int, mask: int) -> dict[int, tuple[Block, int]]:
-        """The loads into `mask` that are found by going back for as long as any of it is outstanding."""
-        found = {}
-        seen: set[int] = set()
-        stack = [(block, position)]
-        while stack:
-            block, position = stack.pop()
-            states = self.before(block)
-            while position and states[position].registers & mask:
-                position -= 1
-                instruction = block.body.instructions[position]
-                if instruction.writes & mask and access_of(instruction) is not None:
-                    found[block.address + block.body.offsets[position]] = block, position
-            if not position and states[0].registers & mask:
-                earlier = [self._graph.blocks[index] for index in block.predecessors if index not in seen]
-                seen.update(block.predecessors)
-                stack += [(each, len(each.body.instructions)) for each in earlier]
-        return found
-
-    def _lasts(self, source: Block, index: int, block: Block, position: int) -> bool:
-        """Whether one load, followed alone, can be outstanding before an instruction."""
-        issued = Pending().after(source.body.instructions[index])
-        known: dict[int, Pending] = {}
-        stack = [(source, index + 1, issued)]
-        while stack:
-            current, start, pending = stack.pop()
-            modes = self._modes.before(current)
-            for place in range(start, len(modes)):
-                if not pending.registers:
-                    break
-                if current is block and place == position:
-                    return True
-                if place < len(current.body.instructions):
-                    pending = pending.after(current.body.instructions[place], modes[place], fills=False)
-            for successor in current.successors if pending.registers else ():
-                joined = known.get(successor, Pending()).join(pending)
-                if joined != known.get(successor):
-                    known[successor] = joined
-                    stack.append((self._graph.blocks[successor], 0, joined))
-        return False
 
 
 @cache

@@ -5,20 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from cdna.flow.graph import Block, Body, PcReference
+from cdna.flow.text import Text
 from cdna.isa import File, Instruction, registers
-
-if TYPE_CHECKING:
-    from cdna.flow.program import Program
 
 _GETPC = re.compile(rb"\x1c[\x80-\xff]\xbe")  # the last three bytes of any s_getpc_b64
 _HIGH_STEP = {"s_add_u32": "s_addc_u32", "s_sub_u32": "s_subb_u32"}
 
 
-def find_references(program: Program, blocks: Iterable[Block]) -> tuple[PcReference, ...]:
-    relative: dict[Body, list[PcReference]] = program.cache("references")
+def find_references(text: Text, blocks: Iterable[Block]) -> tuple[PcReference, ...]:
+    relative: dict[Body, list[PcReference]] = text.cache("references")
     found = []
     for block in blocks:
         body = block.body

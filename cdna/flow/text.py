@@ -1,14 +1,17 @@
-"""The executable bytes of an object, decoded on demand into interned bodies."""
+"""The executable bytes of an object, decoded on demand into interned bodies, and the pointers into them."""
 
 from __future__ import annotations
 
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate, compress
+from typing import Any
 
 from cdna import isa
-from cdna.codeobject import CodeObject
+from cdna.codeobject import CodeObject, Relocation, elf
 from cdna.flow.graph import Body, FlowError, Obstacle
 from cdna.isa import Encoding, Flow, Instruction, Unit
 from cdna.isa.effects import UNITS
@@ -27,11 +30,13 @@ _NEXT, _MFMA = Flow.NEXT, Encoding.MFMA
 
 class Text:
     def __init__(self, code: CodeObject) -> None:
+        self.code = code
         self._target = isa.TARGETS[code.target]
         self._ranges = code.code_ranges
         self._starts = [span.start for span in self._ranges]
         self._bytes = [code.read(span.start, len(span)) if span else b"" for span in self._ranges]
         self._bodies: dict[bytes, Body] = {}
+        self._caches: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
 
     def __contains__(self, address: int) -> bool:
         index = bisect_right(self._starts, address) - 1
@@ -70,6 +75,33 @@ class Text:
         if body is None:
             body = self._bodies[raw] = _body(raw, instructions)
         return body
+
+    def cache(self, name: str) -> dict[Any, Any]:
+        """A dictionary for one analysis's results by body, which lasts as long as this does."""
+        return self._caches[name]
+
+    @cached_property
+    def pointers(self) -> dict[int, int]:
+        """Where the loader writes the address of something in this object, and that address."""
+        pointed = ((relocation.address, _pointee(relocation)) for relocation in self.code.relocations)
+        return {address: pointee for address, pointee in pointed if pointee is not None}
+
+    @cached_property
+    def callable(self) -> frozenset[int]:
+        """Where a pointer from memory may lead: to a device function, or to code whose address is stored."""
+        named = {function.address for function in self.code.functions}
+        stored = set(self.pointers.values())
+        kernels = {kernel.entry for kernel in self.code.kernels}
+        return frozenset(address for address in (named | stored) - kernels if address in self)
+
+
+def _pointee(relocation: Relocation) -> int | None:
+    if relocation.type == elf.R_AMDGPU_RELATIVE64:
+        return relocation.addend
+    symbol = relocation.symbol
+    if relocation.type == elf.R_AMDGPU_ABS64 and symbol is not None and symbol.defined:
+        return symbol.address + relocation.addend
+    return None
 
 
 def _body(raw: bytes, instructions: Sequence[Instruction]) -> Body:

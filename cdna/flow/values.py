@@ -6,20 +6,18 @@ Objects are smaller than 4 GiB, so an address is known by its low half, counted 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from heapq import heappop, heappush
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from cdna.flow.graph import Block
+from cdna.flow.text import Text
 from cdna.isa import File, Instruction, Operand, access_of, registers
+from cdna.isa.arithmetic import ARITHMETIC, SCALAR_COPIES, SCALAR_SELECTS, SCALED_ADDS, sources_of
 from cdna.isa.memory import AddressMode, MemoryOperation
-
-if TYPE_CHECKING:
-    from cdna.flow.program import Program
 
 _WORD = 0xFFFFFFFF
 _MOST_MEMBERS = 1024  # and so the largest jump table
@@ -43,22 +41,6 @@ class ValueSet:
 _UPPER, _LINK = ValueSet(ValueKind.UPPER), ValueSet(ValueKind.LINK)
 _State = dict[tuple[int, int], ValueSet]  # by register and lane, which is 0 for scalars; absent means unknown
 
-_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
-    "s_add_u32": operator.add,
-    "s_add_i32": operator.add,
-    "s_sub_u32": operator.sub,
-    "s_sub_i32": operator.sub,
-    "s_mul_i32": operator.mul,
-    "s_and_b32": operator.and_,
-    "s_or_b32": operator.or_,
-    "s_xor_b32": operator.xor,
-    "s_min_u32": min,
-    "s_lshl_b32": lambda value, count: value << (count & 31),
-    "s_lshr_b32": lambda value, count: value >> (count & 31),
-    "s_bfe_u32": lambda value, field: value >> (field & 31) & (1 << (field >> 16 & 127)) - 1,
-}
-_SCALED_ADDS = {f"s_lshl{shift}_add_u32": shift for shift in (1, 2, 3, 4)}
-_IN_PLACE = {"s_addk_i32": "s_add_i32", "s_mulk_i32": "s_mul_i32"}
 # For an unsigned compare with N: the SCC that bounds the register, and what to add to N for the count.
 _BOUNDS = {"lt": (1, 0), "le": (1, 1), "ge": (0, 0), "gt": (0, 1)}
 
@@ -66,8 +48,8 @@ _BOUNDS = {"lt": (1, 0), "le": (1, 1), "ge": (0, 0), "gt": (0, 1)}
 class Values:
     """What is known of the registers of one graph. The graph is solved only if an answer needs it."""
 
-    def __init__(self, program: Program, blocks: Sequence[Block], entries: Iterable[int]) -> None:
-        self._program, self._blocks, self._entries = program, blocks, entries
+    def __init__(self, text: Text, blocks: Sequence[Block], entries: Iterable[int]) -> None:
+        self._text, self._blocks, self._entries = text, blocks, entries
 
     def destination(self, block: Block) -> ValueSet | None:
         """The low half of the address that a block's last instruction goes to."""
@@ -92,7 +74,7 @@ class Values:
 
     def _run(self, block: Block, state: _State, count: int | None = None) -> _State:
         for address, instruction in islice(block, count):
-            _execute(self._program, state, address, instruction)
+            _execute(self._text, state, address, instruction)
         return state
 
     @cached_property
@@ -112,8 +94,8 @@ class Values:
                 arriving = _guarded(block, blocks[successor], state)
                 known = states.get(successor)
                 if known is not None:
-                    patience = _VISITS_BEFORE_WIDENING + len(blocks[successor].predecessors)
-                    widen = successor <= block.index and visits[successor] > patience
+                    limit = _VISITS_BEFORE_WIDENING + len(blocks[successor].predecessors)
+                    widen = successor <= block.index and visits[successor] > limit
                     arriving = _join(known, arriving, widen=widen)
                 if arriving != known:
                     states[successor] = arriving
@@ -189,7 +171,7 @@ def _read(state: _State, operand: Operand, dword: int = 0) -> ValueSet | None:
     return _numbers([operand.signed]) if operand.role == "simm16" else None
 
 
-def _execute(program: Program, state: _State, address: int, instruction: Instruction) -> None:
+def _execute(text: Text, state: _State, address: int, instruction: Instruction) -> None:
     writes = instruction.writes
     if instruction.mnemonic == "v_writelane_b32":
         lane, value = _single(_read(state, instruction["src1"])), _read(state, instruction["src0"])
@@ -200,7 +182,7 @@ def _execute(program: Program, state: _State, address: int, instruction: Instruc
                 state[key] = value
             return
     destination = instruction.operand("sdst") if writes & registers.ALL_SCALARS else None
-    results = _results(program, state, address, instruction) if destination else []
+    results = _results(text, state, address, instruction) if destination else []
     for key in [key for key in state if writes >> key[0] & 1]:
         del state[key]
     for dword, result in enumerate(results):
@@ -208,9 +190,7 @@ def _execute(program: Program, state: _State, address: int, instruction: Instruc
             state[destination.number + dword, 0] = result
 
 
-def _results(
-    program: Program, state: _State, address: int, instruction: Instruction
-) -> list[ValueSet | None]:
+def _results(text: Text, state: _State, address: int, instruction: Instruction) -> list[ValueSet | None]:
     """The dwords of the scalar result, where they are known."""
     mnemonic = instruction.mnemonic
     dwords = range(instruction["sdst"].dwords)
@@ -218,19 +198,15 @@ def _results(
         return [_value(ValueKind.ADDRESS, [address + instruction.size]), _UPPER]
     if mnemonic in ("s_swappc_b64", "s_call_b64"):
         return [_LINK, _LINK]
-    if mnemonic in ("s_mov_b32", "s_mov_b64"):
-        return [_read(state, instruction["src0"], dword) for dword in dwords]
-    if mnemonic == "s_movk_i32":
-        return [_read(state, instruction["simm16"])]
-    if mnemonic in _IN_PLACE:
-        operands = _read(state, instruction["sdst"]), _read(state, instruction["simm16"])
-        return [_arithmetic(_IN_PLACE[mnemonic], *operands)]
     if access_of(instruction) is not None:
-        return _load(program, state, instruction)
-    first, second = instruction.operand("src0"), instruction.operand("src1")
-    if first is None or second is None:
+        return _load(text, state, instruction)
+    sources = sources_of(instruction)
+    if mnemonic in SCALAR_COPIES:
+        return [_read(state, sources[0], dword) for dword in dwords]
+    if len(sources) != 2:
         return []
-    if mnemonic in ("s_cselect_b32", "s_cselect_b64"):
+    first, second = sources
+    if mnemonic in SCALAR_SELECTS:
         return [_either(_read(state, first, dword), _read(state, second, dword)) for dword in dwords]
     left, right = _read(state, first), _read(state, second)
     if mnemonic == "v_readlane_b32":
@@ -240,14 +216,14 @@ def _results(
         return [_UPPER if _UPPER in (left, right) else None]
     if mnemonic == "s_lshl_b64" and (_single(right) or 32) < 32:
         return [_arithmetic("s_lshl_b32", left, right)]
-    if mnemonic in _SCALED_ADDS:
-        scaled = _arithmetic("s_lshl_b32", left, _numbers([_SCALED_ADDS[mnemonic]]))
+    if mnemonic in SCALED_ADDS:
+        scaled = _arithmetic("s_lshl_b32", left, _numbers([SCALED_ADDS[mnemonic]]))
         return [_arithmetic("s_add_u32", scaled, right)]
-    return [_arithmetic(mnemonic, left, right)] if mnemonic in _ARITHMETIC else []
+    return [_arithmetic(mnemonic, left, right)] if mnemonic in ARITHMETIC and len(dwords) == 1 else []
 
 
 def _arithmetic(mnemonic: str, left: ValueSet | None, right: ValueSet | None) -> ValueSet | None:
-    function = _ARITHMETIC[mnemonic]
+    function = ARITHMETIC[mnemonic].function
     if function is operator.add and right is not None and right.kind in (ValueKind.ADDRESS, ValueKind.TABLE):
         left, right = right, left
     offsets_an_address = function in (operator.add, operator.sub)
@@ -282,7 +258,7 @@ def _bound(mnemonic: str, constant: int | None, constant_is_second: bool) -> Val
     return None
 
 
-def _load(program: Program, state: _State, instruction: Instruction) -> list[ValueSet | None]:
+def _load(text: Text, state: _State, instruction: Instruction) -> list[ValueSet | None]:
     access = access_of(instruction)
     if (
         access is None
@@ -300,28 +276,28 @@ def _load(program: Program, state: _State, instruction: Instruction) -> list[Val
     addresses = set(place.members)
     if place.kind is ValueKind.TABLE:
         # With no bound on the index, a table of pointers is taken to last as long as its relocations do.
-        addresses = {slot for start in place.members for slot in _pointer_run(program, start)}
+        addresses = {slot for start in place.members for slot in _pointer_run(text, start)}
     if not addresses:
         return []
     results = []
     for offset in range(0, access.width, 4):
         slots = iter(addresses)
-        result = _constant(program, next(slots) + offset)
+        result = _constant(text, next(slots) + offset)
         for slot in slots:
-            result = _either(result, _constant(program, slot + offset))
+            result = _either(result, _constant(text, slot + offset))
         results.append(result)
     return results
 
 
-def _pointer_run(program: Program, start: int) -> Iterable[int]:
-    while program.pointers.get(start, -1) in program.text:
+def _pointer_run(text: Text, start: int) -> Iterable[int]:
+    while text.pointers.get(start, -1) in text:
         yield start
         start += 8
 
 
-def _constant(program: Program, address: int) -> ValueSet | None:
+def _constant(text: Text, address: int) -> ValueSet | None:
     """A dword of the loaded object, if no kernel or host call can have changed it."""
-    code = program.code
+    code = text.code
     holder = next(
         (each for each in code.segments if each.loaded and each.address <= address <= each.end - 4), None
     )
@@ -334,8 +310,8 @@ def _constant(program: Program, address: int) -> ValueSet | None:
         )
         if section is None or not section.name.startswith((".got", ".data.rel.ro")):
             return None
-    if address in program.pointers:
-        return _value(ValueKind.ADDRESS, [program.pointers[address]])
-    if address - 4 in program.pointers:
+    if address in text.pointers:
+        return _value(ValueKind.ADDRESS, [text.pointers[address]])
+    if address - 4 in text.pointers:
         return _UPPER
     return None if holder.writable else _numbers([int.from_bytes(code.read(address, 4), "little")])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from cdna.isa.forms import Form, OperandSlot, table_of
 from cdna.isa.instruction import Encoding, Extension, File, Flow, Instruction, Operand, Unit
 from cdna.isa.layouts import gather
 from cdna.isa.modifiers import is_legal, offset_is_signed
+from cdna.isa.printer import render
 from cdna.target import Target
 
 _LONGEST = 16
@@ -49,6 +51,10 @@ class Listing:
 def decode(target: Target, code: bytes | memoryview, offset: int = 0) -> Instruction:
     """The instruction at `offset`. A word that starts none, or is cut short, gives one that is not valid."""
     return _decoder(target).decode(bytes(code[offset : offset + _LONGEST]))
+
+
+# Instructions compare by identity, so a pickled one is interned again.
+copyreg.pickle(Instruction, lambda instruction: (decode, (instruction.target, instruction.raw)))
 
 
 def decode_range(target: Target, code: bytes | memoryview, address: int = 0) -> Listing:
@@ -106,9 +112,9 @@ class _Decoder:
             if instruction := reader.read(word, code):
                 return self.known.setdefault(instruction.raw, instruction)
         raw = code[:4]
-        kinds = Encoding.INVALID, Extension.NONE, Unit.NONE
+        kinds = ".long", Encoding.INVALID, Extension.NONE, Unit.NONE
         instruction = Instruction(
-            self._target, raw, len(raw), ".long", *kinds, (), _NO_MODIFIERS, 0, 0, 0, Flow.INVALID, None
+            self._target, raw, len(raw), *kinds, (), _NO_MODIFIERS, 0, 0, 0, Flow.INVALID, None, render
         )
         return self._invalid.setdefault(raw, instruction)
 
@@ -189,6 +195,7 @@ class _Reader:
             partial,
             implicit.flow,
             4 * operands[-1].signed if self._displaced else None,
+            render,
         )
 
     def _new_modifiers(self, word: int) -> tuple[Mapping[str, int], int, bool] | None:

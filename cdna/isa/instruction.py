@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum
-from typing import TYPE_CHECKING
 
 from cdna.isa import registers
-
-if TYPE_CHECKING:
-    from cdna.target import Target
+from cdna.target import Target
 
 
 class Encoding(StrEnum):
@@ -196,6 +193,7 @@ class Instruction:
     partial: int
     flow: Flow
     displacement: int | None  # of a direct branch or call, in bytes from the *end* of the instruction
+    render: Callable[[Instruction], str]  # the printer, which makes `text` on first use
     _text: str | None = field(default=None, init=False)
 
     def operand(self, role: str) -> Operand | None:
@@ -227,9 +225,7 @@ class Instruction:
     def text(self) -> str:
         """As LLVM's disassembler prints it."""
         if self._text is None:
-            from cdna.isa.printer import render
-
-            self._text = render(self)
+            self._text = self.render(self)
         return self._text
 
     def __str__(self) -> str:
@@ -237,8 +233,3 @@ class Instruction:
 
     def __repr__(self) -> str:
         return f"<{self.text}>"
-
-    def __reduce__(self) -> tuple[object, ...]:
-        from cdna.isa.decoder import decode
-
-        return decode, (self.target, self.raw)

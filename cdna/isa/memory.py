@@ -132,7 +132,6 @@ class MemoryAccess:
     formatted: bool = False  # *_format_*: the descriptor or instruction gives the bytes in memory
     scope: Scope = Scope.NONE
     system: bool = False  # an atomic with sc1
-    nontemporal: bool = False
 
     @property
     def touches_memory(self) -> bool:
@@ -327,7 +326,6 @@ def _transfer(
         formatted=formatted,
         scope=scope,
         system=atomic is not None and bool(modifier("sc1")),
-        nontemporal=bool(modifier("nt")),
     )
 
 

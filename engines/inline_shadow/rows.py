@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from cdna.events import Space
-from engines.inline_shadow.touches import ShadowUse, SpaceAccess, clash
+from engines.inline_shadow.touches import ShadowUse, SpaceAccess
 
 KEY_BYTES = 8
 
@@ -64,7 +64,7 @@ class ShadowRows:
         Of two waves that enter and then look, at least one sees the other. But a store must compare its
         value with the mirror before it puts it there.
         """
-        found = [plane for plane in self.planes if clash(use, plane.use)]
+        found = [plane for plane in self.planes if use.conflicts(plane.use)]
         compared = [plane for plane in found if use.stores and plane.use.stores]
         return compared, [plane for plane in found if plane not in compared]
 
@@ -87,7 +87,7 @@ def rows_for(space: Space, touches: Collection[tuple[SpaceAccess, int]]) -> Shad
     narrowest_store = min((granule for use, granule in granules.items() if use.stores), default=unit)
     planes: list[Plane] = []
     for use, granule in sorted(granules.items()):
-        if any(clash(use, other) for other in granules):
+        if any(use.conflicts(other) for other in granules):
             offset = ShadowRows(tuple(planes), unit).mirror
             planes.append(Plane(use, narrowest_store if use.is_plain_store else granule, offset))
     longest = max((flight for touch, flight in touches if touch.use.lingers), default=0)

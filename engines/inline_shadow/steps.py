@@ -11,7 +11,7 @@ from enum import IntEnum
 
 from cdna.events import Space
 from engines.inline_shadow.rows import KEY_BYTES, Plane, ShadowRows
-from engines.inline_shadow.touches import Clash, ShadowUse, SpaceAccess, clash
+from engines.inline_shadow.touches import ShadowUse, SpaceAccess
 
 # A key's offset in the row, for the row's first byte; the size of its cell; the bits of a value that the cell
 # stands for; and the step's bits, of which the lowest five are the logarithm of the granule.
@@ -90,7 +90,7 @@ class _Walk:
             yield from self._looks(plane, [])
 
     def _looks(self, plane: Plane, compared: list[Bit]) -> Iterator[bytes]:
-        bits = [Bit.LOOK] + [Bit.AFAR] * (clash(self._use, plane.use) is Clash.AFAR)
+        bits = [Bit.LOOK] + [Bit.AFAR] * (not self._use.conflicts(plane.use, other_workgroup=False))
         bits += [Bit.WRITES] * plane.use.writes + [Bit.CACHED] * plane.use.is_plain_store
         has_third = bool(compared) and plane.use.is_plain_store
         for row in ([], [Bit.FINE])[: 1 + self._is_fine]:

@@ -1,17 +1,20 @@
-"""What a site does to each space, and which two such uses conflict. This follows `ordering/rule.py`."""
+"""Describes what a site does to each memory space, in the classes of access that the shadow tells apart."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from enum import Enum, IntEnum, auto
+from enum import IntEnum
 from typing import NamedTuple
 
-from cdna.events import Space
+from cdna.events import Effect, Space
 from cdna.isa import MemoryAccess
 from cdna.isa.memory import Scope
+from engines import memory_model
+from engines.memory_model import ATOMICITY, WIDEST_ATOMIC, AccessTrait, traits_of
 from engines.sites import Class, Role, Site, Sites
 
-_WIDEST_ATOMIC = 16
+_EFFECTS = {Class.LOAD: Effect.LOAD, Class.STORE: Effect.STORE, Class.ATOMIC: Effect.UPDATE}
+_ROLES = {Role.POLL: AccessTrait.POLL, Role.SEED: AccessTrait.SEED}
 
 
 class Reach(IntEnum):
@@ -43,23 +46,13 @@ class ShadowUse(NamedTuple):
     def is_plain_store(self) -> bool:
         return self.stores and self.reach is Reach.NONE
 
+    @property
+    def traits(self) -> AccessTrait:
+        traits = traits_of(_EFFECTS[self.kind]) & ~ATOMICITY | _ROLES.get(self.excuse, 0)
+        return traits | (0, AccessTrait.ATOMIC_IN_GROUP, ATOMICITY)[self.reach]
 
-class Clash(Enum):
-    AFAR = auto()  # only between workgroups
-    ALWAYS = auto()
-
-
-def clash(first: ShadowUse, second: ShadowUse) -> Clash | None:
-    """When two uses of one byte need an order."""
-    reach = min(first.reach, second.reach)
-    if reach is Reach.ALL or not (first.writes or second.writes):
-        return None
-    for one, other in ((first, second), (second, first)):
-        if one.excuse is Role.POLL and other.writes:
-            return None
-        if one.excuse is Role.SEED and other.kind is Class.ATOMIC:
-            return None
-    return Clash.AFAR if reach is Reach.WORKGROUP else Clash.ALWAYS
+    def conflicts(self, other: ShadowUse, other_workgroup: bool = True) -> bool:
+        return memory_model.conflicts(self.traits, other.traits, other_workgroup)
 
 
 class SpaceAccess(NamedTuple):
@@ -100,7 +93,7 @@ def _in_space(space: Space, use: ShadowUse, access: MemoryAccess) -> Iterator[Sp
         if compares:
             yield SpaceAccess(space, use._replace(kind=Class.LOAD), access.width)
         yield SpaceAccess(space, use, access.width, if_equal=compares)
-    elif access.scope and access.width <= _WIDEST_ATOMIC:
+    elif access.scope and access.width <= WIDEST_ATOMIC:
         reach = Reach.ALL if access.scope & Scope.SC1 or space is Space.LDS else Reach.WORKGROUP
         yield SpaceAccess(
             space, use._replace(reach=reach), access.width, 4 if access.width == 12 else access.width

@@ -40,7 +40,7 @@ def _move_tree(state: ModelState, tree: u32) -> u32:
 
 @inline
 def _actor(state: ModelState, entry: AccessRecord) -> u64:
-    """Waves of workgroups that ended without a word are all one: no later access is ordered after any."""
+    """Waves of workgroups that ended without writing a flag count as one: nothing is ordered after them."""
     silent = state.groups[entry.workgroup] == ENDED_SILENT
     return ~u64(0) if silent else u64(entry.workgroup) << 8 | wave_of(entry)
 
@@ -116,14 +116,14 @@ def _move_cells(state: ModelState, cells: Ptr[u32], count: u32) -> None:
 def _move_waves(state: ModelState, group: Ptr[WorkgroupState]) -> None:
     for index in range(group[0].size):
         wave = group[0].waves[index]
-        wave.last_learnt = 0
-        for field in ("observed", "acquired", "acquired_for_l1", "acquired_for_scalars", "scalar_learns"):
+        wave.last_joined = 0
+        for field in ("observed", "acquired", "acquired_for_l1", "acquired_for_scalars", "scalar_incoming"):
             setattr(wave, field, _move_tree(state, getattr(wave, field)))
-        wave.flat.learns = _move_tree(state, wave.flat.learns)
+        wave.flat.incoming = _move_tree(state, wave.flat.incoming)
         for counter in (wave.ds, wave.vector, wave.acquires, wave.scalar_acquires):
             for position in range(counter.issued - counter.retired):
                 pending = counter.ring[(counter.retired + position) % 64]
-                pending.learns = _move_tree(state, pending.learns)
+                pending.incoming = _move_tree(state, pending.incoming)
 
 
 def _flip(pool: RecordPool) -> None:
@@ -144,7 +144,6 @@ def collect(state: ModelState) -> None:
         _move_waves(state, group)
         scanned += state.lds_cells + group[0].size * 64
         group = group[0].following
-    state.collections += 1
     # The next collection waits until its cost is small beside the work done since this one.
     for pool in (state.records, state.nodes):
         pool.collect_at = min(

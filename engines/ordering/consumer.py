@@ -1,39 +1,27 @@
 """Reads chunks of events, trusting none of their fields, and hands each event to its rule."""
 
+from itertools import product
+
 from cdna import native
 from cdna.events import AddressForm, Effect, Event, EventKind, Part, Queue, Scope, Space
 from cdna.native import Ptr, boolean, function, inline, u8, u32, u64
+from engines.memory_model import ATOMICITY, WIDEST_ATOMIC, AccessTrait, traits_of
 from engines.ordering import collector, shadow, waves
-from engines.ordering.state import (
-    ENDED_PUBLISHED,
-    MAX_WAVES,
-    AccessTrait,
-    Loss,
-    ModelState,
-    SiteFlags,
-    WorkgroupState,
-)
+from engines.ordering.state import ENDED_PUBLISHED, MAX_WAVES, Loss, ModelState, SiteFlags, WorkgroupState
 from engines.ordering.vector_clock import union
 
-_EVERYWHERE = AccessTrait.ATOMIC | AccessTrait.ATOMIC_IN_GROUP
+_TRAITS = [int(traits_of(*each)) for each in product(Effect, map(Scope, range(4)), (False, True))]
 _LAST_OP = 0xFFFFFFFF
 
 
 @inline
 def _traits(event: Event, part: Part, role: u32) -> u32:
-    traits, in_lds = u32(0), part.space == Space.LDS
-    if part.effect >= Effect.UPDATE:
-        traits |= _EVERYWHERE | AccessTrait.PAST_L1 | AccessTrait.COHERENT
-        if part.effect != Effect.FAILED_EXCHANGE:
-            traits |= AccessTrait.WRITES | AccessTrait.UPDATES
-    else:
-        if part.effect == Effect.STORE:
-            traits |= AccessTrait.WRITES | (AccessTrait.HAS_VALUE if part.has_values else 0)
-        # The scope bits of a direct-to-LDS load speak of its global side.
-        if event.scope and not (in_lds and event.queue == Queue.VECTOR):
-            traits |= AccessTrait.PAST_L1 | AccessTrait.ATOMIC_IN_GROUP
-            if event.scope & Scope.SC1 or in_lds:
-                traits |= AccessTrait.COHERENT | AccessTrait.ATOMIC
+    in_lds = part.space == Space.LDS
+    # The scope bits of a direct-to-LDS load speak of its global side.
+    scope = u32(0) if in_lds and event.queue == Queue.VECTOR else u32(event.scope & 3)
+    traits = u32(native.table(u32, _TRAITS)[part.effect * 8 + scope * 2 + u32(in_lds)])
+    if part.effect == Effect.STORE and part.has_values:
+        traits |= AccessTrait.HAS_VALUE
     if role & SiteFlags.POLL and in_lds:
         traits |= AccessTrait.POLL
     if role & SiteFlags.SEED:
@@ -44,14 +32,14 @@ def _traits(event: Event, part: Part, role: u32) -> u32:
 @inline
 def _unaligned_lanes(part: Part) -> u64:
     """The lanes of a load or store that scope bits do not make atomic."""
-    if part.width > 16:
+    if part.width > WIDEST_ATOMIC:
         return part.lanes
     size = u64(4 if part.width == 12 else part.width)
     return u64(native.pack(shadow.addresses_of(part) & size - 1 != 0) & part.lanes)
 
 
 @inline
-def _judge_part(state: ModelState, event: Event, part: Part, role: u32) -> None:
+def _check_part(state: ModelState, event: Event, part: Part, role: u32) -> None:
     traits, in_lds = _traits(event, part, role), part.space == Space.LDS
     is_flag = traits & (AccessTrait.PAST_L1 | AccessTrait.POLL) != 0
     listened_to = state.lds_flags if in_lds else state.global_flags
@@ -64,22 +52,22 @@ def _judge_part(state: ModelState, event: Event, part: Part, role: u32) -> None:
     if listened_to and traits & AccessTrait.WRITES and (is_flag or in_lds):
         state.now.release = waves.publication(state)
         state.group[0].published |= not in_lds
-    elsewhere = state.learns
-    torn = _unaligned_lanes(part) if traits & _EVERYWHERE and part.effect <= Effect.STORE else u64(0)
-    for lanes, lost in ((part.lanes & ~torn, 0), (torn, _EVERYWHERE)):
+    elsewhere = state.incoming
+    torn = _unaligned_lanes(part) if traits & ATOMICITY and part.effect <= Effect.STORE else u64(0)
+    for lanes, lost in ((part.lanes & ~torn, 0), (torn, ATOMICITY)):
         if lanes:
             state.now.traits = traits & ~u32(lost)
             shadow.visit_part(state, part, lanes)
-    if in_lds and event.queue == Queue.FLAT and state.learns != elsewhere:
+    if in_lds and event.queue == Queue.FLAT and state.incoming != elsewhere:
         wave = state.wave[0]
-        wave.scalar_learns = union(state, wave.scalar_learns, state.learns)
+        wave.scalar_incoming = union(state, wave.scalar_incoming, state.incoming)
         if not state.tgsplit:
-            state.learns = elsewhere
+            state.incoming = elsewhere
 
 
 @inline
-def _is_sound(part: Part, room: u64) -> boolean:
-    if room < native.sizeof(Part) or part.size > room or not 0 < part.width <= 64:
+def _is_valid(part: Part, available: u64) -> boolean:
+    if available < native.sizeof(Part) or part.size > available or not 0 < part.width <= 64:
         return False
     if part.form > AddressForm.ABSOLUTE or part.space > Space.GLOBAL or part.effect > Effect.FAILED_EXCHANGE:
         return False
@@ -92,12 +80,12 @@ def _access(state: ModelState, event: Event) -> None:
     role, offset = state.sites + (event.site >> 2), u64(native.sizeof(Event))
     for _ in range(event.parts):
         part = native.at(Part, native.address(event) + offset)
-        if not _is_sound(part, event.size - offset):
+        if not _is_valid(part, event.size - offset):
             state.losses |= Loss.DAMAGED
             return
         if part.lanes:
             role[0] |= SiteFlags.RECORDED
-            _judge_part(state, event, part, role[0])
+            _check_part(state, event, part, role[0])
         offset += part.size
 
 
@@ -133,7 +121,7 @@ def _apply(state: ModelState, event: Event) -> None:
         state.losses |= Loss.TOO_LONG
         return
     mine.issued += 1
-    state.now.op, state.learns = mine.issued, 0
+    state.now.op, state.incoming = mine.issued, 0
     if event.kind == EventKind.BARRIER:
         waves.arrive(state)
         return
@@ -155,7 +143,7 @@ def _apply(state: ModelState, event: Event) -> None:
 
 @function
 def consume(state: ModelState, chunk: Ptr[u8], size: u64) -> None:
-    """Judges a chunk. Once an edge may have been lost nothing more is judged, since it could invent races."""
+    """Checks a chunk. It stops once an edge may have been lost, since it could then invent races."""
     offset = u64(0)
     while offset < size and not state.losses & ~u32(Loss.PAIRS):
         event = native.at(Event, chunk + offset)

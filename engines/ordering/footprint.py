@@ -2,8 +2,9 @@
 
 from cdna import native
 from cdna.native import Ptr, function, inline, u32, u64
+from engines.memory_model import AccessTrait
 from engines.ordering import history
-from engines.ordering.state import PAGE_BITS, PAGE_CELLS, AccessTrait, ModelState
+from engines.ordering.state import PAGE_BITS, PAGE_CELLS, ModelState
 
 
 @inline
@@ -18,10 +19,10 @@ def _bytes_with(state: ModelState, index: u32, traits: u32) -> u32:
 
 
 @function
-def ranges(state: ModelState, traits: u32, out: Ptr[u64], room: u64) -> u64:
+def ranges(state: ModelState, traits: u32, out: Ptr[u64], available: u64) -> u64:
     """Writes (start, end) for each run of bytes that an access with exactly these of WRITES and UPDATES met.
 
-    The runs are in no order. Gives how many there are, which may be more than there is room for.
+    The runs are in no order. Gives how many there are, which may be more than there is space for.
     """
     count, end = u64(0), ~u64(0)
     for page in range(1, state.pages_used + 1):
@@ -37,9 +38,9 @@ def ranges(state: ModelState, traits: u32, out: Ptr[u64], room: u64) -> u64:
                 size = native.trailing_zeros(~(left >> first))
                 left &= u32(15) << first + size
                 count += u64(base + cell * 4 + first != end)
-                if count <= room and base + cell * 4 + first != end:
+                if count <= available and base + cell * 4 + first != end:
                     out[2 * count - 2] = base + cell * 4 + first
                 end = base + cell * 4 + first + size
-                if count <= room:
+                if count <= available:
                     out[2 * count - 1] = end
     return count

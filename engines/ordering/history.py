@@ -6,9 +6,10 @@ once for each lane.
 
 from cdna import native
 from cdna.native import Ptr, boolean, function, inline, u32, u64
+from engines.memory_model import AccessTrait, MissingEdge
 from engines.ordering import pairs, rule
 from engines.ordering.rule import has
-from engines.ordering.state import AccessRecord, AccessTrait, Loss, MissingEdge, ModelState
+from engines.ordering.state import AccessRecord, Loss, ModelState
 from engines.ordering.vector_clock import join, union
 
 # Of unordered accesses that are alike and already known to conflict with a store, this many are kept.
@@ -42,7 +43,7 @@ def _first_plain(state: ModelState, history: u32) -> u32:
 
 @inline
 def push(state: ModelState, entry: AccessRecord, bytes_and_stale: u32, release: u32, below: u32) -> u32:
-    """A history of a copy of `entry` on top of `below`; 0 if there is no room."""
+    """A history of a copy of `entry` on top of `below`; 0 if there is no space."""
     index = state.records.used
     if index == state.records.capacity:
         state.losses |= Loss.MEMORY
@@ -73,19 +74,19 @@ def _settled(state: ModelState, entry: AccessRecord) -> boolean:
 @inline
 def _read_from(state: ModelState, history: u32, wanted: u32) -> u32:
     """What the writes that these bytes come from have published."""
-    knowledge, index = u32(0), first_writer(state, history)
+    clock, index = u32(0), first_writer(state, history)
     while index and wanted:
         entry = record(state, index)
         if bytes_of(entry) & wanted:
-            knowledge = join(state, knowledge, entry.release)
+            clock = join(state, clock, entry.release)
             wanted &= ~bytes_of(entry)
         index = entry.writer
-    return knowledge
+    return clock
 
 
 @function
-def _judge(state: ModelState, earlier: AccessRecord, place: Ptr[u32]) -> u32:
-    fault, place[0] = rule.judge(state, earlier)
+def _missing_edge(state: ModelState, earlier: AccessRecord, place: Ptr[u32]) -> u32:
+    fault, place[0] = rule.missing_edge(state, earlier)
     return fault
 
 
@@ -97,7 +98,7 @@ def _check(state: ModelState, history: u32, touched: u32, dword: u64) -> None:
     while index:
         entry = record(state, index)
         if bytes_of(entry) & touched and rule.conflicts(entry, state.now):
-            fault = _judge(state, entry, place)
+            fault = _missing_edge(state, entry, place)
             if fault:
                 pairs.report(state, entry, fault, place[0], dword, bytes_of(entry) & touched)
         index = entry.plain if atomic else entry.writer
@@ -109,7 +110,7 @@ def _check_store(
 ) -> tuple[boolean, boolean]:
     """Whether a record is ordered before the store, and whether it is not and conflicts with it."""
     place = native.local(u32)
-    fault = _judge(state, entry, place)
+    fault = _missing_edge(state, entry, place)
     if not fault or not rule.conflicts(entry, state.now):
         return fault == MissingEdge.NONE, False
     if entry.traits & state.now.traits & AccessTrait.HAS_VALUE:
@@ -177,7 +178,7 @@ def step(state: ModelState, history: u32, touched: u32, changed: u32, dword: u64
     if state.reads_flag or (release and has(now, AccessTrait.UPDATES)):
         seen = _read_from(state, history, touched)
         if state.reads_flag:
-            state.learns = union(state, state.learns, seen)
+            state.incoming = union(state, state.incoming, seen)
         if has(now, AccessTrait.UPDATES):
             release = join(state, seen, release)
     if history:

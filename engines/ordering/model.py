@@ -1,4 +1,4 @@
-"""The model as Python sees it: one object for a dispatch, a sink for each thread, and a judgement."""
+"""The model as Python sees it: one object for a dispatch, a sink for each thread, and a result."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from typing import Any
 
 from cdna import native
 from cdna.events import Queue, Sink, Space
+from engines.memory_model import AccessTrait, MissingEdge
 from engines.ordering import state as layout
-from engines.ordering.state import AccessTrait, Loss, MissingEdge, SiteFlags
+from engines.ordering.state import Loss, SiteFlags
 
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 _LARGEST_POOL = 1 << 28  # entries; address space only, until they are used
@@ -79,11 +80,12 @@ class RaceResult:
     recorded: frozenset[int]  # sites that touched LDS or global memory in some lane
     records: int
     same_value_stores: int
-    losses: tuple[str, ...]  # why the judgement is incomplete
+    losses: tuple[str, ...]  # why the result is incomplete
 
 
 def _functions() -> dict[str, Any]:
-    from engines.ordering import collector, consumer, footprint, threads  # a warm start needs none of them
+    """A warm start loads the compiled library, and needs none of these modules."""
+    from engines.ordering import collector, consumer, footprint, threads  # noqa: PLC0415 (start-up time)
 
     return {
         "consume": consumer.consume,
@@ -99,18 +101,18 @@ def _library() -> native.Library:
     return native.load_library("ordering model", _functions)
 
 
-class _Judge:
+class _ThreadState:
     """One thread's state, and the mappings that it points into."""
 
-    def __init__(self, ground: DispatchInfo, shortcuts: bool, slack: int, capacity: int) -> None:
+    def __init__(self, info: DispatchInfo, shortcuts: bool, slack: int, capacity: int) -> None:
         self._mappings: list[mmap.mmap] = []
         self.state = state = native.ctype(layout.ModelState)(
-            workgroups=ground.workgroups,
-            site_limit=min(ground.site_limit, 1 << 32),
-            lds_cells=-(-ground.lds_bytes // 64) * 16,
-            tgsplit=ground.tgsplit,
-            global_flags=ground.global_flags,
-            lds_flags=ground.lds_flags,
+            workgroups=info.workgroups,
+            site_limit=min(info.site_limit, 1 << 32),
+            lds_cells=-(-info.lds_bytes // 64) * 16,
+            tgsplit=info.tgsplit,
+            global_flags=info.global_flags,
+            lds_flags=info.lds_flags,
             shortcuts=shortcuts,
             slack=slack,
             table_capacity=max(capacity >> 16, 4),
@@ -118,7 +120,7 @@ class _Judge:
         )
         state.sites = self._reserve(native.u8, state.site_limit // 4 + 1)
         self.sites = self._mappings[-1]
-        state.groups = self._reserve(native.u64, ground.workgroups)
+        state.groups = self._reserve(native.u64, info.workgroups)
         state.directory = self._reserve(native.u32, state.table_capacity * layout.TABLE_ENTRIES)
         state.pages = self._reserve(layout.Page, state.page_capacity)
         state.page_numbers = self._reserve(native.u32, state.page_capacity)
@@ -131,7 +133,7 @@ class _Judge:
         state.copies = self._reserve(native.u32, layout.SEEN_ENTRIES)
         state.pairs = self._reserve(layout.Pair, layout.PAIR_SLOTS // 2)
         state.pair_slots = self._reserve(native.u32, layout.PAIR_SLOTS)
-        for role, sites in ((SiteFlags.POLL, ground.polls), (SiteFlags.SEED, ground.seeds)):
+        for role, sites in ((SiteFlags.POLL, info.polls), (SiteFlags.SEED, info.seeds)):
             for site in sites:
                 if site < state.site_limit:
                     self.sites[site // 4] |= role
@@ -175,7 +177,7 @@ def _actor(record: Any) -> Actor:
 
 
 class OrderingModel:
-    """Judges one dispatch.
+    """Checks one dispatch.
 
     Several threads may feed it, each with whole workgroups, only if no workgroup reads a global flag.
     The keyword arguments are for tests: `shortcuts=False` takes the plain path for every byte, `slack` is
@@ -184,24 +186,24 @@ class OrderingModel:
 
     def __init__(
         self,
-        ground: DispatchInfo,
+        info: DispatchInfo,
         *,
         shortcuts: bool = True,
         slack: int = 1 << 17,
         capacity: int = _LARGEST_POOL,
     ) -> None:
-        self._ground, self._shortcuts, self._slack, self._capacity = ground, shortcuts, slack, capacity
-        self._judges: dict[int, _Judge] = {}
+        self._info, self._shortcuts, self._slack, self._capacity = info, shortcuts, slack, capacity
+        self._threads: dict[int, _ThreadState] = {}
 
     def sink(self, thread: int = 0) -> Sink:
-        while thread not in self._judges:
+        while thread not in self._threads:
             try:
-                self._judges[thread] = _Judge(self._ground, self._shortcuts, self._slack, self._capacity)
+                self._threads[thread] = _ThreadState(self._info, self._shortcuts, self._slack, self._capacity)
             except OSError:  # address space is limited here
                 if self._capacity <= self._slack:
                     raise MemoryError("there is no address space for the ordering model") from None
                 self._capacity //= 2
-        return Sink(_library().address("consume"), ctypes.addressof(self._judges[thread].state))
+        return Sink(_library().address("consume"), ctypes.addressof(self._threads[thread].state))
 
     def consume(self, chunk: bytes, thread: int = 0) -> None:
         _library()["consume"](self.sink(thread).context, chunk, len(chunk))
@@ -209,27 +211,27 @@ class OrderingModel:
     def footprint(self) -> tuple[list[range], list[range], list[range]]:
         """The global addresses that were read, stored to, and updated atomically. Ask before `finish`."""
         read, written, updated = (
-            [span for judge in self._judges.values() for span in judge.ranges(traits)]
+            [span for each in self._threads.values() for span in each.ranges(traits)]
             for traits in (0, AccessTrait.WRITES, AccessTrait.WRITES | AccessTrait.UPDATES)
         )
         return read, written, updated
 
     def finish(self) -> RaceResult:
-        judges = [judge for _, judge in sorted(self._judges.items())]
-        self._judges = {}
-        if len(judges) > 1:
-            for judge in judges:
-                _library()["collect"](judge.state)
-            for ours, theirs in combinations(judges, 2):
+        threads = [each for _, each in sorted(self._threads.items())]
+        self._threads = {}
+        if len(threads) > 1:
+            for each in threads:
+                _library()["collect"](each.state)
+            for ours, theirs in combinations(threads, 2):
                 _library()["compare"](ours.state, theirs.state)
         conflicts: dict[object, Conflict] = {}
         roles: dict[int, int] = {}
         losses = 0
-        for judge in judges:
-            losses |= judge.state.losses
-            for site, role in judge.roles().items():
+        for each in threads:
+            losses |= each.state.losses
+            for site, role in each.roles().items():
                 roles[site] = roles.get(site, 0) | role
-            for conflict in judge.conflicts():
+            for conflict in each.conflicts():
                 known = conflicts.setdefault(conflict.key, replace(conflict, count=0))
                 best = conflict if conflict.fault > known.fault else known
                 conflicts[conflict.key] = replace(best, count=known.count + conflict.count)
@@ -237,7 +239,7 @@ class OrderingModel:
             conflicts=tuple(conflicts.values()),
             executed=frozenset(site for site, role in roles.items() if role & SiteFlags.EXECUTED),
             recorded=frozenset(site for site, role in roles.items() if role & SiteFlags.RECORDED),
-            records=sum(judge.state.accesses for judge in judges),
-            same_value_stores=sum(judge.state.same_values for judge in judges),
+            records=sum(each.state.accesses for each in threads),
+            same_value_stores=sum(each.state.same_values for each in threads),
             losses=tuple(text for loss, text in _LOSSES.items() if losses & loss),
         )

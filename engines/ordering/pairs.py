@@ -3,8 +3,9 @@
 from cdna import native
 from cdna.events import Space
 from cdna.native import boolean, function, inline, u32, u64
+from engines.memory_model import MissingEdge
 from engines.ordering.rule import same_wave
-from engines.ordering.state import PAIR_SLOTS, AccessRecord, Loss, MissingEdge, ModelState, Pair
+from engines.ordering.state import PAIR_SLOTS, AccessRecord, Loss, ModelState, Pair
 
 
 @inline

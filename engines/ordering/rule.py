@@ -1,11 +1,13 @@
-"""When two accesses conflict, when they are ordered, and what is missing when they are not.
+"""Tests whether one access happens before another, and names the missing edge if it does not.
 
 `earlier` is a record from a cell's history; the later access is always `state.now`.
 """
 
 from cdna.events import Queue
 from cdna.native import Ptr, boolean, inline, u32
-from engines.ordering.state import AccessRecord, AccessTrait, MissingEdge, ModelState, Progress
+from engines import memory_model
+from engines.memory_model import AccessTrait, MissingEdge
+from engines.ordering.state import AccessRecord, ModelState, Progress
 from engines.ordering.vector_clock import leaf_of, node, waves_of
 
 
@@ -25,22 +27,8 @@ def same_wave(first: AccessRecord, second: AccessRecord) -> boolean:
     return (first.workgroup == second.workgroup) & (wave_of(first) == wave_of(second))
 
 
-@inline
 def conflicts(first: AccessRecord, second: AccessRecord) -> boolean:
-    """Whether two accesses that share a byte need an order."""
-    if not has(first, AccessTrait.WRITES) and not has(second, AccessTrait.WRITES):
-        return False
-    both = first.traits & second.traits
-    if both & AccessTrait.ATOMIC or (
-        both & AccessTrait.ATOMIC_IN_GROUP and first.workgroup == second.workgroup
-    ):
-        return False
-    for one, other in ((first, second), (second, first)):
-        if has(one, AccessTrait.POLL) and has(other, AccessTrait.WRITES):
-            return False
-        if has(one, AccessTrait.SEED) and has(other, AccessTrait.UPDATES):
-            return False
-    return True
+    return memory_model.conflicts(first.traits, second.traits, first.workgroup != second.workgroup)
 
 
 @inline
@@ -70,8 +58,8 @@ def unconnected(first: AccessRecord, second: AccessRecord) -> u32:
 
 
 @inline
-def judge(state: ModelState, earlier: AccessRecord) -> tuple[u32, u32]:
-    """The Fault that keeps `earlier` from being ordered before now, and the site where its edge belongs."""
+def missing_edge(state: ModelState, earlier: AccessRecord) -> tuple[u32, u32]:
+    """The MissingEdge between `earlier` and now, and the site where it belongs."""
     if earlier.workgroup != state.now.workgroup:
         fault, place = _between_groups(state, earlier)
     elif wave_of(earlier) == wave_of(state.now):
@@ -129,9 +117,9 @@ def _within_group(state: ModelState, earlier: AccessRecord) -> tuple[u32, u32]:
 
 
 @inline
-def _published(state: ModelState, earlier: AccessRecord, knowledge: u32) -> boolean:
-    """Whether that knowledge says that the access is over, and its data out of its workgroup's caches."""
-    leaf = leaf_of(state, knowledge, earlier.workgroup)
+def _published(state: ModelState, earlier: AccessRecord, clock: u32) -> boolean:
+    """Whether that clock says that the access is over, and its data out of its workgroup's caches."""
+    leaf = leaf_of(state, clock, earlier.workgroup)
     if not leaf:
         return False
     progress = waves_of(node(state, leaf))[wave_of(earlier)]

@@ -5,6 +5,7 @@ from typing import Annotated
 from cdna import native
 from cdna.events import AddressForm, Part
 from cdna.native import Ptr, Vector, function, i64, inline, u32, u64
+from engines.memory_model import AccessTrait, MissingEdge
 from engines.ordering import history, pairs
 from engines.ordering.rule import has
 from engines.ordering.state import (
@@ -12,9 +13,7 @@ from engines.ordering.state import (
     PAGE_BITS,
     PAGE_CELLS,
     TABLE_ENTRIES,
-    AccessTrait,
     Loss,
-    MissingEdge,
     ModelState,
     Page,
     Transition,
@@ -45,7 +44,7 @@ def find_page(state: ModelState, number: u32) -> u32:
 
 @function
 def _page(state: ModelState, number: u32) -> Page:
-    """Finds or makes a page. Page 0 absorbs what there is no room for."""
+    """Finds or makes a page. Page 0 absorbs what there is no space for."""
     index = find_page(state, number)
     if not index:
         if state.tables + 1 >= state.table_capacity or state.pages_used + 1 >= state.page_capacity:
@@ -91,7 +90,7 @@ def _memo(state: ModelState, old: u32, touched: u32, changed: u32) -> tuple[Tran
 def _visit(
     state: ModelState, old: u32, kept: Ptr[u32], dword: u64, touched: u32, value: u32
 ) -> tuple[u32, u32]:
-    """Judges the access to one dword. Gives its old history if others with it may follow, and its new one."""
+    """Checks the access to one dword. Gives its old history if others with it may follow, and its new one."""
     new = _next_history(state, old, kept, dword, touched, value)
     return old if state.alike else u32(_NO_HISTORY), new
 
@@ -136,8 +135,8 @@ def _visit_lane(state: ModelState, address: u64, width: u32, values: Ptr[u32]) -
         if has(state.now, AccessTrait.HAS_VALUE) and index * 4 < width:
             spill |= u64(values[index * 64]) << skew * 8
         first, last = (skew if index == 0 else 0), min(skew + width - index * 4, 4)
-        cell, kept, room = _locate(state, dword)
-        if room:
+        cell, kept, available = _locate(state, dword)
+        if available:
             touched = (u32(1) << last) - (u32(1) << first)
             cell[0] = _next_history(state, cell[0], kept, dword, touched, u32(spill))
         spill >>= 32
@@ -163,8 +162,8 @@ def _visit_runs(
         starts &= starts - 1
         length = 1 + native.trailing_zeros(~(continues >> lane >> 1))
         address, count = base + by_lane[lane], length * dwords
-        cells, kept, room = _locate(state, address)
-        if count > room or by_lane[lane + length - 1] < by_lane[lane]:
+        cells, kept, available = _locate(state, address)
+        if count > available or by_lane[lane + length - 1] < by_lane[lane]:
             left |= ~u64(0) >> 64 - length << lane
             continue
         index = u64(0)
@@ -214,7 +213,7 @@ def _offsets_of(part: Part, lanes: u64) -> tuple[u64, Vector, u64]:
 
 @function
 def visit_part(state: ModelState, part: Part, lanes: u64) -> None:
-    """Judges some lanes of a part as the access `state.now`."""
+    """Checks some lanes of a part as the access `state.now`."""
     state.stamp += 1
     state.watermark = state.records.used
     native.fill(state.alone, 0, 64)

@@ -1,11 +1,12 @@
-"""The layout of everything that the model remembers."""
+"""The data structures of the ordering model."""
 
 from __future__ import annotations
 
-from enum import IntEnum, IntFlag
+from enum import IntFlag
 from typing import Annotated
 
 from cdna.native import Array, Ptr, Struct, boolean, u8, u16, u32, u64
+from engines.memory_model import MissingEdge as MissingEdge
 
 MAX_WAVES = 16
 PAGE_BITS = 16
@@ -20,20 +21,6 @@ ENDED_SILENT = 1  # it wrote no flag, so nothing in this dispatch can be ordered
 ENDED_PUBLISHED = 2
 
 
-class AccessTrait(IntFlag):
-    """What an access is, as far as the rules care."""
-
-    WRITES = 1
-    UPDATES = 2  # a read-modify-write
-    ATOMIC_IN_GROUP = 4
-    ATOMIC = 8  # towards every wave
-    PAST_L1 = 16  # it has a scope bit
-    COHERENT = 32  # sc1, glc or a read-modify-write: no cache of its own stands in the way
-    POLL = 64
-    SEED = 128
-    HAS_VALUE = 256
-
-
 class SiteFlags(IntFlag):
     """The bits of a site's entry in `ModelState.sites`."""
 
@@ -43,23 +30,8 @@ class SiteFlags(IntFlag):
     RECORDED = 8  # with at least one lane
 
 
-class MissingEdge(IntEnum):
-    """Why two accesses are not ordered. Where one pair of sites shows several, the highest is kept."""
-
-    NONE = 0
-    ORDERING = 1
-    ATOMICITY = 2
-    BARRIER = 3
-    RELEASE = 4
-    ACQUIRE = 5
-    SCOPE = 6
-    WAIT = 7
-    OWN_WAIT = 8  # a wave reads what its own access has yet to deliver
-    LANES = 9  # lanes of one store disagree
-
-
 class Loss(IntFlag):
-    """Ways in which evidence can be lost."""
+    """Reasons why some accesses were not checked."""
 
     MEMORY = 1
     DAMAGED = 2
@@ -88,7 +60,7 @@ class Progress(Struct):
 
 
 class ClockNode(Struct):
-    """A node of a Patricia tree from workgroups to their waves' Progress. See knowledge.py."""
+    """A node of a Patricia tree from workgroups to their waves' Progress. See vector_clock.py."""
 
     prefix: u32  # of a leaf: the workgroup
     bit: u32  # of a leaf: 0
@@ -105,7 +77,7 @@ class AccessRecord(Struct):
     next: u32
     writer: u32  # the nearest record below that writes
     plain: u32  # the nearest record below that is not ATOMIC
-    release: u32  # the knowledge that a flag read of this write acquires
+    release: u32  # the clock that a flag read of this write acquires
     traits: u16
     wave_and_queue: u8  # wave << 2 | queue
     bytes_and_stale: u8  # which bytes of the dword; above them, those since overwritten with other values
@@ -113,7 +85,7 @@ class AccessRecord(Struct):
 
 class Pending(Struct):
     op: u32
-    learns: u32  # knowledge that the wave gains when it completes
+    incoming: u32  # the clock that the wave gains when it completes
 
 
 class InstructionQueue(Struct):
@@ -131,8 +103,8 @@ class WaveState(Struct):
     acquired: u32
     acquired_for_l1: u32
     acquired_for_scalars: u32
-    last_learnt: u32
-    scalar_learns: u32
+    last_joined: u32
+    scalar_incoming: u32
     flat: Pending
     vector_drained: u32  # its last instruction before a vmcnt(0)
     ended: boolean
@@ -238,7 +210,7 @@ class ModelState(Struct):
     pair_slots: Ptr[u32]
     pairs_used: u32
 
-    # The part being judged.
+    # The part being checked.
     group: Ptr[WorkgroupState]
     wave: Ptr[WaveState]
     now: AccessRecord
@@ -249,7 +221,7 @@ class ModelState(Struct):
     alike: boolean  # the last step holds for every cell with the same history
     watermark: u32  # records from here on belong to this part
     alone: Annotated[Array[u32], 16]  # the history of just this part, for each set of bytes
-    learns: u32
+    incoming: u32
     stamp: u64
     memo: Annotated[Array[Transition], MEMO_ENTRIES]
 
@@ -258,5 +230,4 @@ class ModelState(Struct):
     accesses: u64
     same_values: u64
     last_same_value: u64
-    collections: u64
     losses: u32

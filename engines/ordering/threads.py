@@ -1,9 +1,10 @@
 """Compares the shadows of two threads. Their workgroups read no flags, so nothing orders them."""
 
 from cdna.native import function, inline, u32, u64
+from engines.memory_model import AccessTrait
 from engines.ordering import history, pairs, rule
 from engines.ordering.shadow import differing_bytes, find_page
-from engines.ordering.state import PAGE_BITS, PAGE_CELLS, AccessRecord, AccessTrait, ModelState
+from engines.ordering.state import PAGE_BITS, PAGE_CELLS, AccessRecord, ModelState
 
 
 @inline

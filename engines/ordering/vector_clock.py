@@ -4,7 +4,7 @@ A map is a big-endian Patricia tree, named by its root's index, so maps share st
 free, and a join costs what differs. A flag that 10,000 workgroups add to needs no 10,000 copies. Of
 two equal subtrees a join keeps the older, so that maps which come to agree also come to share.
 
-What a wave learns is first kept as a `union`, which costs nothing until it is `worked_out`. Most waves end
+What a wave incoming is first kept as a `union`, which costs nothing until `evaluate` joins it. Most waves end
 without ever asking, and one atomic on 64 counters would otherwise join 64 large maps.
 """
 
@@ -58,7 +58,7 @@ def waves_of(leaf: ClockNode) -> Ptr[Progress]:
 
 @inline
 def new_node(state: ModelState, prefix: u32, bit: u32, left: u32, right: u32) -> u32:
-    """A branch, or a leaf whose Progress the caller fills in; 0 if there is no room."""
+    """A branch, or a leaf whose Progress the caller fills in; 0 if there is no space."""
     index = state.nodes.used
     size = 1 + native.select(bit == 0, left * NODES_PER_PROGRESS, 0)
     if index + size > state.nodes.capacity:
@@ -73,7 +73,7 @@ def new_node(state: ModelState, prefix: u32, bit: u32, left: u32, right: u32) ->
 @inline
 def leaf_of(state: ModelState, tree: u32, workgroup: u32) -> u32:
     """The leaf for a workgroup, or 0."""
-    tree = worked_out(state, tree)
+    tree = evaluate(state, tree)
     while tree and node(state, tree).bit:
         branch = node(state, tree)
         tree = branch.right if workgroup & branch.bit else branch.left
@@ -137,12 +137,12 @@ def join(state: ModelState, first: u32, second: u32) -> u32:
 
 
 @function
-def worked_out(state: ModelState, knowledge: u32) -> u32:
+def evaluate(state: ModelState, clock: u32) -> u32:
     """The tree that a union stands for, which the union then remembers."""
-    pending = node(state, knowledge)
+    pending = node(state, clock)
     if pending.bit != UNION:
-        return knowledge
-    tree = join(state, worked_out(state, pending.left), worked_out(state, pending.right))
+        return clock
+    tree = join(state, evaluate(state, pending.left), evaluate(state, pending.right))
     pending.left, pending.right = tree, 0
     return tree
 
@@ -155,4 +155,4 @@ def union(state: ModelState, first: u32, second: u32) -> u32:
     for operand in (node(state, first), node(state, second)):
         depth = max(depth, native.select(operand.bit == UNION, operand.prefix, 0))
     result = new_node(state, depth + 1, u32(UNION), first, second)
-    return worked_out(state, result) if depth == _DEEPEST_UNION else result
+    return evaluate(state, result) if depth == _DEEPEST_UNION else result

@@ -16,6 +16,7 @@ from engines.ordering.state import (
 )
 from engines.ordering.vector_clock import (
     UNION,
+    evaluate,
     join,
     lane_of,
     lanes_of,
@@ -26,12 +27,11 @@ from engines.ordering.vector_clock import (
     signals_before,
     union,
     waves_of,
-    worked_out,
 )
 
 
 def own(state: ModelState) -> Progress:
-    """The progress of the wave whose event is being judged."""
+    """The progress of the wave whose event is being checked."""
     return state.wave[0].clock[state.now.wave_and_queue >> 2]
 
 
@@ -87,14 +87,14 @@ def snapshot(state: ModelState) -> u32:
 
 @inline
 def publication(state: ModelState) -> u32:
-    """All that a reader of the flag write being judged will learn, that write included."""
+    """All that a reader of the flag write being checked will learn, that write included."""
     index = snapshot(state)
     if index:
         node(state, index).right = state.now.site
         mine = waves_of(node(state, index))[state.now.wave_and_queue >> 2]
         mine.signals = signals_before(mine.signals, state.now.op - mine.signal) | 1
         mine.signal, mine.site = state.now.op, state.now.site
-    return join(state, worked_out(state, state.wave[0].observed), index)
+    return join(state, evaluate(state, state.wave[0].observed), index)
 
 
 @inline
@@ -104,26 +104,26 @@ def _acquired_by(acquires: InstructionQueue, op: u32) -> u32:
     while position != acquires.retired and acquires.ring[(position - 1) % 64].op > op:
         position -= 1
     if position == acquires.retired:
-        return acquires.ring[position % 64].learns if position else 0
-    return acquires.ring[(position - 1) % 64].learns
+        return acquires.ring[position % 64].incoming if position else 0
+    return acquires.ring[(position - 1) % 64].incoming
 
 
 @inline
-def _recall(state: ModelState, acquires: InstructionQueue) -> None:
+def _record_acquire(state: ModelState, acquires: InstructionQueue) -> None:
     newest = acquires.ring[acquires.issued % 64]
-    newest.op, newest.learns = state.now.op, state.wave[0].observed
+    newest.op, newest.incoming = state.now.op, state.wave[0].observed
     acquires.issued += 1
     acquires.retired = max(acquires.issued, 64) - 64
 
 
 @function
-def _learn_of_own_group(state: ModelState, knowledge: u32) -> None:
-    wave, group, top = state.wave[0], state.group[0], node(state, knowledge)
+def _join_own_group(state: ModelState, clock: u32) -> None:
+    wave, group, top = state.wave[0], state.group[0], node(state, clock)
     if top.bit == UNION:
-        _learn_of_own_group(state, top.left)
-        _learn_of_own_group(state, top.right)
+        _join_own_group(state, top.left)
+        _join_own_group(state, top.right)
         return
-    leaf = leaf_of(state, knowledge, group.index)
+    leaf = leaf_of(state, clock, group.index)
     if leaf:
         for other in range(group.size):
             news = lanes_of(waves_of(node(state, leaf))[other])
@@ -136,12 +136,12 @@ def _learn_of_own_group(state: ModelState, knowledge: u32) -> None:
 
 
 @function
-def _learn(state: ModelState, knowledge: u32) -> None:
+def _observe(state: ModelState, clock: u32) -> None:
     wave = state.wave[0]
-    if knowledge != wave.last_learnt:  # as after a failed poll
-        wave.last_learnt = knowledge
-        _learn_of_own_group(state, knowledge)
-        wave.observed = union(state, wave.observed, knowledge)
+    if clock != wave.last_joined:  # as after a failed poll
+        wave.last_joined = clock
+        _join_own_group(state, clock)
+        wave.observed = union(state, wave.observed, clock)
 
 
 @inline
@@ -152,21 +152,21 @@ def _retire(state: ModelState, counter: InstructionQueue, queue: Queue, leave: u
         own(state).done[queue] = oldest.op
         if queue == Queue.VECTOR and state.tgsplit:
             own(state).done[Queue.FLAT] = oldest.op
-        if oldest.learns:
-            _learn(state, oldest.learns)
+        if oldest.incoming:
+            _observe(state, oldest.incoming)
 
 
 @inline
 def _enqueue(state: ModelState, counter: InstructionQueue, queue: Queue) -> None:
     newest = counter.ring[counter.issued % 64]
-    newest.op, newest.learns = state.now.op, state.learns
+    newest.op, newest.incoming = state.now.op, state.incoming
     counter.issued += 1
     _retire(state, counter, queue, IN_ORDER[queue].capacity)
 
 
 @inline
 def issue(state: ModelState, queue: u32) -> None:
-    """Makes the instruction outstanding. The wave gains `state.learns` when it completes.
+    """Makes the instruction outstanding. The wave gains `state.incoming` when it completes.
 
     In tgsplit mode there is no LDS, so a FLAT access is one more vector access.
     """
@@ -175,11 +175,11 @@ def issue(state: ModelState, queue: u32) -> None:
         _enqueue(state, wave.ds, Queue.DS)
     elif queue == Queue.VECTOR or (queue == Queue.FLAT and state.tgsplit):
         _enqueue(state, wave.vector, Queue.VECTOR)
-    elif state.learns:
+    elif state.incoming:
         if queue == Queue.SCALAR:
-            wave.scalar_learns = union(state, wave.scalar_learns, state.learns)
+            wave.scalar_incoming = union(state, wave.scalar_incoming, state.incoming)
         else:
-            wave.flat.op, wave.flat.learns = state.now.op, union(state, wave.flat.learns, state.learns)
+            wave.flat.op, wave.flat.incoming = state.now.op, union(state, wave.flat.incoming, state.incoming)
 
 
 @function
@@ -191,14 +191,14 @@ def wait(state: ModelState, vmcnt: u32, lgkmcnt: u32) -> None:
         wave.vector_drained = mine.issued
     if lgkmcnt == 0:
         mine.done[Queue.SCALAR] = mine.issued
-        if wave.scalar_learns:
-            _learn(state, wave.scalar_learns)
-            wave.scalar_learns = 0
+        if wave.scalar_incoming:
+            _observe(state, wave.scalar_incoming)
+            wave.scalar_incoming = 0
     if not state.tgsplit:
         mine.done[Queue.FLAT] = min(wave.vector_drained, mine.done[Queue.SCALAR])
-    if wave.flat.learns and wave.flat.op <= mine.done[Queue.FLAT]:
-        _learn(state, wave.flat.learns)
-        wave.flat.learns = 0
+    if wave.flat.incoming and wave.flat.op <= mine.done[Queue.FLAT]:
+        _observe(state, wave.flat.incoming)
+        wave.flat.incoming = 0
 
 
 @inline
@@ -211,10 +211,10 @@ def write_back(state: ModelState, scope: u32) -> None:
         else:
             progress.flushed_narrowly = progress.issued
     if scope & Scope.SC1:
-        state.learns = snapshot(state)
-    if state.learns:
+        state.incoming = snapshot(state)
+    if state.incoming:
         for other in range(state.group[0].size):
-            progress = waves_of(node(state, state.learns))[other]
+            progress = waves_of(node(state, state.incoming))[other]
             progress.flushed = progress.issued
             if state.tgsplit and other != state.now.wave_and_queue >> 2:
                 progress.flushed = progress.done[Queue.VECTOR]
@@ -222,10 +222,10 @@ def write_back(state: ModelState, scope: u32) -> None:
 
 @inline
 def write_back_scalars(state: ModelState) -> None:
-    state.learns = snapshot(state)
-    if state.learns:
+    state.incoming = snapshot(state)
+    if state.incoming:
         for other in range(state.group[0].size):
-            progress = waves_of(node(state, state.learns))[other]
+            progress = waves_of(node(state, state.incoming))[other]
             progress.scalar_flushed = progress.issued
 
 
@@ -242,7 +242,7 @@ def invalidate(state: ModelState, scope: u32) -> None:
     wave = state.wave[0]
     if scope & Scope.SC1:
         wave.acquired = wave.observed
-        _recall(state, wave.acquires)
+        _record_acquire(state, wave.acquires)
     if scope:
         wave.acquired_for_l1 = wave.observed
         _note_invalidation(state, "in_l1")
@@ -251,7 +251,7 @@ def invalidate(state: ModelState, scope: u32) -> None:
 @inline
 def invalidate_scalars(state: ModelState) -> None:
     state.wave[0].acquired_for_scalars = state.wave[0].observed
-    _recall(state, state.wave[0].scalar_acquires)
+    _record_acquire(state, state.wave[0].scalar_acquires)
     _note_invalidation(state, "in_scalar_cache")
 
 
@@ -270,13 +270,13 @@ def _share(state: ModelState, group: WorkgroupState, field: str) -> None:
 def _leave_barrier(state: ModelState, group: WorkgroupState) -> None:
     """Every wave learns what any knew, ended ones too: the barrier could not open before they ended."""
     private = _private_lanes(state)
-    for subject in range(group.size):
-        joined = lanes_of(group.waves[subject].clock[subject])
+    for member in range(group.size):
+        joined = lanes_of(group.waves[member].clock[member])
         for index in range(group.size):
-            joined = later(joined, lanes_of(group.waves[index].clock[subject]))
-        native.store(group.settled + subject, joined)
+            joined = later(joined, lanes_of(group.waves[index].clock[member]))
+        native.store(group.settled + member, joined)
         for index in range(group.size):
-            entry = group.waves[index].clock[subject]
+            entry = group.waves[index].clock[member]
             native.store(entry, native.select(private, lanes_of(entry), joined))
     for field in ("observed", "acquired"):
         _share(state, group, field)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from cdna.events import Space
 from cdna.isa.memory import Scope
 from engines.findings import Finding
+from engines.memory_model import AccessTrait, MissingEdge
 from engines.ordering import Actor, Conflict
-from engines.ordering.state import AccessTrait, MissingEdge
 from engines.patching.report_buffer import Hit
 from engines.patching.report_session import split
 from engines.races import Explainer

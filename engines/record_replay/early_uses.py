@@ -20,13 +20,13 @@ from cdna import emulator
 from cdna.device import Launch
 from cdna.events import EventKind, Queue, Space
 from cdna.isa import wait_of
+from cdna.isa.waitcnt import WaitRule
 from engines.faults import findings_of
 from engines.findings import Finding, Severity
 from engines.gaps import Gap, GapKind
 from engines.locations import mention
 from engines.record_replay.routes import Route, Routes
 from engines.sites import Site, Sites
-from engines.waitcheck.flight import Gate
 from engines.waitcheck.uses import StaticEarlyUse, missing_waits
 
 _EVENT = struct.Struct("<IB2xB6s2xQ8x")  # size, kind, parts, the workgroup and the wave, site
@@ -36,7 +36,7 @@ _STEPS_KEPT = 1 << 15
 
 class _Flight(NamedTuple):
     load: int
-    gate: Gate
+    rule: WaitRule
     lanes: int | None  # some that it fills, as far as they are known; None for a scalar load
     later: int = 0  # accesses that have followed it on an in-order counter
 
@@ -53,17 +53,17 @@ class _Hit(NamedTuple):
     is_certain: bool
 
 
-class _Suspects:
+class _Candidates:
     """The pairs of a load and a use that some path of a kernel joins with no wait."""
 
     def __init__(self, sites: Sites) -> None:
         self.sites = sites
         self.pairs: dict[tuple[int, int], StaticEarlyUse] = {}
-        self._uses: dict[int, dict[Gate, set[int]]] = defaultdict(lambda: defaultdict(set))
+        self._uses: dict[int, dict[WaitRule, set[int]]] = defaultdict(lambda: defaultdict(set))
         for fix in missing_waits(sites.program, sites.graph):
             for use in fix.uses:
                 self.pairs[use.load.address, use.address] = use
-                self._uses[use.load.address][use.load.gate].add(use.address)
+                self._uses[use.load.address][use.load.rule].add(use.address)
         self._routes = Routes(sites, {use for _, use in self.pairs})
         # Waves repeat themselves and each other, so most steps have been taken before.
         self.step = lru_cache(_STEPS_KEPT)(self._step)
@@ -81,25 +81,25 @@ class _Suspects:
         if site is None:
             return _Wave(), frozenset(hits)
         for flight in wave.flights:
-            if site.address in self._uses[flight.load][flight.gate]:
+            if site.address in self._uses[flight.load][flight.rule]:
                 hits.add(_Hit(flight.load, site.address, _meet(flight, here)))
         flights = frozenset((*_remaining(wave.flights, site), *self._issued(site, here, lanes, in_lds)))
         return _Wave(at, here, flights), frozenset(hits)
 
     def _on_the_way(self, wave: _Wave, route: Route, next_lanes: int) -> Iterator[_Hit]:
         for flight in wave.flights:
-            for use in route.may & self._uses[flight.load][flight.gate]:
+            for use in route.may & self._uses[flight.load][flight.rule]:
                 lanes = wave.lanes * (use not in route.narrowed) | next_lanes * (use not in route.widened)
                 yield _Hit(flight.load, use, use in route.must and _meet(flight, lanes))
 
     def _issued(self, site: Site, on: int, accessing: int, in_lds: bool) -> Iterator[_Flight]:
-        for gate in self._uses.get(site.address, ()):
+        for rule in self._uses.get(site.address, ()):
             if site.access is not None and site.access.queue is Queue.SCALAR:
-                yield _Flight(site.address, gate, None)
-            elif gate is not Gate.ALL_VECTOR:
-                yield _Flight(site.address, gate, on)
+                yield _Flight(site.address, rule, None)
+            elif rule is not WaitRule.VMCNT_ZERO:
+                yield _Flight(site.address, rule, on)
             elif not in_lds:  # the LDS lanes of a FLAT load do not wait for vmcnt
-                yield _Flight(site.address, gate, accessing)
+                yield _Flight(site.address, rule, accessing)
 
 
 def _meet(flight: _Flight, lanes: int) -> bool:
@@ -109,12 +109,14 @@ def _meet(flight: _Flight, lanes: int) -> bool:
 def _remaining(flights: Iterable[_Flight], site: Site) -> Iterator[_Flight]:
     wait, queue = wait_of(site.instruction), site.access.queue if site.access else None
     for flight in flights:
-        gate = flight.gate
+        rule = flight.rule
         if wait is not None:
-            if flight.later < getattr(wait, gate.counter):
+            if flight.later < rule.count(wait.vmcnt, wait.lgkmcnt):
                 yield flight
-        elif gate.capacity and (queue in gate.queues or (queue, gate) == (Queue.FLAT, Gate.VECTOR)):
-            if flight.later + 1 < gate.capacity:
+        elif rule.capacity and (
+            queue in rule.queues or (queue, rule) == (Queue.FLAT, WaitRule.VMCNT_IN_ORDER)
+        ):
+            if flight.later + 1 < rule.capacity:
                 yield flight._replace(later=flight.later + 1)
         else:
             yield flight
@@ -124,16 +126,16 @@ class EarlyUses:
     """Takes the events of one dispatch. `sites` is None if the kernel's code cannot be followed."""
 
     def __init__(self, sites: Sites | None, launch: Launch) -> None:
-        self._launch, self._suspects = launch, _suspects_of(sites) if sites else None
+        self._launch, self._candidates = launch, _candidates_of(sites) if sites else None
         self._waves: dict[bytes, _Wave] = {}
         self._counts: dict[frozenset[_Hit], int] = defaultdict(int)
         self._firsts: dict[frozenset[_Hit], bytes] = {}
 
     def consume(self, chunk: bytes) -> None:
         """Stops at an event that is cut short, which the ordering model reports."""
-        if self._suspects is None:
+        if self._candidates is None:
             return
-        step, waves, start = self._suspects.step, self._waves, 0
+        step, waves, start = self._candidates.step, self._waves, 0
         while start + _EVENT.size <= len(chunk):
             size, kind, parts, who, site = _EVENT.unpack_from(chunk, start)
             if not _EVENT.size + parts * _PART.size <= size <= len(chunk) - start:
@@ -153,9 +155,9 @@ class EarlyUses:
 
     def conclude(self, known: Iterable[Finding]) -> tuple[list[Finding], list[Gap]]:
         """The findings beyond those that the device made, and the gaps."""
-        if self._suspects is None:
+        if self._candidates is None:
             return [], []
-        sites, faults = self._suspects.sites, self._faults(self._suspects)
+        sites, faults = self._candidates.sites, self._faults(self._candidates)
         proved = {hit.load for hit in faults if hit.is_certain}
         told = {_places(each) for each in known if each.space == "register"}
         findings, gaps = [], []
@@ -163,12 +165,12 @@ class EarlyUses:
             (finding,) = findings_of([fault], sites.program.code, self._launch, None)
             if _places(finding) in told or (hit.load in proved and not hit.is_certain):
                 continue
-            findings.append(finding if hit.is_certain else _as_doubt(finding))
+            findings.append(finding if hit.is_certain else _as_warning(finding))
             if not hit.is_certain and hit.load in sites.synchronizing:
                 gaps.append(GapKind.HIDDEN_WAIT.gap(self._launch.kernel, address=finding.accesses[1].offset))
         return findings, gaps
 
-    def _faults(self, suspects: _Suspects) -> dict[_Hit, emulator.EarlyUse]:
+    def _faults(self, candidates: _Candidates) -> dict[_Hit, emulator.EarlyUse]:
         faults: dict[_Hit, emulator.EarlyUse] = {}
         width, height, _ = self._launch.workgroups
         for hits, count in self._counts.items():
@@ -177,7 +179,7 @@ class EarlyUses:
                 if known := faults.get(hit):
                     faults[hit] = replace(known, count=known.count + count)
                     continue
-                pair = suspects.pairs[hit.load, hit.use]
+                pair = candidates.pairs[hit.load, hit.use]
                 faults[hit] = emulator.EarlyUse(
                     site=hit.use,
                     workgroup=(workgroup % width, workgroup // width % height, workgroup // (width * height)),
@@ -190,12 +192,12 @@ class EarlyUses:
         return faults
 
 
-def _suspects_of(sites: Sites) -> _Suspects | None:
-    known: dict[str, _Suspects | None] = sites.program.cache("record-replay suspects")
+def _candidates_of(sites: Sites) -> _Candidates | None:
+    known: dict[str, _Candidates | None] = sites.program.cache("record-replay candidates")
     name = sites.graph.kernel.name
     if name not in known:
-        suspects = _Suspects(sites)
-        known[name] = suspects if suspects.pairs else None
+        candidates = _Candidates(sites)
+        known[name] = candidates if candidates.pairs else None
     return known[name]
 
 
@@ -203,7 +205,7 @@ def _places(finding: Finding) -> tuple[int, ...]:
     return tuple(access.offset for access in finding.accesses)
 
 
-def _as_doubt(finding: Finding) -> Finding:
+def _as_warning(finding: Finding) -> Finding:
     load, use = map(mention, finding.accesses)
     message = (
         f"A wave may have reached {use} before {load} had filled its register. The log does not tell "

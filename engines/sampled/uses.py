@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from enum import IntFlag
 
+from cdna.events import Effect
+from engines.memory_model import conflicts, traits_of
 from engines.sites import Class, Role, Site
 
 
@@ -14,11 +16,15 @@ class WatchUse(IntFlag):
     ATOMIC_WRITE = 8
 
 
+_TRAITS = {
+    WatchUse.READ: traits_of(Effect.LOAD),
+    WatchUse.WRITE: traits_of(Effect.STORE),
+    WatchUse.ATOMIC_READ: traits_of(Effect.FAILED_EXCHANGE),
+    WatchUse.ATOMIC_WRITE: traits_of(Effect.UPDATE),
+}
 CONFLICTS = {
-    WatchUse.READ: WatchUse.WRITE | WatchUse.ATOMIC_WRITE,
-    WatchUse.WRITE: WatchUse.READ | WatchUse.WRITE | WatchUse.ATOMIC_READ | WatchUse.ATOMIC_WRITE,
-    WatchUse.ATOMIC_READ: WatchUse.WRITE,
-    WatchUse.ATOMIC_WRITE: WatchUse.READ | WatchUse.WRITE,
+    use: WatchUse(sum(other for other in WatchUse if conflicts(_TRAITS[use], _TRAITS[other], True)))
+    for use in WatchUse
 }
 
 

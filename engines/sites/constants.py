@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from cdna.isa import File, Instruction, Operand, Special, access_of, registers
+from cdna.isa.arithmetic import ARITHMETIC, COPIES, SCALAR_SELECTS, constant_of, sources_of
 from cdna.isa.memory import AddressMode, MemoryOperation
 
 
@@ -29,21 +30,9 @@ _PRIVATE = 0x5EC7E700  # stands for the upper half of a FLAT pointer to the stac
 _DWORD = 2**32 - 1
 _ALL_LANES = 2**64 - 1
 
-COPIES = frozenset(
-    {
-        *("s_mov_b32", "s_mov_b64", "v_mov_b32", "v_mov_b64", "v_readfirstlane_b32"),
-        *("v_accvgpr_read_b32", "v_accvgpr_write_b32", "v_accvgpr_mov_b32"),
-    }
-)
 # The first operand of each, from its sources.
 _RESULTS: dict[str, Callable[..., int]] = {
-    **dict.fromkeys(("s_add_i32", "s_add_u32", "v_add_u32"), operator.add),
-    **dict.fromkeys(("s_sub_i32", "s_sub_u32", "v_sub_u32"), operator.sub),
-    **dict.fromkeys(("s_or_b32", "s_or_b64", "v_or_b32"), operator.or_),
-    **dict.fromkeys(("s_and_b32", "s_and_b64", "v_and_b32"), operator.and_),
-    "s_lshr_b64": lambda value, shift: value >> (shift & 63),
-    "v_lshrrev_b64": lambda shift, value: value >> (shift & 63),
-    "v_lshl_add_u64": lambda value, shift, base: (value << (shift & 7)) + base,
+    **{mnemonic: row.function for mnemonic, row in ARITHMETIC.items()},
     **dict.fromkeys(("v_cmp_eq_u32", "v_cmp_eq_u64"), lambda one, other: _ALL_LANES * (one == other)),
     **dict.fromkeys(("v_cmp_ne_u32", "v_cmp_ne_u64"), lambda one, other: _ALL_LANES * (one != other)),
 }
@@ -137,10 +126,9 @@ def _results(known: Known, address: int, instruction: Instruction) -> Mapping[in
             source, target = target, source
         dwords = range(transfer.data.dwords)
         return {target + each: known.get(source + each) if transfer.whole else None for each in dwords}
-    if instruction.extension or not instruction.operands:
+    if instruction.extension or instruction.modifier("clamp") or not instruction.operands:
         return {}
-    mnemonic, result = instruction.mnemonic, instruction.operands[0]
-    sources = [operand for operand in instruction.operands if operand.role.startswith("src")]
+    mnemonic, result, sources = instruction.mnemonic, instruction.operands[0], sources_of(instruction)
     if (lane := lane_of(instruction)) is not None:
         if mnemonic == "v_writelane_b32":
             written = Spilled(_value(sources[0], known), frozenset({address}))
@@ -151,9 +139,6 @@ def _results(known: Known, address: int, instruction: Instruction) -> Mapping[in
         if chosen.is_register:
             return {result.number + each: known.get(chosen.number + each) for each in range(result.dwords)}
         return _spread(result, _value(chosen, known))
-    if mnemonic in ("s_movk_i32", "s_addk_i32"):
-        before = 0 if mnemonic == "s_movk_i32" else _value(result, known)
-        return {} if before is None else _spread(result, before + instruction["simm16"].signed)
     if mnemonic not in _RESULTS and mnemonic not in _CONDITIONS:
         return {}
     values = [value for operand in sources if (value := _value(operand, known)) is not None]
@@ -168,7 +153,7 @@ def _chosen(instruction: Instruction, sources: list[Operand], known: Known) -> O
     """The source that a copy or a select hands on."""
     if instruction.mnemonic in COPIES:
         return sources[0]
-    if instruction.mnemonic.startswith("s_cselect") and registers.SCC in known:
+    if instruction.mnemonic in SCALAR_SELECTS and registers.SCC in known:
         return sources[0 if known[registers.SCC] else 1]
     if instruction.mnemonic == "v_cndmask_b32" and (mask := _value(sources[2], known)) in (0, _ALL_LANES):
         return sources[1 if mask else 0]
@@ -185,7 +170,7 @@ def _value(operand: Operand, known: Known) -> int | None:
     if operand.file is File.SPECIAL:
         return _PRIVATE << 32 if operand.index == Special.PRIVATE_BASE.value else None
     if not operand.is_register:
-        return operand.value
+        return constant_of(operand)
     value = 0
     for each in range(operand.dwords):
         dword = known.get(operand.number + each)

@@ -16,14 +16,14 @@ def inlined(graph: Graph) -> tuple[list[Block], tuple[int, ...]] | None:
     """The blocks, each still at its original's address, and the entries. None if there would be too many."""
     successors: dict[_Copy, list[_Copy]] = {}
     work: list[_Copy] = [(entry,) for entry in graph.entries]
-    room = _MOST_INSTRUCTIONS
+    budget = _MOST_INSTRUCTIONS
     while work:
         copy = work.pop()
         if copy not in successors:
             successors[copy] = _after(graph, copy)
             work += successors[copy]
-            room -= len(graph.blocks[copy[-1]].body.offsets)
-            if room < 0:
+            budget -= len(graph.blocks[copy[-1]].body.offsets)
+            if budget < 0:
                 return None
     index = {copy: position for position, copy in enumerate(sorted(successors))}
     predecessors: list[list[int]] = [[] for _ in index]

@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
-from cdna.flow import Block, Graph
-from cdna.isa import File, Instruction, Unit, access_of, registers
+from cdna.flow import Block, Graph, forward
+from cdna.isa import File, Instruction, access_of, registers
+from cdna.isa.arithmetic import SCALAR_COPIES, sources_of
 from cdna.isa.memory import AddressMode, MemoryOperation
 
 # The registers that hold the low halves of such pointers, and those that hold the high halves.
 _Halves = tuple[int, int]
 
-_COPIES = ("s_mov_b32", "s_mov_b64")
-# With a constant, these step a pointer or clear the bits above its 48.
-_ADJUSTMENTS = ("s_add_u32", "s_addc_u32", "s_add_i32", "s_and_b32")
+# Beside the copies, these take a constant to step a pointer or clear the bits above its 48.
+_KEEP_POINTER = SCALAR_COPIES | {"s_add_u32", "s_addc_u32", "s_add_i32", "s_and_b32"}
 
 
 def kernarg_loads(graph: Graph, pointers: tuple[int, ...]) -> set[int]:
     """The addresses of loads whose base is, on every path, one of the SGPR pairs that start at `pointers`."""
     lows = sum(1 << first for first in pointers)
-    known: dict[int, _Halves] = dict.fromkeys(graph.entries, (lows, lows << 1))
     loads: dict[int, list[int]] = {}
-    work = list(graph.entries)
-    while work:
-        block = graph.blocks[work.pop()]
-        loads[block.index], (lows, highs) = _follow(block, known[block.index])
-        for successor in block.successors:
-            old = known.get(successor)
-            new = (lows, highs) if old is None else (lows & old[0], highs & old[1])
-            if new != old:
-                known[successor] = new
-                work.append(successor)
+
+    def through(block: Block, halves: _Halves) -> _Halves:
+        loads[block.index], halves = _follow(block, halves)
+        return halves
+
+    forward(graph.blocks, graph.entries, (lows, lows << 1), through, lambda a, b: (a[0] & b[0], a[1] & b[1]))
     return {address for found in loads.values() for address in found}
 
 
@@ -67,11 +62,9 @@ def _loads_through(instruction: Instruction, lows: int, highs: int) -> bool:
 def _carry(instruction: Instruction, holders: int) -> int:
     """The registers that hold one half of a pointer after an instruction, given those before it."""
     kept = holders & ~instruction.writes
-    if instruction.unit is not Unit.SALU or instruction.mnemonic not in _COPIES + _ADJUSTMENTS:
+    if instruction.mnemonic not in _KEEP_POINTER:
         return kept
-    sources = [
-        operand for operand in instruction.operands if operand.role != "sdst" and operand.file is File.SGPR
-    ]
+    sources = [operand for operand in sources_of(instruction) if operand.file is File.SGPR]
     if len(sources) != 1:
         return kept
     source = sources[0]

@@ -6,22 +6,11 @@ from collections.abc import Container, Iterator
 
 from cdna.flow import Block, Graph
 from cdna.isa import Instruction, MemoryAccess, Operand, access_of, registers
-from engines.sites.constants import COPIES
+from cdna.isa.arithmetic import COPIES, sources_of
 
 # After the `s_` or `v_` of a mnemonic.
 _BIT_OPERATIONS = (
-    *(
-        "and_b",
-        "andn2_b",
-        "and_or",
-        "or_b",
-        "or3",
-        "not",
-        "bitop3",
-        "bfe",
-        "bfi",
-        "perm_b",
-    ),
+    *("and_b", "andn2_b", "and_or", "or_b", "or3", "not", "bitop3", "bfe", "bfi", "perm_b"),
     *("lshl_or", "lshl_b", "lshr_b", "lshlrev", "lshrrev", "pack_", "pk_mov"),
 )
 AT_ENTRY = -1  # stands for the address of the instruction that wrote a register, if none did
@@ -100,9 +89,10 @@ def sources(graph: Graph, address: int, register: int, *, masked: bool = False) 
 
 
 def copied_from(instruction: Instruction, register: int) -> int | None:
-    if instruction.mnemonic not in COPIES or instruction.extension or not instruction["src0"].is_register:
+    if instruction.mnemonic not in COPIES or instruction.extension:
         return None
-    return instruction["src0"].number + register - instruction.operands[0].number
+    (source,) = sources_of(instruction)
+    return source.number + register - instruction.operands[0].number if source.is_register else None
 
 
 def address_operands(access: MemoryAccess) -> list[Operand]:

@@ -4,29 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 
 from cdna.flow import Graph
 from cdna.isa import Instruction, Operand, access_of, registers
-from engines.sites.constants import COPIES
+from cdna.isa.arithmetic import ARITHMETIC, COPIES, constant_of, sources_of
 from engines.sites.origins import AT_ENTRY, address_operands, copied_from, inputs, instruction_at, writers
 
 # Terms with their factors, in 32 bits. The constant is the factor of None.
 _Sum = Mapping[Hashable, int]
 
 _DEPTH = 12  # how many operations of an address are compared
-# Compilers write an addition as an `or` where they know that no bit carries.
-_SIGNS = {
-    **dict.fromkeys(("s_add_i32", "s_add_u32", "s_or_b32", "v_add_u32", "v_or_b32"), (1, 1)),
-    **dict.fromkeys(("v_add3_u32", "v_or3_b32"), (1, 1, 1)),
-    **dict.fromkeys(("s_sub_i32", "s_sub_u32", "v_sub_u32"), (1, -1)),
-    "v_subrev_u32": (-1, 1),
-}
-# The position of the count among the sources. A third source is added.
-_SHIFTS = {"s_lshl_b32": 1, "v_lshlrev_b32": 0, "v_lshl_add_u32": 1, "v_lshl_or_b32": 1}
-_PRODUCTS = frozenset({"s_mul_i32", "v_mul_lo_u32", "v_mul_u32_u24", "v_mad_u32_u24"})
 _SELECTS = ("v_cndmask_b32", "s_cselect_b32")
 _NULL = 2**32 - 1  # in LDS
-_SCALED_ADDITIONS = {f"s_lshl{shift}_add_u32": (1 << shift, 1) for shift in range(1, 5)}
 
 
 def same_address(graph: Graph, first: int, second: int) -> bool:
@@ -63,7 +54,7 @@ class _Expansion:
 
     def of_operand(self, address: int, operand: Operand, depth: int) -> list[_Sum]:
         if not operand.is_register:
-            return [_added((operand.value, {None: 1}))]
+            return [_added((constant_of(operand), {None: 1}))]
         return [self._of_register(address, number, depth) for number in registers.numbers(operand.mask)]
 
     def _of_register(self, address: int, register: int, depth: int) -> _Sum:
@@ -85,24 +76,21 @@ class _Expansion:
         if not instruction.operands or not instruction.operands[0].mask >> register & 1:
             return opaque
         mnemonic, dword = instruction.mnemonic, register - instruction.operands[0].number
-        if mnemonic in COPIES and not instruction["src0"].is_register:
-            return _added((instruction["src0"].value >> 32 * dword, {None: 1}))
-        if mnemonic == "s_movk_i32":
-            return _added((instruction["simm16"].signed, {None: 1}))
+        sources = sources_of(instruction)
+        if mnemonic in COPIES and not sources[0].is_register:
+            return _added((constant_of(sources[0]) >> 32 * dword, {None: 1}))
         if depth == 0 or instruction.extension:
             return opaque
-        if stepped := _in_place(instruction):
-            factor, constant = stepped
-            return _added((factor, self._of_register(address, register, depth - 1)), (constant, {None: 1}))
-        sources = [operand for operand in instruction.operands if operand.role.startswith("src")]
         implicit = inputs(instruction)
         for operand in sources:
             implicit &= ~operand.mask
         if (implicit and mnemonic not in _SELECTS) or not sources:
             return opaque
         values = [self.of_operand(address, operand, depth - 1) for operand in sources]
-        if factors := _factors(mnemonic, [value[0] for value in values]):
-            return _added(*((factor, value[0]) for factor, value in zip(factors, values, strict=False)))
+        if instruction.operands[0].dwords == 1:
+            linear = _linear_result(mnemonic, [value[0] for value in values])
+            if linear is not None:
+                return linear
         return opaque if implicit else {(mnemonic, dword, tuple(map(_frozen, values))): 1}
 
 
@@ -117,29 +105,43 @@ def _added(*parts: tuple[int, _Sum]) -> _Sum:
     return {term: factor % 2**32 for term, factor in total.items() if factor % 2**32}
 
 
-def _in_place(instruction: Instruction) -> tuple[int, int] | None:
-    """What an instruction multiplies its own destination by, and what it adds."""
-    match instruction.mnemonic:
-        case "s_addk_i32":
-            return 1, instruction["simm16"].signed
-        case "s_mulk_i32":
-            return instruction["simm16"].signed, 0
-        case "s_bitset1_b32" if not instruction["src0"].is_register:
-            return 1, 1 << (instruction["src0"].value & 31)
+@dataclass
+class _Linear:
+    """A sum that is no constant, with the operators that keep it linear. Any other raises TypeError."""
+
+    terms: _Sum
+
+    def __add__(self, other: _Linear | int) -> _Linear:
+        return _Linear(_added((1, self.terms), (1, _terms(other))))
+
+    def __mul__(self, factor: _Linear | int) -> _Linear:
+        return _Linear(_added((factor, self.terms))) if isinstance(factor, int) else NotImplemented
+
+    def __sub__(self, other: _Linear | int) -> _Linear:
+        return self + other * -1
+
+    def __rsub__(self, other: int) -> _Linear:
+        return self * -1 + other
+
+    def __lshift__(self, count: int) -> _Linear:
+        return self * (1 << count)
+
+    def __mod__(self, modulus: int) -> _Linear:
+        return self  # compilers narrow only what they know to fit
+
+    __radd__ = __or__ = __ror__ = __add__  # they write an addition as an `or` where no bit carries
+    __rmul__ = __mul__
+
+
+def _terms(value: _Linear | int) -> _Sum:
+    return _added((value, {None: 1})) if isinstance(value, int) else value.terms
+
+
+def _linear_result(mnemonic: str, sums: list[_Sum]) -> _Sum | None:
+    values = [each.get(None, 0) if each.keys() <= {None} else _Linear(each) for each in sums]
+    if mnemonic in _SELECTS and _NULL in values[:2]:  # a FLAT pointer is made an LDS one
+        return sums[values[0] == _NULL]
+    if mnemonic in ARITHMETIC:
+        with suppress(TypeError):
+            return _terms(ARITHMETIC[mnemonic].function(*values))
     return None
-
-
-def _factors(mnemonic: str, values: list[_Sum]) -> tuple[int, ...] | None:
-    """The factor of each source, if the result is linear in them."""
-    fixed = [value.get(None, 0) if value.keys() <= {None} else None for value in values]
-    if mnemonic in _SHIFTS and (count := fixed[_SHIFTS[mnemonic]]) is not None:
-        return (1 << (count & 31), 0, 1) if _SHIFTS[mnemonic] else (0, 1 << (count & 31))
-    if mnemonic in _SELECTS and _NULL in fixed[:2]:  # a FLAT pointer is made an LDS one
-        return (0, 1) if fixed[0] == _NULL else (1, 0)
-    if mnemonic == "v_add_lshl_u32" and fixed[2] is not None:
-        return 1 << (fixed[2] & 31), 1 << (fixed[2] & 31)
-    if mnemonic in _PRODUCTS and fixed[0] is not None:
-        return 0, fixed[0], 1
-    if mnemonic in _PRODUCTS and fixed[1] is not None:
-        return fixed[1], 0, 1
-    return _SIGNS.get(mnemonic) or _SCALED_ADDITIONS.get(mnemonic)

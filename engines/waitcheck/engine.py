@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
+from cdna.codeobject import CodeObject
+from cdna.device import Device
 from cdna.flow import Body, FlowError, Graph, Program
 from cdna.flow.collector import collector_paused
 from cdna.isa import Unit
@@ -15,13 +16,9 @@ from engines.gaps import GapKind, as_clause
 from engines.locations import describe
 from engines.result import Coverage, EngineResult
 from engines.waitcheck import wording
-from engines.waitcheck.handover import suspicions
+from engines.waitcheck.handover import handovers
 from engines.waitcheck.spacing import too_close
 from engines.waitcheck.uses import missing_waits
-
-if TYPE_CHECKING:
-    from cdna.codeobject import CodeObject
-    from cdna.device import Device
 
 _COUNTED = frozenset((Unit.SMEM, Unit.LDS, Unit.VMEM))
 _BLIND_SPOT = "waitcheck knows no addresses, so it finds no races; the other engines do."
@@ -94,5 +91,5 @@ def _check(program: Program, graph: Graph) -> Iterator[Finding]:
         yield from wording.early_uses(fix, place)
     for pair in too_close(program, graph):
         yield wording.wait_states(pair, place)
-    for suspicion in suspicions(program, graph):
-        yield wording.suspicion(suspicion, place)
+    for handover in handovers(program, graph):
+        yield wording.handover(handover, place)

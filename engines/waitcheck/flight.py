@@ -1,42 +1,28 @@
-"""Looking back from an instruction for the accesses that no wait has covered yet."""
+"""Searches backwards from an instruction for the accesses that no wait has completed yet."""
 
 from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from enum import Enum
 from functools import cache
 from heapq import heappop, heappush
 
 from cdna.flow import Block, Body, Graph, Program, VectorMode
 from cdna.isa import Instruction, Unit, access_of, wait_of
-from cdna.isa.memory import Queue
-from cdna.isa.waitcnt import LGKMCNT_MAX, VMCNT_MAX
-
-
-class Gate(Enum):
-    """A way to wait: the counter, the queues that it covers, and its capacity if they are in order."""
-
-    VECTOR = "vmcnt", (Queue.VECTOR,), VMCNT_MAX
-    LDS = "lgkmcnt", (Queue.DS,), LGKMCNT_MAX
-    ALL_VECTOR = "vmcnt", (Queue.FLAT,), None
-    ALL_SCALAR = "lgkmcnt", (Queue.SCALAR, Queue.FLAT), None
-
-    def __init__(self, counter: str, queues: tuple[Queue, ...], capacity: int | None) -> None:
-        self.counter, self.queues, self.capacity = counter, queues, capacity
+from cdna.isa.waitcnt import WaitRule
 
 
 @dataclass(frozen=True)
 class InFlight:
     address: int
     instruction: Instruction
-    gate: Gate
+    rule: WaitRule
     distance: int  # instructions from it to the place, on the shortest path where it is not waited for
     later: int  # the highest count that covers it on every such path
 
 
-# The positions in a body that matter to a gate, and for each the count waited for, or None for an access.
+# The positions in a body that matter to a rule, and for each the count waited for, or None for an access.
 _Steps = tuple[list[int], list[int | None]]
 
 
@@ -45,30 +31,30 @@ class Lookback:
         self._graph = graph
         modes = program.modes(graph)
         self._modes = cache(modes.before) if modes.any else None
-        self._steps: dict[tuple[Body, Gate], _Steps] = program.cache("waitcheck.steps")
+        self._steps: dict[tuple[Body, WaitRule], _Steps] = program.cache("waitcheck.steps")
 
     def in_flight(
         self,
         block: Block,
         position: int,
-        gate: Gate,
+        rule: WaitRule,
         wanted: Callable[[Instruction], object],
         worth_entering: Callable[[Block], object] = lambda _: True,
     ) -> list[InFlight]:
         """The `wanted` accesses that may be outstanding before an instruction, nearest first.
 
-        A path's `room` is how many more accesses, going back, can still be outstanding. A block is entered
-        again only with more room or fewer later accesses, so the search ends on any loop.
+        A path's `depth` is how many more accesses, going back, can still be outstanding. A block is entered
+        again only with a greater depth or fewer later accesses, so the search ends on any loop.
         """
         found: dict[int, InFlight] = {}
         entered: dict[int, list[tuple[int, int]]] = {}
-        paths = [(0, block.index, position, gate.capacity or 1, 0)]
+        paths = [(0, block.index, position, rule.capacity or 1, 0)]
         while paths:
-            distance, index, end, room, later = heappop(paths)
+            distance, index, end, depth, later = heappop(paths)
             block = self._graph.blocks[index]
-            for place, count in self._backwards(block, end, gate):
+            for place, count in self._backwards(block, end, rule):
                 if count is not None:
-                    room = min(room, count)
+                    depth = min(depth, count)
                 else:
                     instruction = block.body.instructions[place]
                     if wanted(instruction):
@@ -76,29 +62,29 @@ class Lookback:
                         nearest, fewest = distance + end - place, later
                         if known := found.get(address):
                             nearest, fewest = min(nearest, known.distance), min(later, known.later)
-                        found[address] = InFlight(address, instruction, gate, nearest, fewest)
-                    if gate.capacity and not self._may_be_skipped(block, place):
-                        room, later = room - 1, later + 1
-                if not room:
+                        found[address] = InFlight(address, instruction, rule, nearest, fewest)
+                    if rule.capacity and not self._may_be_skipped(block, place):
+                        depth, later = depth - 1, later + 1
+                if not depth:
                     break
-            for before in block.predecessors if room else ():
+            for before in block.predecessors if depth else ():
                 earlier, ways = self._graph.blocks[before], entered.setdefault(before, [])
-                if not any(more >= room and fewer <= later for more, fewer in ways) and worth_entering(
+                if not any(more >= depth and fewer <= later for more, fewer in ways) and worth_entering(
                     earlier
                 ):
-                    ways.append((room, later))
-                    heappush(paths, (distance + end, before, len(earlier.body.instructions), room, later))
+                    ways.append((depth, later))
+                    heappush(paths, (distance + end, before, len(earlier.body.instructions), depth, later))
         return sorted(found.values(), key=lambda each: (each.distance, each.address))
 
-    def issued_between(self, block: Block, start: int, end: int, gate: Gate) -> int:
-        """How many accesses from one position of a block up to another are sure to count on a gate."""
-        steps = self._backwards(block, end, gate) if gate.capacity else ()
+    def issued_between(self, block: Block, start: int, end: int, rule: WaitRule) -> int:
+        """How many accesses from one position of a block up to another are sure to count under a rule."""
+        steps = self._backwards(block, end, rule) if rule.capacity else ()
         return sum(n is None and at >= start and not self._may_be_skipped(block, at) for at, n in steps)
 
-    def _backwards(self, block: Block, end: int, gate: Gate) -> Iterator[tuple[int, int | None]]:
-        key = block.body, gate
+    def _backwards(self, block: Block, end: int, rule: WaitRule) -> Iterator[tuple[int, int | None]]:
+        key = block.body, rule
         if key not in self._steps:
-            self._steps[key] = _steps(block.body, gate)
+            self._steps[key] = _steps(block.body, rule)
         places, counts = self._steps[key]
         for index in range(bisect_left(places, end) - 1, -1, -1):
             yield places[index], counts[index]
@@ -107,7 +93,7 @@ class Lookback:
         return self._modes is not None and VectorMode.VSKIP in self._modes(block)[position]
 
 
-def _steps(body: Body, gate: Gate) -> _Steps:
+def _steps(body: Body, rule: WaitRule) -> _Steps:
     places: list[int] = []
     counts: list[int | None] = []
     for position, instruction in enumerate(body.instructions):
@@ -115,8 +101,8 @@ def _steps(body: Body, gate: Gate) -> _Steps:
             continue
         if wait := wait_of(instruction):
             places.append(position)
-            counts.append(getattr(wait, gate.counter))
-        elif (access := access_of(instruction)) and access.queue in gate.queues:
+            counts.append(rule.count(wait.vmcnt, wait.lgkmcnt))
+        elif (access := access_of(instruction)) and access.queue in rule.queues:
             places.append(position)
             counts.append(None)
     return places, counts

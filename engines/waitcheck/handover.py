@@ -1,7 +1,7 @@
 """Places where data seems to be handed over before it has arrived.
 
 Whether two accesses meet depends on addresses, which only a run gives, and an access in flight across a
-barrier is ordinary pipelining. So these are suspicions, of shapes that compilers do not emit.
+barrier is ordinary pipelining. So these are warnings, about shapes that compilers do not emit.
 """
 
 from __future__ import annotations
@@ -14,9 +14,10 @@ from functools import cache
 from cdna.flow import Block, Body, Graph, Loop, Program, loops
 from cdna.isa import Instruction, Target, access_of, build, registers
 from cdna.isa.memory import AddressMode, MemoryOperation
+from cdna.isa.waitcnt import WaitRule
 from engines.waitcheck.ahead import Act, Lookahead, Spot, act_of
 from engines.waitcheck.flags import flag_writes
-from engines.waitcheck.flight import Gate, InFlight, Lookback
+from engines.waitcheck.flight import InFlight, Lookback
 from engines.waitcheck.layout import in_order, once_through
 
 _LDS_WRITERS = (Act.LDS_WRITE, Act.DIRECT_LOAD)
@@ -38,14 +39,14 @@ class HandoverKind(Enum):
 
 
 @dataclass(frozen=True)
-class Suspicion:
-    shape: HandoverKind
+class Handover:
+    kind: HandoverKind
     access: InFlight
     place: int  # the instruction before which a wait would settle it
     other: int  # the access that may come too early
 
 
-def suspicions(program: Program, graph: Graph) -> Iterator[Suspicion]:
+def handovers(program: Program, graph: Graph) -> Iterator[Handover]:
     search = _Search(program, graph)
     marked: dict[Body, list[int]] = program.cache("waitcheck.marked")
     for block in graph.blocks:
@@ -101,7 +102,7 @@ class _Search:
         self._program, self._graph = program, graph
         self._back, self._ahead = Lookback(program, graph), Lookahead(program, graph)
 
-    def at(self, spot: Spot) -> Iterator[Suspicion]:
+    def at(self, spot: Spot) -> Iterator[Handover]:
         match act_of(spot.block.body.instructions[spot.position]):
             case Act.BARRIER:
                 yield from self._across(spot, Act.LDS_WRITE, (*_READS, *_LDS_WRITERS))
@@ -113,32 +114,34 @@ class _Search:
                     )
                 elif descriptor.group_segment_fixed_size and not descriptor.enable_private_segment:
                     flat = _stores(AddressMode.FLAT)  # with a stack, it would more likely go there
-                    yield from self._nearest(HandoverKind.FLAT_ACROSS_BARRIER, spot, flat, Gate.ALL_SCALAR)
+                    yield from self._nearest(
+                        HandoverKind.FLAT_ACROSS_BARRIER, spot, flat, WaitRule.LGKMCNT_ZERO
+                    )
             case Act.WRITE_BACK:
                 for flag in self._ahead.reach(spot, (Act.FLAG_WRITE,), (Act.FLAG_WRITE, *_WAITS)):
                     yield from self._nearest(HandoverKind.RELEASE, flag, _is(Act.WRITE_BACK))
             case Act.INVALIDATE:
                 yield from self._nearest(HandoverKind.ACQUIRE, spot, _reads_a_flag)
 
-    def direct_loads(self) -> Iterator[Suspicion]:
+    def direct_loads(self) -> Iterator[Handover]:
         loads = [spot for spot, act in self._acts(self._graph.blocks) if act is Act.DIRECT_LOAD]
         if loads:
             yield from self._nothing_delivered()
             yield from self._never_waited(loads)
-            yield from (suspicion for _, suspicion in self._last_reads())
+            yield from (found for _, found in self._last_reads())
             if outer := self._loops_around_pipelines():
                 yield from _Search(self._program, once_through(self._graph, outer)).undrained()
 
-    def undrained(self) -> Iterator[Suspicion]:
+    def undrained(self) -> Iterator[Handover]:
         """The last reads that no wait follows at all. With one, the load may be for the next tile."""
-        return (suspicion for read, suspicion in self._last_reads() if not self._ahead.first(read, _WAITS))
+        return (found for read, found in self._last_reads() if not self._ahead.first(read, _WAITS))
 
-    def lds_flags(self, writes: set[int]) -> Iterator[Suspicion]:
+    def lds_flags(self, writes: set[int]) -> Iterator[Handover]:
         for address in sorted(writes):
             spot = Spot(*self._graph.locate(address))
-            pending = self._back.in_flight(*spot, Gate.LDS, _is(Act.LDS_READ, Act.LDS_WRITE))
+            pending = self._back.in_flight(*spot, WaitRule.LGKMCNT_IN_ORDER, _is(Act.LDS_READ, Act.LDS_WRITE))
             for access in [each for each in pending if each.address not in writes][:1]:
-                yield Suspicion(HandoverKind.LDS_FLAG, access, address, address)
+                yield Handover(HandoverKind.LDS_FLAG, access, address, address)
 
     def _acts(self, blocks: Iterable[Block]) -> Iterator[tuple[Spot, Act]]:
         return ((Spot(block, at), act) for block in blocks for at, act in self._ahead.acts(block))
@@ -154,17 +157,21 @@ class _Search:
         return acts >= {Act.DIRECT_LOAD, Act.BARRIER, Act.LDS_READ}
 
     def _nearest(
-        self, shape: HandoverKind, spot: Spot, wanted: Callable[[Instruction], bool], gate: Gate = Gate.VECTOR
-    ) -> Iterator[Suspicion]:
-        for access in self._back.in_flight(*spot, gate, wanted)[:1]:
-            yield Suspicion(shape, access, spot.address, spot.address)
+        self,
+        kind: HandoverKind,
+        spot: Spot,
+        wanted: Callable[[Instruction], bool],
+        rule: WaitRule = WaitRule.VMCNT_IN_ORDER,
+    ) -> Iterator[Handover]:
+        for access in self._back.in_flight(*spot, rule, wanted)[:1]:
+            yield Handover(kind, access, spot.address, spot.address)
 
-    def _across(self, barrier: Spot, before: Act, after: tuple[Act, ...]) -> Iterator[Suspicion]:
-        for access in self._back.in_flight(*barrier, Gate.LDS, _is(before))[:1]:
+    def _across(self, barrier: Spot, before: Act, after: tuple[Act, ...]) -> Iterator[Handover]:
+        for access in self._back.in_flight(*barrier, WaitRule.LGKMCNT_IN_ORDER, _is(before))[:1]:
             if other := self._ahead.first(barrier, after, _BARRIERS):
-                yield Suspicion(HandoverKind.ACROSS_BARRIER, access, barrier.address, other.address)
+                yield Handover(HandoverKind.ACROSS_BARRIER, access, barrier.address, other.address)
 
-    def _nothing_delivered(self) -> Iterator[Suspicion]:
+    def _nothing_delivered(self) -> Iterator[Handover]:
         """Takes all blocks in a row, so that a write or wait that a branch can skip still counts as there."""
         loading = False
         for spot, act in self._acts(in_order(self._graph)):
@@ -174,17 +181,17 @@ class _Search:
             if act in (Act.LDS_READ, Act.LDS_WRITE) or (loading and act is Act.VECTOR_WAIT):
                 return
 
-    def _never_waited(self, loads: list[Spot]) -> Iterator[Suspicion]:
-        judged: set[int] = set()
+    def _never_waited(self, loads: list[Spot]) -> Iterator[Handover]:
+        checked: set[int] = set()
         for load in loads:
-            if load.block.index in judged:
+            if load.block.index in checked:
                 continue
-            judged.add(load.block.index)
+            checked.add(load.block.index)
             if not self._leads(load, load):
                 continue
             around = self._ahead.reach(load, (*_READS, *_BARRIERS, Act.DIRECT_LOAD), _WAITS)
             cycle = [spot for spot in around if spot.block is load.block or self._leads(spot, load)]
-            judged.update(spot.block.index for spot in cycle)
+            checked.update(spot.block.index for spot in cycle)
             acts = {act_of(spot.block.body.instructions[spot.position]): spot for spot in reversed(cycle)}
             if Act.BARRIER in acts and Act.LDS_READ in acts:
                 yield from self._nearest(HandoverKind.NEVER_WAITED, acts[Act.LDS_READ], _is(Act.DIRECT_LOAD))
@@ -193,7 +200,7 @@ class _Search:
         """Whether a direct load can be reached with no wait on vmcnt."""
         return load in self._ahead.reach(start, (Act.DIRECT_LOAD,), _WAITS)
 
-    def _last_reads(self) -> Iterator[tuple[Spot, Suspicion]]:
+    def _last_reads(self) -> Iterator[tuple[Spot, Handover]]:
         acts = list(self._acts(self._graph.blocks))
         loads = [spot for spot, act in acts if act is Act.DIRECT_LOAD]
         last_load = {load.block.index: load.position for load in loads}
@@ -204,10 +211,10 @@ class _Search:
                 continue  # the first of a run of reads speaks for the rest
             if read.block.index in loading or read.position < last_load.get(read.block.index, -1):
                 continue
-            for suspicion in self._nearest(HandoverKind.LAST_READ, read, _is(Act.DIRECT_LOAD)):
-                if suspicion.access.address not in reported and not self._is_read_again(read):
-                    reported.add(suspicion.access.address)
-                    yield read, suspicion
+            for found in self._nearest(HandoverKind.LAST_READ, read, _is(Act.DIRECT_LOAD)):
+                if found.access.address not in reported and not self._is_read_again(read):
+                    reported.add(found.access.address)
+                    yield read, found
 
     def _blocks_before(self, goals: Iterable[int]) -> set[int]:
         """The blocks from whose end one of `goals` can be reached."""

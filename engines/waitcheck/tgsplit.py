@@ -18,5 +18,5 @@ def without_flat(program: Program, graph: Graph) -> tuple[Program, Graph]:
     data = bytearray(code.data)
     for start, raw in flat:
         data[start : start + len(raw)] = (int.from_bytes(raw, "little") | _AS_GLOBAL).to_bytes(8, "little")
-    twin = Program(CodeObject(bytes(data)))
-    return twin, twin.graph(twin.code.kernel(graph.kernel.name))
+    copy = Program(CodeObject(bytes(data)))
+    return copy, copy.graph(copy.code.kernel(graph.kernel.name))

@@ -8,7 +8,8 @@ from functools import cache
 
 from cdna.flow import Block, Graph, Pending, Program, with_aliases
 from cdna.isa import Flow, Instruction, Unit, access_of, registers
-from engines.waitcheck.flight import Gate, InFlight, Lookback
+from cdna.isa.waitcnt import WaitRule
+from engines.waitcheck.flight import InFlight, Lookback
 from engines.waitcheck.prefilter import is_clean
 from engines.waitcheck.tgsplit import without_flat
 
@@ -90,7 +91,7 @@ class _EarlyUses:
                 if not groups or load.distance <= position - groups[-1][0]:
                     groups.append((position, []))
                 place, members = groups[-1]
-                count = load.later - self._lookback.issued_between(block, place, position, load.gate)
+                count = load.later - self._lookback.issued_between(block, place, position, load.rule)
                 members.append((count, self._use(block, position, mask, load)))
         for place, members in groups:
             address = block.address + block.body.offsets[place]
@@ -99,19 +100,19 @@ class _EarlyUses:
     def _loads(self, block: Block, position: int, mask: int, counter: str) -> Iterator[InFlight]:
         instruction = block.body.instructions[position]
         access = access_of(instruction)
-        for gate in Gate:
+        for rule in WaitRule:
             # A later load in the same in-order queue lands later, so only what it reads matters there.
-            in_order = access is not None and gate.capacity and access.queue in gate.queues
+            in_order = access is not None and rule.capacity and access.queue in rule.queues
             early = mask & self._with_aliases(instruction.reads) if in_order else mask
-            if gate.counter == counter and early & _held(self._before(block)[position], gate):
-                yield from self._filling(block, position, gate, early)
+            if rule.counter == counter and early & self._before(block)[position].held_by(rule):
+                yield from self._filling(block, position, rule, early)
 
-    def _filling(self, block: Block, position: int, gate: Gate, mask: int) -> list[InFlight]:
+    def _filling(self, block: Block, position: int, rule: WaitRule, mask: int) -> list[InFlight]:
         def still_outstanding(earlier: Block) -> int:
             return self._before(earlier)[-1].registers & mask
 
         return self._lookback.in_flight(
-            block, position, gate, lambda load: load.writes & mask, still_outstanding
+            block, position, rule, lambda load: load.writes & mask, still_outstanding
         )
 
     def _use(self, block: Block, position: int, mask: int, load: InFlight) -> StaticEarlyUse:
@@ -122,12 +123,3 @@ class _EarlyUses:
         reads = bool(early & self._with_aliases(instruction.reads))
         unused = computes and not live & (instruction.writes if reads else early)
         return StaticEarlyUse(load, block.address + block.body.offsets[position], early, reads, unused)
-
-
-def _held(state: Pending, gate: Gate) -> int:
-    if not gate.capacity:
-        return state.until_vmcnt_0 if gate is Gate.ALL_VECTOR else state.until_lgkmcnt_0
-    held = 0
-    for mask in state.vector if gate is Gate.VECTOR else state.lds:
-        held |= mask
-    return held

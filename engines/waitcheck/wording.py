@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from cdna.isa import hazards, registers
 from engines.findings import Access, Finding, FindingKind, Missing, Severity
 from engines.locations import mention
-from engines.waitcheck.handover import HandoverKind, Suspicion
+from engines.waitcheck.handover import Handover, HandoverKind
 from engines.waitcheck.spacing import TooClose
 from engines.waitcheck.uses import Fix
 
@@ -76,20 +76,20 @@ def wait_states(pair: TooClose, place: Place) -> Finding:
     )
 
 
-def suspicion(found: Suspicion, place: Place) -> Finding:
+def handover(found: Handover, place: Place) -> Finding:
     first, second, where = (
         place(found.access.address, "first"),
         place(found.other, "then"),
         place(found.place, ""),
     )
-    space, reason = _SHAPES[found.shape]
-    wait = f"s_waitcnt {found.access.gate.counter}"
+    space, reason = _SHAPES[found.kind]
+    wait = f"s_waitcnt {found.access.rule.counter}"
     return Finding(
         kind=FindingKind.MISSING_WAIT,
         severity=Severity.WARNING,
         space=space,
         missing=Missing.WAIT,
-        group=f"{where.kernel} {found.shape.name.lower().replace('_', '-')} {found.place:#x}",
+        group=f"{where.kernel} {found.kind.name.lower().replace('_', '-')} {found.place:#x}",
         accesses=(first, second),
         message=(
             f"{_sentence(mention(first))} may still be in flight at {mention(where)}, "

@@ -1,4 +1,4 @@
-"""Remembers every access to every byte, and holds each new one against all those before it."""
+"""Remembers every access to every byte, and compares each new one with all those before it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 
 from cdna.events import Effect, EventKind, Queue, Scope, Space
-from fuzz.reference.order import Knowledge, ReferenceAccess, caches_of, ordered
+from fuzz.reference.order import HappensBefore, ReferenceAccess, caches_of, ordered
 from fuzz.reference.stream import ReferenceStep
 from fuzz.reference.waves import Flight, ReferenceWave
 
@@ -24,7 +24,7 @@ class ReferenceConflict:
 @dataclass(frozen=True, eq=False)
 class _Release:
     write: ReferenceAccess
-    known: Knowledge
+    known: HappensBefore
 
 
 @dataclass
@@ -111,7 +111,7 @@ class ReferenceModel:
 
     def _open_barrier(self, group: _Workgroup) -> None:
         if all(wave.at_barrier or wave.ended for wave in group.waves):
-            common = Knowledge()
+            common = HappensBefore()
             for wave in group.waves:
                 common |= wave.known
             for wave in group.waves:
@@ -126,7 +126,7 @@ class ReferenceModel:
             before = (
                 wave.known.complete & near | (wave.own if self._tgsplit else wave.known.issued) & group.vector
             )
-            flight.gain = Knowledge(complete=before, published=before)
+            flight.gain = HappensBefore(complete=before, published=before)
         elif step.kind is EventKind.INVALIDATE and step.scope:
             if Scope.SC1 in step.scope:
                 wave.invalidate(l2, wave.known.published)
@@ -143,10 +143,10 @@ class ReferenceModel:
             memory = group.lds if touch.space is Space.LDS else self._global
             self._compare(access, memory, before)
             over = access.bit if access.bypasses_caches or not access.writes else 0
-            done = Knowledge(access.bit, access.bit, over)
+            done = HappensBefore(access.bit, access.bit, over)
             gain = done | self._acquired(access, memory)
             memory.remember(access, _Release(access, before | done))
-            wave.known |= Knowledge(issued=access.bit)
+            wave.known |= HappensBefore(issued=access.bit)
             wave.own |= access.bit
             if touch.space is Space.LDS:
                 flight.lds_gain |= gain
@@ -157,14 +157,14 @@ class ReferenceModel:
             else:
                 group.vector |= access.bit
 
-    def _compare(self, access: ReferenceAccess, memory: _Memory, known: Knowledge) -> None:
+    def _compare(self, access: ReferenceAccess, memory: _Memory, known: HappensBefore) -> None:
         for first in memory.conflicting(access):
             kind = self._conflict(first, access, known)
             if kind and not ordered(first, access, known, self._tgsplit) and not _same_value(first, access):
                 sites = tuple(sorted({first.step.site, access.step.site}))
                 self.conflicts.add(ReferenceConflict(kind, access.touch.space.name.lower(), sites))
 
-    def _conflict(self, first: ReferenceAccess, second: ReferenceAccess, known: Knowledge) -> str | None:
+    def _conflict(self, first: ReferenceAccess, second: ReferenceAccess, known: HappensBefore) -> str | None:
         """They share a byte, and one of them writes."""
         if first.atomic_towards(second) and second.atomic_towards(first):
             return None
@@ -186,9 +186,9 @@ class ReferenceModel:
     def _is_poll(self, access: ReferenceAccess) -> bool:
         return access.touch.space is Space.LDS and access.step.site in self._polls
 
-    def _acquired(self, read: ReferenceAccess, memory: _Memory) -> Knowledge:
+    def _acquired(self, read: ReferenceAccess, memory: _Memory) -> HappensBefore:
         """A flag whose scope is too narrow is a race itself, and its data is not blamed for that as well."""
-        heard = Knowledge()
+        heard = HappensBefore()
         returns = read.touch.effect not in (Effect.STORE, Effect.UPDATE)
         if not returns or not (read.is_marked or self._is_poll(read)):
             return heard

@@ -76,7 +76,7 @@ class ReferenceAccess:
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class HappensBefore:
     """Sets of accesses, as bits, of which each fact has held before some point in a wave."""
 
     issued: int = 0
@@ -84,9 +84,9 @@ class Knowledge:
     published: int = 0  # it has left its workgroup's caches, or it was a load and is over
     fresh: Mapping[Cache, int] = field(default_factory=dict)  # then this cache was invalidated
 
-    def __or__(self, other: Knowledge) -> Knowledge:
+    def __or__(self, other: HappensBefore) -> HappensBefore:
         fresh = {cache: self.fresh_in(cache) | other.fresh_in(cache) for cache in {*self.fresh, *other.fresh}}
-        return Knowledge(
+        return HappensBefore(
             self.issued | other.issued,
             self.complete | other.complete,
             self.published | other.published,
@@ -97,7 +97,7 @@ class Knowledge:
         return self.fresh.get(cache, 0)
 
 
-def ordered(first: ReferenceAccess, second: ReferenceAccess, known: Knowledge, tgsplit: bool) -> bool:
+def ordered(first: ReferenceAccess, second: ReferenceAccess, known: HappensBefore, tgsplit: bool) -> bool:
     """The table of edges. `known` is what the second's wave knew as it issued it."""
     fresh_l2, fresh_l1, fresh_scalar = map(known.fresh_in, caches_of(second.step, tgsplit))
 

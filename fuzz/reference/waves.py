@@ -1,11 +1,11 @@
-"""One wave: what it has in flight, and what its waits and fences teach it."""
+"""One wave: what it has in flight, and what its waits and fences order."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
 from cdna.events import Queue
-from fuzz.reference.order import Cache, Knowledge
+from fuzz.reference.order import Cache, HappensBefore
 
 _CAPACITY = {Queue.VECTOR: 63, Queue.DS: 15}
 
@@ -14,15 +14,15 @@ _CAPACITY = {Queue.VECTOR: 63, Queue.DS: 15}
 class Flight:
     """An instruction that a counter counts."""
 
-    gain: Knowledge = field(default_factory=Knowledge)  # what the wave knows once it is complete
-    lds_gain: Knowledge = field(default_factory=Knowledge)  # the part of that which its LDS lanes give
+    gain: HappensBefore = field(default_factory=HappensBefore)  # what the wave knows once it is complete
+    lds_gain: HappensBefore = field(default_factory=HappensBefore)  # the part that its LDS lanes give
     lgkm_drained: bool = False  # these two are for FLAT
     vm_drained: bool = False
 
 
 @dataclass
 class ReferenceWave:
-    known: Knowledge = field(default_factory=Knowledge)
+    known: HappensBefore = field(default_factory=HappensBefore)
     flights: dict[Queue, list[Flight]] = field(default_factory=lambda: {queue: [] for queue in Queue})
     own: int = 0  # the accesses that it made
     at_barrier: bool = False
@@ -50,7 +50,7 @@ class ReferenceWave:
                 self.flights[Queue.FLAT].remove(flight)
 
     def invalidate(self, cache: Cache, visible: int) -> None:
-        self.known |= Knowledge(fresh={cache: visible})
+        self.known |= HappensBefore(fresh={cache: visible})
 
     def _leave(self, queue: Queue, youngest: int) -> None:
         flights = self.flights[queue]

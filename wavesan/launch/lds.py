@@ -3,13 +3,15 @@
 from bisect import bisect_left
 from collections.abc import Iterable
 
+from cdna import isa
 from cdna.codeobject import CodeObject, Kernel
+from cdna.isa.arithmetic import addends_of
+from cdna.isa.memory import AddressMode
 from engines.findings import Finding, FindingKind
 from wavesan.errors import UsageError
 
 _DECLARATIONS = ("hidden_dynamic_lds_size", "dynamic_shared_pointer")
 _ALIGNMENTS = (1, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
-_SUMS = ("s_mov_b32", "s_movk_i32", "v_mov_b32", "s_add", "v_add", "v_lshl_add", "v_mad_", "v_sub")
 
 
 def forgotten(kernel: Kernel) -> UsageError:
@@ -26,9 +28,6 @@ def needs_dynamic_lds(code: CodeObject, kernel: Kernel) -> bool:
     function = code.function_at(kernel.entry)
     if kernel.descriptor.group_segment_fixed_size or function is None:
         return False
-    from cdna import isa
-    from cdna.isa.memory import AddressMode
-
     listing = isa.decode_range(isa.TARGETS[code.target], code.read(function.address, function.size))
     accesses = filter(None, map(isa.access_of, set(listing.instructions)))
     return any(
@@ -57,8 +56,6 @@ def _starts_after_static(code: CodeObject, site: int, static: int) -> bool:
     LLVM learns where dynamic LDS starts only after it has selected instructions, so that address stays
     an operand, while a constant index into a static array goes into the instruction's offset.
     """
-    from cdna import isa
-
     function = code.function_at(site)
     if function is None:
         return False
@@ -73,11 +70,8 @@ def _starts_after_static(code: CodeObject, site: int, static: int) -> bool:
         if not instruction.writes & wanted:
             continue
         wanted &= ~instruction.writes
-        if instruction.mnemonic.startswith(_SUMS):
-            terms = [each for each in instruction.operands if each.role in ("src0", "src1", "src2", "simm16")]
-            # What is shifted or multiplied is an index, in other units than bytes.
-            for term in terms[2:] if instruction.mnemonic.startswith(("v_lshl_add", "v_mad_")) else terms:
-                wanted |= term.mask
-                if not term.is_register and term.value in starts:
-                    return True
+        for term in addends_of(instruction):
+            wanted |= term.mask
+            if not term.is_register and term.value in starts:
+                return True
     return False

@@ -144,7 +144,7 @@ def scan(instructions: Sequence[Instruction], window: Window = CLEAR) -> tuple[l
         open_rules, open_links = open_rules | starts, open_links | linked
     for index, (starts, ends, linked, touched, longest, counted) in enumerate(map(_profile, instructions)):
         if ends & _ORDINARY:
-            hazards += _judge(_ordinary(instructions, index, clock), instructions[index], index, clock)
+            hazards += _violations(_ordinary(instructions, index, clock), instructions[index], index, clock)
         # The two unions also hold expired producers, until a match makes it worth weeding them out.
         if ends & open_rules and touched & open_links:
             active = [entry for entry in active if entry[0] > clock]
@@ -152,7 +152,7 @@ def scan(instructions: Sequence[Instruction], window: Window = CLEAR) -> tuple[l
             for entry in active:
                 open_rules, open_links = open_rules | entry[2], open_links | entry[3]
                 if touched & entry[3] and clock - entry[1] < _longest(ends & entry[2]):
-                    hazards += _judge([entry], instructions[index], index, clock)
+                    hazards += _violations([entry], instructions[index], index, clock)
         clock += counted
         if starts & ~_ORDINARY:
             active.append((clock + longest, clock, starts, linked, instructions[index], index))
@@ -177,7 +177,7 @@ def _ordinary(instructions: Sequence[Instruction], end: int, clock: int) -> list
     return found
 
 
-def _judge(producers: list[_Open], consumer: Instruction, index: int, clock: int) -> Iterator[Hazard]:
+def _violations(producers: list[_Open], consumer: Instruction, index: int, clock: int) -> Iterator[Hazard]:
     touched = _profile(consumer)[3]
     for _, ended, _, linked, producer, place in producers:
         if linked & touched:

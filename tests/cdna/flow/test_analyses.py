@@ -1,4 +1,4 @@
-"""Liveness and outstanding loads. Each case is judged before its `s_sleep`."""
+"""Liveness and outstanding loads. Each case is examined before its `s_sleep`."""
 
 import pytest
 
@@ -65,8 +65,7 @@ CONFLICTS = [
 ]
 
 ALIASED = f"v_accvgpr_write_b32 a1, 0; {HERE}; global_store_dword v0, v33, s[0:1]"
-RELOADED = f"{LOAD.format(1)}; {LOAD.format(1)}; s_waitcnt vmcnt(1)"
-SOURCES = [source for source, _ in LIVENESS + OUTSTANDING + CONFLICTS] + [ALIASED, RELOADED]
+SOURCES = [source for source, _ in LIVENESS + OUTSTANDING + CONFLICTS] + [ALIASED]
 
 
 @pytest.fixture(scope="module")
@@ -115,8 +114,3 @@ def test_conflicts(marker, source, early):
     program, graph, block, position = marker(source)
     pending = program.outstanding(graph).before(block)[position]
     assert bool(pending.conflicts(block.body.instructions[position + 1])) == early
-
-
-def test_only_loads_that_are_still_outstanding_are_named(marker):
-    program, graph, block, position = marker(RELOADED)
-    assert program.outstanding(graph).loads(block, position, registers.vgpr_mask(1)) == [block.address + 8]

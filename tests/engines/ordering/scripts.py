@@ -12,8 +12,8 @@ GLOBAL_BASE = 0x7F00_0000_0000
 class Script:
     """Waves are named (workgroup, wave). Sites are numbered in the order of the calls, unless given."""
 
-    def __init__(self, workgroups=2, waves=2, **ground):
-        self.ground = {"workgroups": workgroups, "lds_bytes": 4096, "site_limit": 1 << 20, **ground}
+    def __init__(self, workgroups=2, waves=2, **info):
+        self.info = {"workgroups": workgroups, "lds_bytes": 4096, "site_limit": 1 << 20, **info}
         self.events = []
         self.waves = [(group, wave) for group in range(workgroups) for wave in range(waves)]
         for who in self.waves:
@@ -63,13 +63,13 @@ class Script:
         self.waves.remove(who)
         self.event(who, EventKind.END)
 
-    def judge(self, threads=1, **options):
-        model = OrderingModel(DispatchInfo(**self.ground), **options)
+    def check(self, threads=1, **options):
+        model = OrderingModel(DispatchInfo(**self.info), **options)
         for thread in range(threads):
             model.consume(b"".join(data for group, data in self.events if group % threads == thread), thread)
         return model.finish()
 
     def faults(self, **options):
-        judgement = self.judge(**options)
-        assert judgement.losses == ()
-        return sorted(conflict.fault.name for conflict in judgement.conflicts)
+        result = self.check(**options)
+        assert result.losses == ()
+        return sorted(conflict.fault.name for conflict in result.conflicts)

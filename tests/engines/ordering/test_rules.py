@@ -33,7 +33,7 @@ def test_a_race_names_its_sites_waves_bytes_and_place():
     pending = script.lds(A, STORE)
     barrier, _ = script.barrier()
     script.lds(B, LOAD)
-    across, within = script.judge().conflicts
+    across, within = script.check().conflicts
     assert (across.earlier.site, across.earlier.workgroup, across.later.site, across.later.wave) == (
         write,
         1,
@@ -203,7 +203,7 @@ def test_the_last_of_many_workgroups_sees_all_that_released(silent):
     script.memory(who, STORE, FLAG)
     for start in range(0, 1000, 50):
         script.memory(who, LOAD, range(2048 + start * 4, 2248 + start * 4, 4), site=12)
-    conflicts = script.judge(slack=100).conflicts
+    conflicts = script.check(slack=100).conflicts
     assert [conflict.earlier.workgroup for conflict in conflicts] == ([silent] if silent else [])
 
 
@@ -256,9 +256,9 @@ def test_stores_of_the_same_value_are_counted_not_reported(values, same, threads
     for value in values:
         script.memory(A, STORE, value=value, site=4)
     script.memory(C, STORE, value=7)
-    judgement = script.judge(threads)
-    assert len(judgement.conflicts) == (not same)
-    assert judgement.same_value_stores == 1 or not same
+    result = script.check(threads)
+    assert len(result.conflicts) == (not same)
+    assert result.same_value_stores == 1 or not same
 
 
 @pytest.mark.parametrize(("values", "fault"), [([1, 1, 1], None), ([1, 2, 3], "LANES"), ([1, 2, 1], None)])
@@ -275,7 +275,7 @@ def test_the_footprint_is_exact_to_the_byte():
     script.memory(A, STORE, [1, 3], width=1)
     script.memory(C, UPDATE, range(4096, 4096 + 64 * 8, 8))
     script.lds(A, STORE, 64)
-    model = OrderingModel(DispatchInfo(**script.ground))
+    model = OrderingModel(DispatchInfo(**script.info))
     model.consume(b"".join(data for _, data in script.events))
     spans = [[(span.start - GLOBAL_BASE, len(span)) for span in use] for use in model.footprint()]
     assert spans == [[(65530, 10)], [(1, 1), (3, 1)], [(start, 4) for start in range(4096, 4096 + 64 * 8, 8)]]
@@ -300,7 +300,7 @@ def test_a_flag_in_the_workgroup_passes_an_acquire_on(earlier_rounds, later_roun
     script.lds(D, LOAD, FLAG, site=8)
     script.wait(D, lgkmcnt=0)
     script.memory(D, LOAD)
-    forgotten = later_rounds > 64  # the model then gives the benefit of the doubt
+    forgotten = later_rounds > 64  # the model then reports nothing
     assert script.faults(slack=0) == ([] if in_time or forgotten else ["ACQUIRE"])
 
 

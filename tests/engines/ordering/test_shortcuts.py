@@ -43,9 +43,9 @@ def random_script(seed, flags=True, values=(0, 0, 1, range(64)), atomics=True):
     return script
 
 
-def pairs(judgement):
-    assert judgement.losses == ()
-    return {conflict.key for conflict in judgement.conflicts}
+def pairs(result):
+    assert result.losses == ()
+    return {conflict.key for conflict in result.conflicts}
 
 
 @pytest.mark.parametrize("flags", [True, False])
@@ -53,9 +53,9 @@ def test_every_shortcut_finds_the_same_pairs(flags):
     sizes = set()
     for seed in range(150):
         script = random_script(seed, flags)
-        plain = pairs(script.judge(shortcuts=False))
-        assert pairs(script.judge()) == plain, seed
-        assert pairs(script.judge(slack=0)) == plain, seed
+        plain = pairs(script.check(shortcuts=False))
+        assert pairs(script.check()) == plain, seed
+        assert pairs(script.check(slack=0)) == plain, seed
         sizes.add(len(plain))
     assert {0, 1, 5} <= sizes
 
@@ -64,7 +64,7 @@ def test_every_shortcut_finds_the_same_pairs(flags):
 def test_threads_find_the_same_pairs(value):
     for seed in range(100):
         script = random_script(seed, flags=False, values=[value], atomics=value is None)
-        assert pairs(script.judge(threads=3)) == pairs(script.judge()), seed
+        assert pairs(script.check(threads=3)) == pairs(script.check()), seed
 
 
 def long_script(rounds):
@@ -82,8 +82,8 @@ def test_memory_does_not_follow_the_length_of_the_run():
 
 
 def test_a_full_table_is_a_loss_and_no_race():
-    judgement = long_script(1000).judge(slack=1 << 20, capacity=2000)
-    assert (judgement.losses, judgement.conflicts) == (("the ordering model ran out of memory",), ())
+    result = long_script(1000).check(slack=1 << 20, capacity=2000)
+    assert (result.losses, result.conflicts) == (("the ordering model ran out of memory",), ())
 
 
 def test_damaged_events_are_survived():
@@ -94,7 +94,7 @@ def test_damaged_events_are_survived():
         group, data = script.events[index][0], bytearray(script.events[index][1])
         data[rng.randrange(min(len(data), 64))] = rng.randrange(256)
         script.events[index] = group, bytes(data)
-        losses.update(script.judge().losses)
+        losses.update(script.check().losses)
     assert losses == {"the events are damaged"}
 
 

@@ -5,7 +5,8 @@ import random
 import pytest
 
 from cdna.asmkernel import AsmKernel, build_kernels
-from cdna.flow import Program
+from cdna.flow import Pending, Program
+from cdna.flow.outstanding import counter_event
 from engines.engine import EngineOptions
 from engines.waitcheck import ENGINE
 from engines.waitcheck.prefilter import is_clean
@@ -189,7 +190,24 @@ def random_program(generator):
     return "0: 1: 2: s_nop 0; " + "; ".join(line() for _ in range(14)) + "; 0: 1: 2: s_nop 0"
 
 
-def test_the_screen_and_the_search_for_loads_agree_with_the_flow_analysis():
+def outstanding_at(graph, load, use):
+    """Whether one load, followed alone along every path, can be outstanding at an instruction."""
+    block, position = graph.locate(load)
+    work, seen = [(block, position + 1, Pending().after(block.body.instructions[position]))], set()
+    while work:
+        block, start, pending = work.pop()
+        for address, instruction in list(block)[start:]:
+            if address == use and pending.registers:
+                return True
+            if event := counter_event(instruction):
+                pending = pending.counted(event._replace(filled=0), False)
+        fresh = {(index, pending) for index in block.successors if pending.registers} - seen
+        seen |= fresh
+        work += [(graph.blocks[index], 0, pending) for index, _ in fresh]
+    return False
+
+
+def test_the_prefilter_and_the_search_for_loads_agree_with_the_flow_analysis():
     generator = random.Random(0)
     code = build_kernels([kernel(f"k{index}", random_program(generator)) for index in range(200)])
     program, clean = Program(code), 0
@@ -197,7 +215,7 @@ def test_the_screen_and_the_search_for_loads_agree_with_the_flow_analysis():
         graph = program.graph(each)
         outstanding = program.outstanding(graph)
         early = {
-            address: outstanding.loads(block, position, mask)
+            address: mask
             for block in graph.blocks
             for position, (address, instruction) in enumerate(block)
             if (mask := outstanding.before(block)[position].conflicts(instruction))
@@ -207,7 +225,7 @@ def test_the_screen_and_the_search_for_loads_agree_with_the_flow_analysis():
         errors = [finding for finding in analyze(code, each.name).findings if finding.space == "register"]
         pairs = {tuple(access.offset for access in finding.accesses) for finding in errors}
         assert {use for _, use in pairs} == set(early)
-        assert all(load in early[use] for load, use in pairs)
+        assert all(outstanding_at(graph, load, use) for load, use in pairs)
     assert 20 < clean < 180
 
 

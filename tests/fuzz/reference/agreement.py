@@ -34,9 +34,9 @@ def answers(seeds, engine):
             )
             schedule = Schedule(seed, hostile=seed % 2 == 1)
             device.write(buffer.address, bytes(BUFFER_BYTES))
-            judgement = model_launch(device, module, launch, schedule)
-            assert judgement.whole, (seed, judgement.execution.reason)
-            wanted[seed] = {(each.space, each.sites) for each in judgement.conflicts}
+            result = model_launch(device, module, launch, schedule)
+            assert result.whole, (seed, result.execution.reason)
+            wanted[seed] = {(each.space, each.sites) for each in result.conflicts}
             device.write(buffer.address, bytes(BUFFER_BYTES))
             assert session.dispatch(launch, schedule).finished, seed
         evidence = session.result()
@@ -65,14 +65,14 @@ def assert_reference_knows(variant, folder):
     path = folder / "case.hsaco"
     path.write_bytes(variant.build())
     job = job_for(variant, path, "exact", Conditions())
-    judgements = [
+    results = [
         each
         for seed in (0, 1)
         for each in model_launches(job, bind(job, InputFile(job)), Schedule(seed, hostile=bool(seed)))
     ]
-    found = {(each.kind, each.space) for judgement in judgements for each in judgement.conflicts}
+    found = {(each.kind, each.space) for result in results for each in result.conflicts}
     stated = [each for each in variant.answers[TRUTH][0].patterns if each.space in ("lds", "global")]
     stated = [each for each in stated if each.kind in (FindingKind.RACE, FindingKind.MISSING_WAIT)]
-    assert all(judgement.whole for judgement in judgements), variant.name
+    assert all(result.whole for result in results), variant.name
     assert {(each.kind, each.space) for each in stated if each.required} <= found, variant.name
     assert found <= {(each.kind, each.space) for each in stated}, variant.name

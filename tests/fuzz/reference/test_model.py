@@ -29,5 +29,5 @@ def test_it_says_when_it_judged_only_a_part(most_bytes, whole):
     body = "v_lshlrev_b32 v1, 2, v0\nds_write_b32 v1, v0"
     code, device = AsmKernel(body, args=("ptr",), lds=512).build(), Emulator()
     launch = Launch(code.kernels[0], (128, 1, 1), (128, 1, 1), struct.pack("Q", 0))
-    judgement = model_launch(device, device.load(code), launch, Schedule(), most_bytes)
-    assert (judgement.whole, judgement.conflicts) == (whole, frozenset())
+    result = model_launch(device, device.load(code), launch, Schedule(), most_bytes)
+    assert (result.whole, result.conflicts) == (whole, frozenset())
