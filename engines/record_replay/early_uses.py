@@ -20,7 +20,7 @@ from cdna import emulator
 from cdna.device import Launch
 from cdna.events import EventKind, Queue, Space
 from cdna.isa import wait_of
-from cdna.isa.waitcnt import WaitRule
+from cdna.isa.waitcnt import WaitRule, counted_as
 from engines.faults import findings_of
 from engines.findings import Finding, Severity
 from engines.gaps import Gap, GapKind
@@ -83,7 +83,8 @@ class _Candidates:
         for flight in wave.flights:
             if site.address in self._uses[flight.load][flight.rule]:
                 hits.add(_Hit(flight.load, site.address, _meet(flight, here)))
-        flights = frozenset((*_remaining(wave.flights, site), *self._issued(site, here, lanes, in_lds)))
+        remaining = _remaining(wave.flights, site, bool(self.sites.graph.kernel.descriptor.tg_split))
+        flights = frozenset((*remaining, *self._issued(site, here, lanes, in_lds)))
         return _Wave(at, here, flights), frozenset(hits)
 
     def _on_the_way(self, wave: _Wave, route: Route, next_lanes: int) -> Iterator[_Hit]:
@@ -106,16 +107,14 @@ def _meet(flight: _Flight, lanes: int) -> bool:
     return flight.lanes is None or bool(flight.lanes & lanes)
 
 
-def _remaining(flights: Iterable[_Flight], site: Site) -> Iterator[_Flight]:
-    wait, queue = wait_of(site.instruction), site.access.queue if site.access else None
+def _remaining(flights: Iterable[_Flight], site: Site, tgsplit: bool) -> Iterator[_Flight]:
+    wait, queue = wait_of(site.instruction), counted_as(site.access.queue, tgsplit) if site.access else None
     for flight in flights:
         rule = flight.rule
         if wait is not None:
             if flight.later < rule.count(wait.vmcnt, wait.lgkmcnt):
                 yield flight
-        elif rule.capacity and (
-            queue in rule.queues or (queue, rule) == (Queue.FLAT, WaitRule.VMCNT_IN_ORDER)
-        ):
+        elif rule.capacity and queue in rule.queues:
             if flight.later + 1 < rule.capacity:
                 yield flight._replace(later=flight.later + 1)
         else:

@@ -40,6 +40,7 @@ WRONG = {
     "as_an_operand_of_a_site": LOAD + "ds_write_b32 v1, v2",
     "flag": ATOMIC + USE,
     "flat": FLAT + "s_waitcnt lgkmcnt(0)\n" + USE,
+    "not_aged_by_flat": LOAD + FLAT.replace("dword v2", "dword v4") + "s_waitcnt vmcnt(1)\n" + USE,
     "fewer_lanes": LOAD + LOW_HALF + USE + OTHER,
     "more_lanes": LOW_HALF + LOAD + "s_or_b64 exec, exec, s[8:9]\n" + USE,
     "next_round": "s_mov_b32 s7, 2\n 0:"
