@@ -21,7 +21,7 @@ from benchmarks.source_mutants import FAULTS, REWRITES, SourceMutant, mutants
 from cdna.toolchain import ToolchainError, compile_file
 from fuzz.inputs.cases import cases
 from fuzz.inputs.plan import load_plan
-from fuzz.inputs.search import Search, open_bench, search
+from fuzz.inputs.search import Search, open_harness, search
 from wavesan_support.commandline import print_table
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "fuzz"
@@ -31,8 +31,8 @@ _SECONDS = 2
 
 def _fuzz(original: Path, source: Path, count: int, seed: int, seconds: int | None = None) -> Search:
     plan = load_plan(original.with_suffix(".toml"), {"source": str(source), "timeout": seconds})
-    with open_bench(plan) as bench:
-        return search(bench, itertools.islice(cases(plan, seed), count))
+    with open_harness(plan) as harness:
+        return search(harness, itertools.islice(cases(plan, seed), count))
 
 
 def _machine_code(source: Path) -> bytes:

@@ -6,7 +6,7 @@ from fuzz.faults.cli import inject
 from fuzz.inputs.command import run_kernel
 from fuzz.targets.command import HELP, run_target
 from quarantine.store import StoreError
-from wavesan_support.commandline import new_app, run
+from wavesan_support.commandline import invoke, new_app, run
 
 app = new_app("Test wavesan itself, and kernels, with generated inputs and injected faults.")
 run_app = new_app("Run a fuzzer. Exits with 1 if it finds something.")
@@ -18,6 +18,11 @@ run_app.command("corpus")(run_corpus)
 run_app.command("kernel")(run_kernel)
 app.command()(inject)
 app.command()(campaign)
+
+
+def selftest() -> int:
+    """The test that a build must pass before it may use a GPU. Gives the exit code."""
+    return invoke(app, ["run", "corpus"], "fuzz", (StoreError,))
 
 
 def main() -> None:

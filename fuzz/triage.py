@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from fuzz.targets.target import TargetResult, judge
+from fuzz.targets.target import TargetResult, check_case
 from patcher import shrink
 from patcher.triage import HANDLER as PATCHER
 from patcher.triage import embedded_case, regression_case
@@ -17,8 +17,8 @@ HANDLER_NAME = "fuzz"
 CHECK_SECONDS = 60
 
 
-def judge_bounded(target: str, case: FailureCase) -> TargetResult:
-    run = bounded.call(partial(judge, target, case), bounded.Limits(CHECK_SECONDS))
+def check_case_bounded(target: str, case: FailureCase) -> TargetResult:
+    run = bounded.call(partial(check_case, target, case), bounded.Limits(CHECK_SECONDS))
     failure = Failure("aborted", f"The {target} target {run.reason}.", f"{target}: {run.cause}")
     return run.value or TargetResult("", failure, run.log)
 
@@ -29,7 +29,7 @@ def _is_object(case: FailureCase) -> bool:
 
 class FuzzHandler:
     def replay(self, case: FailureCase) -> Failure | None:
-        return judge_bounded(case.options["fuzz"], case).failure
+        return check_case_bounded(case.options["fuzz"], case).failure
 
     def minimize(self, reduction: Reduction) -> None:
         (shrink.shrink if _is_object(reduction.best) else shrink_bytes)(reduction)

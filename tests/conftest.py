@@ -23,7 +23,7 @@ def hip_runtime(request, monkeypatch, tmp_path):
         yield
         return
     from wavesan.devices import gpus, selftest
-    from wavesan.server import emulated_runtime
+    from wavesan.server.command import emulated_runtime
     from wavesan_support.files import write_atomically
 
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))

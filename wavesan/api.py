@@ -1,4 +1,4 @@
-"""The Python API: a third spelling of a recipe, whose arguments may be NumPy arrays."""
+"""The Python API. A call describes a recipe, whose arguments may be NumPy arrays."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,8 +14,8 @@ from wavesan.launch import grammar
 from wavesan.launch.elements import element_type
 from wavesan.launch.grammar import Argument, BufferPointer, Raw, ScalarValue, Shared, Spec, StructValue, Value
 from wavesan.recipe.files import Folder
-from wavesan.recipe.job import RECORD_REPLAY, Job, prepare, refuse_vacuous
-from wavesan.recipe.model import Recipe, load_recipe
+from wavesan.recipe.job import RECORD_REPLAY, Job, prepare
+from wavesan.recipe.model import Recipe
 from wavesan.recipe.tomlfile import convert
 from wavesan.report.model import Report, Verdict
 
@@ -57,11 +57,8 @@ def check(
 
 def check_recipe(file: File) -> Report:
     """Runs a recipe file, as `wavesan check FILE.toml` does."""
-    path = Path(file)
-    recipe = load_recipe(path)
-    with about(str(path)):
-        job = prepare(recipe, Folder(path.parent))
-        refuse_vacuous(job)
+    job = runner.load_job(Path(file))
+    with about(str(Path(file))):
         return runner.run(job)
 
 

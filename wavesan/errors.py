@@ -1,4 +1,4 @@
-"""The error that bad input raises, and the means to word it."""
+"""The errors that bad input raises, and helpers for their messages."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,18 +11,23 @@ from wavesan_support.commandline import UsageError as UsageError
 from wavesan_support.commandline import counted as counted
 
 
+class MissingInput(UsageError):
+    """A file or program that the input names is not there."""
+
+
 @contextmanager
-def about(subject: str) -> Iterator[None]:
-    """Puts `subject` before the message of whatever is found wrong with the input within."""
+def about(prefix: str) -> Iterator[None]:
+    """Puts `prefix` before the message of whatever is found wrong with the input within."""
     try:
         yield
     except (UsageError, CodeObjectError, ManifestError, EngineError) as error:
         first, _, rest = str(error).partition("\n")
         sentence = (
-            (f"{subject}: " if subject else "") + first + ("" if first.endswith((".", "?", ":")) else ".")
+            (f"{prefix}: " if prefix else "") + first + ("" if first.endswith((".", "?", ":")) else ".")
         )
         details = error.details if isinstance(error, UsageError) else None
-        raise UsageError(f"{sentence}\n{rest}" if rest else sentence, details) from error
+        kind = MissingInput if isinstance(error, MissingInput) else UsageError
+        raise kind(f"{sentence}\n{rest}" if rest else sentence, details) from error
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -32,7 +32,7 @@ def _wavesan_emulation(request: pytest.FixtureRequest) -> Iterator[None]:
     if not marks and not request.config.getoption("wavesan"):
         yield
         return
-    from wavesan.triton import emulate
+    from wavesan.triton import emulate  # noqa: PLC0415 (every pytest run loads this file)
 
     settings = {name: value for mark in reversed(marks) for name, value in mark.kwargs.items()}
     with emulate(**settings) as emulation:

@@ -1,1 +1,1 @@
-"""Measures what each engine catches: workloads, their mutants, an independent judge, and the tables."""
+"""Measures what each engine detects: workloads, their mutants, an independent oracle, and the tables."""

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
 from wavesan_support.commandline import ExitCode, JsonFlag, print_json, print_table, printable, progress_bar
@@ -12,16 +13,15 @@ _SHOWN = 20
 
 def campaign(
     file: Annotated[Path, typer.Argument(metavar="FILE.toml", help="The campaign file.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the evidence. The same DIR resumes a run.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the results. The same DIR resumes a run.")],
     jobs: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Processes; default: one a core.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> ExitCode:
-    """Inject faults into workloads, and measure which of them each engine catches."""
-    import msgspec
+    """Inject faults into workloads, and measure which of them each engine detects."""
 
-    from fuzz.campaign.run import run_campaign
+    from fuzz.campaign.run import run_campaign  # noqa: PLC0415 (loads the emulator)
 
     with progress_bar() as progress:
         results = run_campaign(file, out, jobs, progress)

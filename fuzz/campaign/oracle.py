@@ -17,7 +17,7 @@ from cdna.emulator import BudgetSpent, EarlyUse, Emulator, LdsOutOfRange, Missin
 from cdna.events import Sink
 from fuzz.reference import ReferenceConflict, model_launches
 from fuzz.reference.stream import steps
-from wavesan.execution.executor import Executor, nth_schedule
+from wavesan.execution.executor import Executor, nth_schedule, run_unchecked
 from wavesan.execution.input_file import InputFile
 from wavesan.execution.launches import run_round
 from wavesan.launch.steps import LaunchStep, bind
@@ -92,7 +92,10 @@ def examine_control(recipe: Recipe, folder: Path, tried: list[Schedule]) -> Cont
             return cast(Emulator, device).dispatch(module, launch, schedule, observer=lambda _: sink)
 
     first = _run(Executor(job, dispatcher=watched), bound, tried[0])
-    runs = [(tried[0], first), *((each, _run(Executor(job), bound, each)) for each in tried[1:])]
+    runs = [
+        (tried[0], first),
+        *((each, _run(Executor(job, dispatcher=run_unchecked), bound, each)) for each in tried[1:]),
+    ]
     conflicts, whole = (
         (frozenset[ReferenceConflict](), False) if first.failure else _model(job, bound, tried[0])
     )
@@ -130,7 +133,7 @@ def classify_mutant(
     for index, schedule in enumerate(tried):
         if schedule.hostile and not control.bears_hostility:
             continue
-        outcome = _run(Executor(job), bound, schedule, budget)
+        outcome = _run(Executor(job, dispatcher=run_unchecked), bound, schedule, budget)
         # The model's time grows with the square of a spin's length, so it sees only runs that end.
         if outcome.executions[-1].finished and (flags or not index):
             conflicts, whole = _model(job, bound, schedule, unchanged)
@@ -171,7 +174,7 @@ def _model(
     job: Job, bound: list[LaunchStep], schedule: Schedule, skipped: int = 0
 ) -> tuple[frozenset[ReferenceConflict], bool]:
     """The conflicts, at the original's addresses, and whether the model saw all after `skipped` launches."""
-    results, manifest = model_launches(job, bound, schedule, skipped=skipped), bound[0].loaded.manifest
+    results, manifest = model_launches(job, bound, schedule, skipped=skipped), bound[0].source.manifest
     conflicts = set()
     for each in (conflict for result in results for conflict in result.conflicts):
         sites = set(map(manifest.original_of, each.sites)) if manifest else each.sites

@@ -1,4 +1,4 @@
-"""Carries out a campaign: pins it, judges the mutants, runs the engines, and writes the evidence."""
+"""Carries out a campaign: pins it, classifies the mutants, runs the engines, and writes the results."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from msgspec import structs
 from fuzz.campaign.oracle import Truth, schedules
 from fuzz.campaign.scores import Score, Scored, score_control, score_mutant, tables
 from fuzz.campaign.spec import VERSION, Campaign, Workload, load_campaign, load_workloads
-from fuzz.campaign.trials import CONTROL, JudgedWorkload, Trial
+from fuzz.campaign.trials import CONTROL, PreparedWorkload, Trial
 from wavesan.build import build_id
 from wavesan.errors import UsageError, about
 from wavesan.matrix import Budget, Cell, LocalPool, ResultStore, write_evidence
@@ -60,22 +60,22 @@ def run_campaign(
         digest = _pin(campaign, workloads, store.root)
         discard_evidence(store.root)
         (store.root / RESULTS).unlink(missing_ok=True)
-        benches, trials = _judge(
+        prepared, trials = _classify(
             campaign, workloads, store.root / "mutants" / build_id()[:12], jobs, progress
         )
-        shown = [(name, CONTROL, 0) for name in benches]
+        shown = [(name, CONTROL, 0) for name in prepared]
         shown += [
             (each.workload, each.id, each.schedule) for each in trials if each.truth in _SHOWN_TO_ENGINES
         ]
         cells = [
-            _cell(benches[name], which, engine, first)
+            _cell(prepared[name], which, engine, first)
             for name, which, first in shown
             for engine in campaign.engines
         ]
         done = iter(range(1, len(cells) + 1))
         tasks = plan(cells, Budget(campaign.timeout))
         reports = run_tasks(tasks, store, pool, lambda *_: progress("checking", next(done), len(cells)))
-        results = _conclude(campaign, digest, benches, trials, {report.name: report for report in reports})
+        results = _conclude(campaign, digest, prepared, trials, {report.name: report for report in reports})
         write_evidence(merged(reports, results.problems, results.tables), store.root)
         write_whole(store.root / RESULTS, msgspec.json.format(msgspec.json.encode(results)))
     return results
@@ -99,22 +99,24 @@ def _pin(campaign: Campaign, workloads: Sequence[Workload], out: Path) -> str:
     return digest
 
 
-def _judge(
+def _classify(
     campaign: Campaign, workloads: Sequence[Workload], folder: Path, jobs: int | None, progress: Progress
-) -> tuple[dict[str, JudgedWorkload], list[Trial]]:
+) -> tuple[dict[str, PreparedWorkload], list[Trial]]:
     threads = ThreadPoolExecutor(jobs or len(os.sched_getaffinity(0)))
     try:
-        benches = list(
-            threads.map(lambda each: JudgedWorkload.set_up(campaign, each, folder / _folder(each)), workloads)
+        prepared = list(
+            threads.map(
+                lambda each: PreparedWorkload.set_up(campaign, each, folder / _folder(each)), workloads
+            )
         )
-        futures = [threads.submit(bench.trial, mutant) for bench in benches for mutant in bench.mutants()]
+        futures = [threads.submit(ready.trial, mutant) for ready in prepared for mutant in ready.mutants()]
         trials = []
         for future in futures:
             trials.append(future.result())
-            progress("judging", len(trials), len(futures))
+            progress("classifying", len(trials), len(futures))
     finally:
         threads.shutdown(cancel_futures=True)
-    return {bench.workload.name: bench for bench in benches}, trials
+    return {ready.workload.name: ready for ready in prepared}, trials
 
 
 def _folder(workload: Workload) -> str:
@@ -123,12 +125,12 @@ def _folder(workload: Workload) -> str:
     return f"{plain}-{hashlib.sha256(workload.name.encode()).hexdigest()[:8]}"
 
 
-def _cell(bench: JudgedWorkload, which: str, engine: str, first: int) -> Cell:
-    """An engine starts with the schedule under which the judge saw the race."""
-    campaign = bench.campaign
+def _cell(ready: PreparedWorkload, which: str, engine: str, first: int) -> Cell:
+    """An engine starts with the schedule under which the oracle saw the race."""
+    campaign = ready.campaign
     schedule = schedules(campaign.seed, first + 1)[first]
     recipe = structs.replace(
-        bench.recipe(which),
+        ready.recipe(which),
         engine=engine,
         expect=Expect(),
         suppressions=None,  # a baseline would hide the mutants at its instructions too
@@ -138,20 +140,20 @@ def _cell(bench: JudgedWorkload, which: str, engine: str, first: int) -> Cell:
         threads=1,
         workgroups=None,
     )
-    return Cell(f"{bench.workload.name}/{which}/{engine}", recipe, bench.workload.folder, informational=True)
+    return Cell(f"{ready.workload.name}/{which}/{engine}", recipe, ready.workload.folder, informational=True)
 
 
 def _conclude(
     campaign: Campaign,
     digest: str,
-    benches: dict[str, JudgedWorkload],
+    prepared: dict[str, PreparedWorkload],
     trials: list[Trial],
     reports: dict[str, Report],
 ) -> Results:
     controls = {
         engine: {
-            name: score_control(reports[f"{name}/{CONTROL}/{engine}"], bench.control)
-            for name, bench in benches.items()
+            name: score_control(reports[f"{name}/{CONTROL}/{engine}"], ready.control)
+            for name, ready in prepared.items()
         }
         for engine in campaign.engines
     }
@@ -162,10 +164,10 @@ def _conclude(
             mutated, unmutated = (
                 reports[f"{trial.workload}/{which}/{engine}"] for which in (trial.id, CONTROL)
             )
-            scores[engine] = score_mutant(trial.truth, mutated, unmutated, benches[trial.workload].control)
+            scores[engine] = score_mutant(trial.truth, mutated, unmutated, prepared[trial.workload].control)
         scored.append((trial, scores))
     by_engine = {
-        engine: [(benches[name].control, score) for name, score in each.items()]
+        engine: [(prepared[name].control, score) for name, score in each.items()]
         for engine, each in controls.items()
     }
     return Results(
@@ -186,7 +188,7 @@ def _problems(
     for engine, scores in controls.items():
         for name, score in scores.items():
             if score is Score.FALSE_ALARM:
-                yield f"{engine} reports an error in the control of {name}, where the judge finds none."
+                yield f"{engine} reports an error in the control of {name}, where the oracle finds none."
             elif score is Score.UNSUPPORTED and engine in campaign.must_detect:
                 yield f"{engine} gives no verdict on the control of {name}."
     for trial, by_engine in scored:

@@ -12,7 +12,7 @@ from fuzz.campaign.trials import Trial
 from fuzz.faults.catalogue import InjectedFault
 from wavesan.report.model import AcceptanceTable, Report
 
-# The emulator has no caches, so these change no output, and the reference model is their only judge.
+# The emulator has no caches, so these change no output, and the reference model is their only oracle.
 FENCES = (
     *(InjectedFault.SCOPE_NARROWED, InjectedFault.RELEASE_DROPPED, InjectedFault.RELEASE_MISPLACED),
     *(InjectedFault.ACQUIRE_DROPPED, InjectedFault.ACQUIRE_MISPLACED),
@@ -29,7 +29,7 @@ class Score(StrEnum):
     MISSED = "missed"
     UNSUPPORTED = "unsupported"  # it said that it could not check all
     FALSE_ALARM = "false alarms"
-    FLAGGED = "flagged"  # an error where the judge is undecided, or finds the control at fault too
+    FLAGGED = "flagged"  # an error where the oracle is undecided, or finds the control at fault too
     QUIET = "quiet"
 
 
@@ -38,7 +38,7 @@ ScoredControl = tuple[Control, Score]
 
 
 def score_control(report: Report, control: Control) -> Score:
-    """An error is a false alarm unless the judge finds a defect at the same instructions."""
+    """An error is a false alarm unless the oracle finds a defect at the same instructions."""
     if control.whole and _errors(report, control):
         return Score.FALSE_ALARM
     if report.errors:
@@ -87,10 +87,10 @@ def _table(scored: Sequence[Scored], engine: str, controls: Sequence[ScoredContr
             if among := [each for each in scored if each[0].fault in chosen]:
                 rows.append((name, *_counts(among, engine)))
     for name, faulty in (("controls", False), ("controls with defects", True)):
-        if tally := Counter(score for control, score in controls if bool(control.defects) == faulty):
-            found = (tally.total(), "", tally[Score.FLAGGED], tally[Score.QUIET]) if faulty else ("",) * 4
-            rest = tally[Score.UNSUPPORTED], tally[Score.FALSE_ALARM]
-            rows.append((name, "", tally.total(), "", "", *found, *rest))
+        if counts := Counter(score for control, score in controls if bool(control.defects) == faulty):
+            found = (counts.total(), "", counts[Score.FLAGGED], counts[Score.QUIET]) if faulty else ("",) * 4
+            rest = counts[Score.UNSUPPORTED], counts[Score.FALSE_ALARM]
+            rows.append((name, "", counts.total(), "", "", *found, *rest))
     return AcceptanceTable(title=engine, columns=("fault", *_COLUMNS), rows=tuple(rows))
 
 
@@ -118,7 +118,7 @@ def _rates(scored: Sequence[Scored], engine: str) -> tuple[str, ...]:
 
 
 def _share(scores: Iterable[Score]) -> str:
-    tally = Counter(scores)
-    found, total = tally[Score.DETECTED] + tally[Score.FLAGGED], tally.total()
+    counts = Counter(scores)
+    found, total = counts[Score.DETECTED] + counts[Score.FLAGGED], counts.total()
     # Rounded down, so that only all of them is 100%.
     return f"{found} of {total} ({100 * found // total}%)" if total else "none"

@@ -20,8 +20,8 @@ from wavesan.execution.input_file import InputFile
 from wavesan.launch import triton_cache
 from wavesan.launch.steps import bind
 from wavesan.recipe.files import Folder, read_bytes, write_whole
-from wavesan.recipe.job import EXACT, RECORD_REPLAY, engine_name, offering_setup, prepare
-from wavesan.recipe.model import Count, DeviceName, Recipe, Seconds, Seed, TomlTable, load_recipe
+from wavesan.recipe.job import EXACT, RECORD_REPLAY, engine_name, load_recipe, offering_setup, prepare
+from wavesan.recipe.model import Count, DeviceName, Recipe, Seconds, Seed, TomlTable
 from wavesan.recipe.tomlfile import convert, load_toml
 from wavesan.report.model import Verdict
 
@@ -131,9 +131,11 @@ def _from_recipe(path: Path) -> Workload:
     recipe = load_recipe(path)
     with about(str(path)), offering_setup(recipe):
         if not recipe.launch:
-            raise UsageError("A workload needs a [[launch]], since its mutants are judged by running them.")
+            raise UsageError(
+                "A workload needs a [[launch]], since its mutants are classified by running them."
+            )
         job = prepare(recipe, Folder(path.parent))
-        objects = {step.loaded for step in bind(job, InputFile(job))}
+        objects = {step.source for step in bind(job, InputFile(job))}
         loaded = objects.pop()
         if objects or loaded.manifest is not None:
             raise UsageError("A workload must launch the kernels of one unpatched code object.")

@@ -1,4 +1,4 @@
-"""Chooses a workload's mutants, makes them, and has each one judged in a bounded process."""
+"""Chooses a workload's mutants, makes them, and has each one classified in a bounded process."""
 
 from __future__ import annotations
 
@@ -43,8 +43,8 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class JudgedWorkload:
-    """A workload whose control has been judged."""
+class PreparedWorkload:
+    """A workload whose control has been run."""
 
     campaign: Campaign
     workload: Workload
@@ -54,7 +54,7 @@ class JudgedWorkload:
     control: Control
 
     @classmethod
-    def set_up(cls, campaign: Campaign, workload: Workload, folder: Path) -> JudgedWorkload:
+    def set_up(cls, campaign: Campaign, workload: Workload, folder: Path) -> PreparedWorkload:
         recipe = workload.install(folder / f"{CONTROL}.hsaco", workload.data)
         # More schedules than for a mutant, so that a buffer is not taken for stable by chance.
         tried = oracle.schedules(campaign.seed, 2 * campaign.judge_schedules)
@@ -123,7 +123,7 @@ class JudgedWorkload:
             oracle.classify_mutant, recipe, self.workload.folder, tried, self.control, mutant.kernel, flags
         )
         run = bounded.call(job, _limits(self.campaign))
-        return run.value or Ruling(Truth.UNDECIDED, f"The judge {run.reason}.")
+        return run.value or Ruling(Truth.UNDECIDED, f"The oracle {run.reason}.")
 
 
 def _declared(data: bytes) -> set[tuple[str, int]]:

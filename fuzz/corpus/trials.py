@@ -11,7 +11,7 @@ from engines.gaps import Gap
 from fuzz.corpus.answers import spelled, summary
 from fuzz.corpus.cases import HANDLED, PATCHER, CaseVariant
 from fuzz.corpus.expectations import owed
-from fuzz.targets.target import judge
+from fuzz.targets.target import check_case
 from patcher import transaction
 from patcher.outcome import DEFAULT_ENGINE, Outcome, PatchRequest
 from quarantine.entry import FailureCase
@@ -114,6 +114,6 @@ def _patch(variant: CaseVariant, data: bytes) -> tuple[bool, str, str]:
 
 def _fuzz(target: str, cases: list[FailureCase]) -> tuple[bool, str, str]:
     for case in cases:
-        if failure := judge(target, case).failure:
+        if failure := check_case(target, case).failure:
             return False, failure.outcome, failure.reason
     return True, NO_FAILURE, ""

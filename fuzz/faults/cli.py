@@ -6,10 +6,17 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from cdna.codeobject import CodeObject, CodeObjectError, Malformed, NoSuchObject, Unreadable
+from cdna.codeobject.containers import load
+from fuzz.faults.catalogue import InjectedFault
+from fuzz.faults.mutants import Mutant, find_mutants, kernel_key
+from patcher import transaction
+from patcher.manifest import ManifestError, read_manifest
+from patcher.outcome import Outcome, RequestError
 from wavesan_support.commandline import (
     ExitCode,
     JsonFlag,
@@ -19,11 +26,6 @@ from wavesan_support.commandline import (
     print_table,
     printable,
 )
-
-if TYPE_CHECKING:
-    from cdna.codeobject import CodeObject
-    from fuzz.faults.catalogue import InjectedFault
-    from fuzz.faults.mutants import Mutant
 
 
 def inject(
@@ -50,9 +52,6 @@ def inject(
     as_json: JsonFlag = False,
 ) -> ExitCode:
     """Make a copy of a binary with exactly one fault, or list the faults that it can have."""
-    from cdna.codeobject import CodeObjectError, Malformed, NoSuchObject, Unreadable
-    from patcher.manifest import ManifestError
-    from patcher.outcome import Outcome, RequestError
 
     if listing == (mutant is not None) or listing == (out is not None):
         raise UsageError("Give either --list, or --mutant ID with -o OUT.")
@@ -74,7 +73,6 @@ def inject(
 
 
 def _fault(name: str) -> InjectedFault:
-    from fuzz.faults.catalogue import InjectedFault
 
     try:
         return InjectedFault(name.strip().lower().replace("_", "-"))
@@ -85,8 +83,6 @@ def _fault(name: str) -> InjectedFault:
 
 
 def _objects(file: Path, target: str | None, object_hash: str | None) -> Iterator[CodeObject]:
-    from cdna.codeobject.containers import load
-    from patcher.manifest import read_manifest
 
     for member in {each.sha256: each for each in load(file).pick(target, object_hash)}.values():
         code = member.code()
@@ -99,15 +95,14 @@ def _objects(file: Path, target: str | None, object_hash: str | None) -> Iterato
 def _list(
     objects: Iterator[CodeObject], kernels: Sequence[str], faults: Sequence[InjectedFault], as_json: bool
 ) -> ExitCode:
-    from fuzz.faults.mutants import find_mutants
 
     mutants: list[Mutant] = []
     skipped: list[tuple[str, str]] = []
     unmatched = list(kernels)
     for code in objects:
-        survey = find_mutants(code, kernels, faults)
-        mutants += survey.mutants
-        skipped += survey.skipped
+        found = find_mutants(code, kernels, faults)
+        mutants += found.mutants
+        skipped += found.skipped
         unmatched = [glob for glob in unmatched if not code.select([glob])]
     if unmatched:
         raise UsageError(f"No kernel matches {unmatched[0]!r}; `patcher inspect` lists them.")
@@ -130,7 +125,6 @@ def _described(mutant: Mutant) -> dict[str, object]:
 
 
 def _find(objects: Iterator[CodeObject], wanted: str) -> Mutant:
-    from fuzz.faults.mutants import find_mutants, kernel_key
 
     identifier = wanted.strip().lower()
     for code in objects:
@@ -145,7 +139,6 @@ def _find(objects: Iterator[CodeObject], wanted: str) -> Mutant:
 
 
 def _make(file: Path, mutant: Mutant, out: Path, as_json: bool) -> ExitCode:
-    from patcher import transaction
 
     result = transaction.apply(file, out, replace(mutant.request, object=mutant.object))
     written = result.outcome.committed

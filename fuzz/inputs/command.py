@@ -5,10 +5,16 @@ import math
 import shlex
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+import msgspec
 import typer
 
+from cdna.device import DeviceError
+from fuzz.inputs.cases import cases, parse_case
+from fuzz.inputs.plan import load_plan
+from fuzz.inputs.search import Search, open_harness, search, shrink
+from wavesan.report.text import render_report
 from wavesan_support.commandline import (
     ExitCode,
     JsonFlag,
@@ -19,9 +25,6 @@ from wavesan_support.commandline import (
     printable,
     progress_bar,
 )
-
-if TYPE_CHECKING:
-    from fuzz.inputs.search import Search
 
 _CASES = 200
 
@@ -47,10 +50,6 @@ def run_kernel(
     as_json: JsonFlag = False,
 ) -> ExitCode:
     """Run a kernel on many shapes, placements and schedules, and shrink the first that fails."""
-    from cdna.device import DeviceError
-    from fuzz.inputs.cases import cases, parse_case
-    from fuzz.inputs.plan import load_plan
-    from fuzz.inputs.search import open_bench, search, shrink
 
     if seconds is not None and not 0 < seconds < math.inf:
         raise UsageError(f"--seconds must be a positive number, not {seconds:g}.")
@@ -58,7 +57,7 @@ def run_kernel(
     plan = load_plan(recipe, overrides)
     count = count or (None if seconds else _CASES)
     try:
-        with open_bench(plan) as bench, progress_bar() as progress:
+        with open_harness(plan) as harness, progress_bar() as progress:
             started = time.monotonic()
 
             def show(done: int) -> None:
@@ -71,10 +70,10 @@ def run_kernel(
             timely = itertools.takewhile(lambda _: time.monotonic() - started < (seconds or math.inf), drawn)
             # The first case always runs, so that no pass is empty.
             tried = itertools.chain([next(drawn)], timely) if case is None else [parse_case(case, plan)]
-            result = search(bench, tried, show)
+            result = search(harness, tried, show)
             if result.case and result.failure and case is None:
                 progress("shrinking", 0, 1)
-                result.case, result.failure = shrink(plan, bench, result.case, result.failure)
+                result.case, result.failure = shrink(plan, harness, result.case, result.failure)
     except DeviceError as error:
         raise ToolError(str(error)) from None
     flags = [word for name, value in overrides.items() for word in (f"--{name}", value)]
@@ -83,10 +82,7 @@ def run_kernel(
     return ExitCode.FOUND if result.failure else ExitCode.NOT_CHECKED if result.not_checked else ExitCode.OK
 
 
-def _present(result: "Search", command: str | None, as_json: bool) -> None:
-    import msgspec
-
-    from wavesan.report.text import render_report
+def _present(result: Search, command: str | None, as_json: bool) -> None:
 
     failure = result.failure
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in result.passed.items())

@@ -37,7 +37,7 @@ def canary(element: ElementType, check: InputCheck) -> bytes:
     if element.family is not Family.FLOAT or element.bits < 8:
         largest = element.limits[1].to_bytes(size, "little") if element.bits >= 8 else b"\x77"
         return _INTEGER_CANARY * size if check is InputCheck.NAN else largest
-    import ml_dtypes
+    import ml_dtypes  # noqa: PLC0415 (slow to load)
 
     dtype = dtype_of(element)
     limits: Any = ml_dtypes.finfo

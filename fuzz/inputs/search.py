@@ -27,21 +27,24 @@ class Search:
 
 
 @contextmanager
-def open_bench(plan: Plan) -> Iterator[InputHarness]:
+def open_harness(plan: Plan) -> Iterator[InputHarness]:
     with about(""):
         first = plan.job(plan.space.names(next(cases(plan, 0)).sizes), 0)
-        with open_device(first.recipe.device) as device, closing(InputHarness(plan, first, device)) as bench:
-            yield bench
+        with (
+            open_device(first.recipe.device) as device,
+            closing(InputHarness(plan, first, device)) as harness,
+        ):
+            yield harness
 
 
 def search(
-    bench: InputHarness, tried: Iterable[InputCase], progress: Callable[[int], None] | None = None
+    harness: InputHarness, tried: Iterable[InputCase], progress: Callable[[int], None] | None = None
 ) -> Search:
     result = Search()
     for case in tried:
         try:
             with about(f"In the case {case}"):
-                result.failure = bench.run(case)
+                result.failure = harness.run(case)
         except NotChecked as gap:
             result.not_checked = str(gap)
         if result.failure or result.not_checked:
@@ -50,19 +53,19 @@ def search(
         result.passed[case.extra or "ordinary"] += 1
         if progress:
             progress(result.passed.total())
-    result.warnings = dict(bench.warnings)
+    result.warnings = dict(harness.warnings)
     return result
 
 
 def shrink(
-    plan: Plan, bench: InputHarness, case: InputCase, failure: InputFailure
+    plan: Plan, harness: InputHarness, case: InputCase, failure: InputFailure
 ) -> tuple[InputCase, InputFailure]:
     """Steps down while the same check fails in the same way: by the engine, or by values."""
     deadline = time.monotonic() + _SHRINK_SECONDS
     candidates = smaller(plan, case)
     while time.monotonic() < deadline and (candidate := next(candidates, None)):
         with suppress(NotChecked):
-            found = bench.run(candidate)
+            found = harness.run(candidate)
             if found and (found.check, found.report is None) == (failure.check, failure.report is None):
                 case, failure, candidates = candidate, found, smaller(plan, candidate)
     return case, failure

@@ -101,7 +101,7 @@ class InputHarness:
         specs: dict[str, grammar.Value] = dict(job.buffers)
         for step in steps:
             specs |= {f"{step.prefix}{index}": slot.argument.value for index, slot in enumerate(step.slots)}
-        target, layouts = steps[0].loaded.code.target, {}
+        target, layouts = steps[0].source.code.target, {}
         for name, spec in specs.items():
             if isinstance(spec, grammar.GeneratedBuffer):
                 layouts[name] = ArrayLayout(spec.element.on(target), spec.shape)
@@ -119,18 +119,18 @@ class InputHarness:
     ) -> InputFailure | None:
         recipe, case, steps = ready.job.recipe, ready.case, ready.steps
         launches = launches_of(
-            steps, LaunchMemory(cast(Device, placement), steps[0].loaded.code.target, ready.job)
+            steps, LaunchMemory(cast(Device, placement), steps[0].source.code.target, ready.job)
         )
         placement.upload()
         seed = len(InputCheck) * case.seed + list(InputCheck).index(check)
         schedule = Schedule(seed, case.hostile or recipe.hostile, seconds=recipe.timeout or _SECONDS)
         executor = Executor(ready.job)
-        for source in (step.loaded for step in steps if step.loaded not in self._loaded):
+        for source in (step.source for step in steps if step.source not in self._loaded):
             self._loaded[source] = executor.open(
                 source, self._device, EngineOptions(kernels_of(steps, source))
             )
         executor.run_in_order(
-            zip((self._loaded[step.loaded] for step in steps), launches, strict=True), schedule
+            zip((self._loaded[step.source] for step in steps), launches, strict=True), schedule
         )
         for loaded in self._loaded.values():
             executor.collect(loaded)
@@ -179,7 +179,7 @@ class InputHarness:
             expected[name] = Output(buffer=name, equals=source, rtol=rtol, atol=atol), values
         for output, spec in ready.job.outputs:
             data, layout = arrays.contents(
-                spec, output.buffer, ready.case.seed, ready.steps[0].loaded.code.target
+                spec, output.buffer, ready.case.seed, ready.steps[0].source.code.target
             )
             expected[output.buffer] = output, layout.values(data)
         return expected

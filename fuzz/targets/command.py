@@ -4,10 +4,12 @@ import importlib.util
 import math
 import random
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from fuzz.targets.session import Settings, Summary, fuzz
+from fuzz.targets.target import load_target
 from wavesan_support.cache import cache_folder
 from wavesan_support.commandline import (
     ExitCode,
@@ -18,9 +20,6 @@ from wavesan_support.commandline import (
     printable,
     progress_bar,
 )
-
-if TYPE_CHECKING:
-    from fuzz.targets.session import Summary
 
 HELP = {
     "patcher": "Fuzz the patcher with changed code objects, and compare what they compute.",
@@ -41,8 +40,6 @@ def run_target(
     ] = None,
     as_json: JsonFlag = False,
 ) -> ExitCode:
-    from fuzz.targets.session import Settings, fuzz
-    from fuzz.targets.target import load_target
 
     if not 0 < seconds < math.inf:
         raise UsageError(f"--seconds must be a positive number, not {seconds:g}.")
@@ -62,7 +59,7 @@ def run_target(
     return ExitCode.FOUND if summary.open_findings else ExitCode.OK
 
 
-def _figures(summary: "Summary", stages: tuple[str, ...]) -> dict[str, Any]:
+def _figures(summary: Summary, stages: tuple[str, ...]) -> dict[str, Any]:
     reached = {
         stage: sum(summary.stages[each] for each in stages[index:]) for index, stage in enumerate(stages)
     }

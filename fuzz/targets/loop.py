@@ -14,7 +14,7 @@ from random import Random
 import msgspec
 import psutil
 
-from fuzz.targets.target import GUIDES, judge, load_target
+from fuzz.targets.target import GUIDES, check_case, load_target
 from quarantine.entry import entry_id
 from wavesan_support.files import write_atomically
 
@@ -47,7 +47,7 @@ class _Loop:
         self._seeds = self._target.seeds()
         # Modules that are imported on first use must be instrumented too.
         for seed in self._seeds:
-            judge(name, self._target.unpack(seed))
+            check_case(name, self._target.unpack(seed))
         self._counts = Counts()
         self._started: float | None = None
         self._deep = deque(self._seeds, _RECENT)  # recent inputs that got all the way
@@ -57,17 +57,17 @@ class _Loop:
     def check(self, data: bytes) -> None:
         _rewrite(self._files[CURRENT], data)
         case = self._target.unpack(data)
-        judgement = judge(self._name, case)
-        if judgement.stage == self._target.STAGES[-1]:
+        outcome = check_case(self._name, case)
+        if outcome.stage == self._target.STAGES[-1]:
             self._deep.append(data)
         else:
             self._shallow.add(hash(data))
-        if judgement.failure is not None:
-            path = self._work / f"{entry_id(self._name, judgement.failure)}{FINDING}"
+        if outcome.failure is not None:
+            path = self._work / f"{entry_id(self._name, outcome.failure)}{FINDING}"
             if not path.exists():
-                write_atomically(path, pickle.dumps((case, judgement)))
+                write_atomically(path, pickle.dumps((case, outcome)))
         if self._started is not None:
-            self._counts.stages[judgement.stage] += 1
+            self._counts.stages[outcome.stage] += 1
             self._counts.seconds = time.monotonic() - self._started
             _rewrite(self._files[COUNTS], msgspec.json.encode(self._counts))
 
@@ -77,7 +77,7 @@ class _Loop:
         return seconds >= self._seconds or inputs >= self._runs or is_full
 
     def mutate(self, data: bytes, most: int, seed: int) -> bytes:
-        import atheris
+        import atheris  # noqa: PLC0415 (optional)
 
         if self._is_done():
             os._exit(0)  # libFuzzer has saved all that it learnt, and takes any exception for a crash
@@ -104,7 +104,7 @@ def read_counts(work: Path) -> Counts:
 
 
 def main(name: str, work: str, seconds: str, runs: str, *flags: str) -> None:
-    import atheris
+    import atheris  # noqa: PLC0415 (optional)
 
     with atheris.instrument_imports(include=list(_roots(name)), exclude=list(_others(name))):
         loop = _Loop(name, Path(work), float(seconds), float(runs))

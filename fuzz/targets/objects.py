@@ -95,8 +95,8 @@ def change_metadata(code: CodeObject, chance: Random) -> bytes:
     # What is left out here makes room for values that are longer than before.
     document = {KERNELS_KEY: change_document(decode_document(note)[KERNELS_KEY], chance)}
     with suppress(TypeError, ValueError, OverflowError):
-        room = len(note.data) - len(encode_document(document | {_FILLER: ""}))
-        for length in range(room, max(room - 5, -1), -1):
+        space = len(note.data) - len(encode_document(document | {_FILLER: ""}))
+        for length in range(space, max(space - 5, -1), -1):
             content = encode_document(document | {_FILLER: " " * length})
             if len(content) == len(note.data):
                 return overwrite(code.data, note.offset, content)

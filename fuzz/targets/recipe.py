@@ -22,7 +22,7 @@ from wavesan.execution import runner
 from wavesan.execution.input_file import is_source
 from wavesan.recipe import job
 from wavesan.recipe.files import Folder, mirrored
-from wavesan.recipe.model import load_recipe
+from wavesan.recipe.job import load_recipe
 
 STAGES = ("read", "had the right shape", "had sound notation", "fitted the kernel")
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from fuzz.targets import loop
 from fuzz.targets.target import TargetResult, load_target
-from fuzz.triage import CHECK_SECONDS, HANDLER_NAME, judge_bounded
+from fuzz.triage import CHECK_SECONDS, HANDLER_NAME, check_case_bounded
 from quarantine import triage
 from quarantine.entry import EntryState, Failure, FailureCase, QuarantineEntry, entry_id
 from quarantine.store import QuarantineStore
@@ -134,28 +134,28 @@ def _blame(settings: Settings, work: Path, run: BoundedRun[int]) -> None:
     # One from the corpus would end every later process too.
     (settings.corpus / _name(data)).unlink(missing_ok=True)
     case = load_target(settings.target).unpack(data)
-    judgement = judge_bounded(settings.target, case)
-    if judgement.failure is None:
+    outcome = check_case_bounded(settings.target, case)
+    if outcome.failure is None:
         what = run.reason or f"exited with status {run.value}"
         reason = f"The {settings.target} fuzzer {what}, but its last input passes when checked alone."
-        judgement = TargetResult(
+        outcome = TargetResult(
             "", Failure("aborted", reason, f"not repeatable: {run.cause or run.value}"), run.log
         )
-    write_atomically(work / f"last{loop.FINDING}", pickle.dumps((case, judgement)))
+    write_atomically(work / f"last{loop.FINDING}", pickle.dumps((case, outcome)))
 
 
 def _record(target: str, work: Path, summary: Summary, store: QuarantineStore) -> None:
     for path in sorted(work.glob(f"*{loop.FINDING}")):
         case: FailureCase
-        case, judgement = pickle.loads(path.read_bytes())
-        if entry_id(HANDLER_NAME, judgement.failure) not in summary.findings:
+        case, outcome = pickle.loads(path.read_bytes())
+        if entry_id(HANDLER_NAME, outcome.failure) not in summary.findings:
             options = case.options | {"fuzz": target}
             entry = store.record(
                 HANDLER_NAME,
-                judgement.failure,
+                outcome.failure,
                 case.data,
                 options,
-                log=judgement.log,
-                output=judgement.output,
+                log=outcome.log,
+                output=outcome.output,
             )
             summary.findings[entry.id] = entry

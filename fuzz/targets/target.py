@@ -1,4 +1,4 @@
-"""What a fuzz target is, and how one input is judged."""
+"""What a fuzz target is, and how one input is checked."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class TargetResult:
     output: bytes | None = None
 
 
-def judge(name: str, case: FailureCase) -> TargetResult:
+def check_case(name: str, case: FailureCase) -> TargetResult:
     """Checks a case in this process, with no bounds."""
     try:
         return TargetResult(load_target(name).check(case))

@@ -1,4 +1,4 @@
-"""Fuzzes the trace reader and the model behind it: a trace is judged, or is refused in one sentence.
+"""Fuzzes the trace reader and the model behind it: a trace is replayed, or is refused in one sentence.
 
 An input is a list of frames without compression or checksums, since no mutation would get past those.
 """
@@ -141,9 +141,9 @@ def check(case: FailureCase) -> str:
         file.write(case.data)
         file.flush()
         try:
-            evidence, _ = replay_trace(Path(file.name))
+            result, _ = replay_trace(Path(file.name))
         except EngineError as error:
             require("\n" not in str(error), "an error is one line")
             return STAGES[0]
-    msgspec.json.encode(evidence)
+    msgspec.json.encode(result)
     return STAGES[1]

@@ -28,10 +28,10 @@ patch =
 REPLAY = """
 from wavesan_support.cache import cache_folder
 from fuzz.targets import patcher
-from fuzz.targets.target import judge
+from fuzz.targets.target import check_case
 
 inputs = patcher.seeds() + [path.read_bytes() for path in cache_folder("fuzz").glob("patcher/*")]
-failures = [each for data in inputs if (each := judge("patcher", patcher.unpack(data)).failure)]
+failures = [each for data in inputs if (each := check_case("patcher", patcher.unpack(data)).failure)]
 print(len(inputs), "inputs")
 assert not failures, failures
 """

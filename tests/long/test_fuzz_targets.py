@@ -5,7 +5,7 @@ import time
 import pytest
 
 from fuzz.targets.session import Settings, fuzz
-from fuzz.targets.target import judge, load_target
+from fuzz.targets.target import check_case, load_target
 from tests.fuzz.targets import planted
 from tests.fuzz.targets.test_targets import plant_in_children
 
@@ -31,7 +31,7 @@ def test_the_fuzzer_finds(bug, tmp_path, monkeypatch):
     target = load_target("patcher")
     with monkeypatch.context() as patched:
         bug(patched.setattr)
-        assert not any(judge("patcher", target.unpack(seed)).failure for seed in target.seeds())
+        assert not any(check_case("patcher", target.unpack(seed)).failure for seed in target.seeds())
     executions, started = 0, time.monotonic()
     for seed in range(1, 20):
         runs = 200 * seed

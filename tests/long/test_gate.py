@@ -9,7 +9,7 @@ import pytest
 
 from cdna.hip import RUNTIME_VARIABLE
 from wavesan.devices import gpus
-from wavesan.server import emulated_runtime
+from wavesan.server.command import emulated_runtime
 
 pytestmark = pytest.mark.long
 

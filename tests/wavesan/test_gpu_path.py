@@ -30,11 +30,11 @@ def corpus(monkeypatch, tmp_path):
 
 def test_the_corpus_runs_once_for_each_build(corpus, monkeypatch):
     runs = corpus("pass")
-    selftest.require_proof()
-    selftest.require_proof()
+    selftest.require_selftest()
+    selftest.require_selftest()
     assert runs() == 1
     monkeypatch.setattr(selftest, "build_id", lambda: "another")
-    selftest.require_proof()
+    selftest.require_selftest()
     assert runs() == 2
 
 
@@ -42,7 +42,7 @@ def test_the_corpus_runs_once_for_each_build(corpus, monkeypatch):
 def test_a_failure_leaves_no_record(corpus, statement):
     corpus(statement)
     with pytest.raises(DeviceError, match="may not use a GPU"):
-        selftest.require_proof()
+        selftest.require_selftest()
     assert not selftest.record().exists()
 
 

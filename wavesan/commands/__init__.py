@@ -1,1 +1,1 @@
-"""The subcommands of `wavesan`. Each imports what it needs when it runs."""
+"""The subcommands of `wavesan`."""

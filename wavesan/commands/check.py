@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from wavesan.commands import options
 from wavesan.errors import UsageError, about
 from wavesan.execution import runner
 from wavesan.recipe.files import Folder
-from wavesan.recipe.job import RECORD_REPLAY, Job, offering_setup, prepare, refuse_vacuous
-from wavesan.recipe.model import Recipe, load_recipe
+from wavesan.recipe.job import RECORD_REPLAY, Job, load_recipe, offering_setup, prepare
+from wavesan.recipe.model import Recipe
 from wavesan.recipe.tomlfile import convert
 from wavesan.report.formats import as_json
 from wavesan.report.model import Report, merged
@@ -30,11 +30,12 @@ _AXES = "X[,Y[,Z]]"
 
 
 def check(
+    context: Context,
     files: Annotated[
         list[Path],
         Argument(metavar="FILE...", help="A code object, container, .hip or .s source, trace, or recipe."),
     ],
-    kernel: options.Kernels = None,
+    kernels: options.Kernels = None,
     grid: Annotated[str | None, Option(metavar=_AXES, help="In workgroups.")] = None,
     block: Annotated[str | None, Option(metavar=_AXES, help="In work-items.")] = None,
     lds: Annotated[str | None, Option(metavar="BYTES", help="Dynamic LDS.")] = None,
@@ -46,10 +47,10 @@ def check(
     suppressions: options.Suppressions = None,
     timeout: options.Timeout = None,
     seed: Annotated[int | None, Option(metavar="N", help="Seeds the data.")] = None,
-    schedule: Annotated[int | None, Option(metavar="N", help="Seeds the order of waves.")] = None,
+    schedule: options.ScheduleSeed = None,
     schedules: Annotated[int | None, Option(metavar="COUNT", help="Every second one is hostile.")] = None,
     hostile: Annotated[bool, Option("--hostile", help="Land loads as late as their waits allow.")] = False,
-    threads: Annotated[int | None, Option(metavar="N", help="Emulator threads.")] = None,
+    threads: options.Threads = None,
     workgroups: Annotated[int | None, Option(metavar="N", help="Run only this many of the grid.")] = None,
     object_hash: options.ObjectHash = None,
     target: options.Target = None,
@@ -75,26 +76,9 @@ def check(
       {0:a,8:i32=7}  bytes=@F  a struct by value
       32:ARG                   placed at that kernarg offset
     """
-    settings: Settings = {
-        "kernels": kernel,
-        "engine": engine,
-        "device": device,
-        "policy": policy,
-        "suppressions": suppressions and str(suppressions.absolute()),
-        "timeout": timeout,
-        "seed": seed,
-        "schedule": schedule,
-        "schedules": schedules,
-        "hostile": hostile or None,
-        "threads": threads,
-        "workgroups": workgroups,
-        "object_hash": object_hash,
-        "target": target,
-        "defines": defines,
-        "include": include and [str(Path(folder).absolute()) for folder in include],
-        "buffers": buffer and _buffers(buffer),
-    }
-    settings = {key: value for key, value in settings.items() if value is not None}
+    settings = options.recipe_keys(context)
+    if buffer:
+        settings["buffers"] = _buffers(buffer)
     launch = {
         "grid": _axes("--grid", grid),
         "block": _axes("--block", block),
@@ -141,11 +125,7 @@ def _job(file: Path, settings: Settings, launch: Settings, traced: bool) -> Job:
     if _is_recipe(file):
         if launch or "buffers" in settings:
             raise UsageError(f"{file} is a recipe, so its launches and buffers belong in it, not in flags.")
-        recipe = from_flags(defaults | msgspec.to_builtins(load_recipe(file)) | settings)
-        with about(str(file)), offering_setup(recipe):
-            job = prepare(recipe, Folder(file.parent))
-            refuse_vacuous(job)
-        return job
+        return runner.load_job(file, from_flags(defaults | msgspec.to_builtins(load_recipe(file)) | settings))
     table = defaults | settings | {"name": str(file), "object": str(file)}
     if "grid" in launch:
         table["launch"] = [launch]

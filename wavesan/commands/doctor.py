@@ -8,15 +8,18 @@ from typing import Annotated
 import msgspec
 from typer import Argument
 
+from cdna.device import DeviceError
+from wavesan.build import build_id, tool_versions
 from wavesan.commands import options
 from wavesan.errors import about, counted, listed
 from wavesan.execution import runner
 from wavesan.execution.input_file import InputFile
 from wavesan.recipe.files import Folder
-from wavesan.recipe.job import EXACT, RECORD_REPLAY, prepare, refuse_vacuous
-from wavesan.recipe.model import DeviceName, Recipe, load_recipe
+from wavesan.recipe.job import EXACT, RECORD_REPLAY, prepare
+from wavesan.recipe.model import DeviceName, Recipe
 from wavesan.recipe.tomlfile import choose
 from wavesan.report.model import Policy
+from wavesan_support.cache import cache_folder
 from wavesan_support.commandline import ExitCode, JsonFlag, print_json, print_table
 
 Row = tuple[str, str, str]  # what was looked at; ok, absent, limited or FAILED; a sentence
@@ -29,17 +32,16 @@ def doctor(
 ) -> int:
     """Check the tools and devices of this machine.
 
-    The devices get the health gate of `wavesan matrix`. A machine with no GPU is healthy unless
+    The devices get the health check of `wavesan matrix`. A machine with no GPU is healthy unless
     --device hip asks for one. With a FILE, also says what each way of checking can do with it.
     """
-    from wavesan.build import build_id, tool_versions
 
     with about(""):
         wanted = device and DeviceName(choose(device, DeviceName, "--device"))
     about_file = _file(file) if file else []
     versions = ", ".join(f"{tool} {version}" for tool, version in tool_versions().items())
     rows = [("versions", "ok", f"{versions}, Python {sys.version.split()[0]}, build {build_id()}"), _cache()]
-    rows += [*_emulator(), *_gpus(wanted is DeviceName.HIP), *about_file]
+    rows += [*_devices(wanted is DeviceName.HIP), *about_file]
     healthy = all(state != "FAILED" for _, state, _ in rows)
     if json:
         checks = [{"name": name, "state": state.lower(), "detail": detail} for name, state, detail in rows]
@@ -50,7 +52,6 @@ def doctor(
 
 
 def _cache() -> Row:
-    from wavesan_support.cache import cache_folder
 
     folder = cache_folder("")
     try:
@@ -65,28 +66,21 @@ def _cache() -> Row:
     return "cache", "ok", str(folder)
 
 
-def _emulator() -> list[Row]:
-    from wavesan.devices.health import probe_emulator
-
-    return [
-        (f"emulator: {each.name}", "ok" if each.ok else "FAILED", each.detail) for each in probe_emulator()
-    ]
-
-
-def _gpus(required: bool) -> list[Row]:
-    from cdna.device import DeviceError
-    from wavesan.devices import gpus
-    from wavesan.devices.health import probe_gpu
+def _devices(required: bool) -> list[Row]:
+    from wavesan.devices import gpus, health  # noqa: PLC0415 (would slow every command's start)
 
     def busy() -> None:
         raise BlockingIOError
 
     unwell = "FAILED" if required or Path("/dev/kfd").exists() else "absent"
-    rows = []
+    rows = [
+        (f"emulator: {each.name}", "ok" if each.ok else "FAILED", each.detail)
+        for each in health.probe_emulator()
+    ]
     for gpu in gpus.visible_gpus():
         try:
             with gpus.turn_on([gpu], busy):
-                probes = probe_gpu(gpu)
+                probes = health.probe_gpu(gpu)
             rows += [
                 (f"GPU {gpu.name}: {each.name}", "ok" if each.ok else unwell, each.detail) for each in probes
             ]
@@ -99,16 +93,14 @@ def _gpus(required: bool) -> list[Row]:
 
 def _file(file: Path) -> list[Row]:
     if file.suffix.lower() == ".toml":
-        recipe = load_recipe(file)
+        job = runner.load_job(file)
         with about(str(file)):
-            job = prepare(recipe, Folder(file.parent))
-            refuse_vacuous(job)
             runner.validate(job)
         return [(str(file), "ok", "The recipe is valid.")]
     recipe = Recipe(object=str(file), policy=Policy.LENIENT)
     rows = []
-    for loaded, kernels in InputFile(prepare(recipe, Folder())).select(()):
-        code = loaded.code
+    for source, kernels in InputFile(prepare(recipe, Folder())).select(()):
+        code = source.code
         facts = [
             code.target,
             f"{counted(len(kernels), 'kernel')} ({listed([each.name[:60] for each in kernels], 3)})",
@@ -116,7 +108,7 @@ def _file(file: Path) -> list[Row]:
         facts.append(
             "with source lines" if code.has_lines else "no source lines (compile with -gline-tables-only)"
         )
-        facts += [f"patched for {loaded.carried_engine}"] * bool(loaded.carried_engine)
+        facts += [f"patched for {source.carried_engine}"] * bool(source.carried_engine)
         rows.append((f"object {code.sha256[:12]}", "ok", ", ".join(facts)))
     for engine in (EXACT, RECORD_REPLAY):
         report = runner.run(prepare(msgspec.structs.replace(recipe, engine=engine), Folder()))

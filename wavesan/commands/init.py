@@ -13,6 +13,7 @@ from wavesan.execution.input_file import InputFile
 from wavesan.recipe.files import Folder, write_whole
 from wavesan.recipe.job import prepare
 from wavesan.recipe.model import Recipe
+from wavesan.recipe.starter import starter_recipe
 from wavesan_support.commandline import JsonFlag, print_json
 
 
@@ -29,7 +30,6 @@ def init(
     json: JsonFlag = False,
 ) -> None:
     """Write a starting recipe from a kernel's metadata."""
-    from wavesan.recipe.starter import starter_recipe
 
     if output and os.path.lexists(output):
         raise UsageError(f"{output} exists already; remove it or choose another name.")

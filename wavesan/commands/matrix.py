@@ -1,4 +1,4 @@
-"""`wavesan matrix`."""
+"""`wavesan matrix`: runs many recipes, and compares their reports with a baseline."""
 
 import sys
 from pathlib import Path
@@ -15,7 +15,7 @@ from wavesan_support.commandline import JsonFlag
 
 def matrix(
     file: Annotated[Path, Argument(metavar="FILE.toml", help="The matrix file.")],
-    out: Annotated[Path, Option(metavar="DIR", help="For the evidence. The same DIR resumes a run.")],
+    out: Annotated[Path, Option(metavar="DIR", help="For the results. The same DIR resumes a run.")],
     lock: Annotated[bool, Option("--lock", help="Pin the inputs as they are now, then run.")] = False,
     update_baseline: Annotated[bool, Option("--update-baseline", help="Make this run the baseline.")] = False,
     only: Annotated[list[str] | None, Option(metavar="GLOB", help="Over recipe/engine/device.")] = None,
@@ -30,7 +30,7 @@ def matrix(
     json: JsonFlag = False,
 ) -> int:
     """Run recipes on engines and devices, against a baseline."""
-    from wavesan.matrix.nightly import Choices, run_matrix
+    from wavesan.matrix.nightly import Choices, run_matrix  # noqa: PLC0415 (slow to load)
 
     choices = Choices(lock, update_baseline, tuple(only or ()), scheduler, jobs, retry)
     results = run_matrix(file, out, choices, lambda line: print(printable(line), file=sys.stderr))

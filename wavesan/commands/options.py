@@ -5,10 +5,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated, Any, TextIO
 
-from typer import Option
+from typer import Context, Option
 
+from wavesan.recipe.model import Recipe
 from wavesan.report.text import Style
 from wavesan_support.commandline import progress_bar
 
@@ -35,11 +36,28 @@ EngineName = Annotated[
 DeviceChoice = Annotated[str | None, Option("--device", metavar="emulator|hip", help="Default: emulator.")]
 PolicyChoice = Annotated[
     str | None,
-    Option("--policy", metavar="strict|lenient", help="lenient turns gaps in the evidence into warnings."),
+    Option("--policy", metavar="strict|lenient", help="lenient turns gaps into warnings."),
 ]
 Suppressions = Annotated[Path | None, Option(metavar="FILE", help="Findings to accept, each with a reason.")]
 Timeout = Annotated[float | None, Option(metavar="SECONDS", help="What is left then is not checked.")]
+ScheduleSeed = Annotated[int | None, Option(metavar="N", help="Seeds the order of waves.")]
+Threads = Annotated[int | None, Option(metavar="N", help="Emulator threads.")]
 Everything = Annotated[bool, Option("--all", help="Show every finding in full.")]
+
+
+def recipe_keys(context: Context) -> dict[str, Any]:
+    """The flags that were given, of those whose parameter has the name of a recipe's key."""
+    keys = {
+        name: value
+        for name, value in context.params.items()
+        if name in Recipe.__struct_fields__ and value is not False and value not in (None, (), [])
+    }
+    # A recipe's paths lead from its own folder, and those of flags from the working one.
+    if "suppressions" in keys:
+        keys["suppressions"] = str(Path(keys["suppressions"]).absolute())
+    if "include" in keys:
+        keys["include"] = [str(Path(folder).absolute()) for folder in keys["include"]]
+    return keys
 
 
 def style_for(stream: TextIO, everything: bool = False) -> Style:
@@ -50,7 +68,7 @@ def style_for(stream: TextIO, everything: bool = False) -> Style:
 @contextmanager
 def announcing_compiles() -> Iterator[None]:
     """Says once if the wait is for native code to be compiled."""
-    from cdna.native import on_compile
+    from cdna.native import on_compile  # noqa: PLC0415 (only commands that run kernels need it)
 
     said: list[None] = []
 

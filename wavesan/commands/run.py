@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from wavesan.commands import options
 from wavesan.commands.check import from_flags, stdout_kept_clean
@@ -23,8 +23,9 @@ from wavesan_support.files import write_atomically
 
 
 def run(
+    context: Context,
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
-    kernel: options.Kernels = None,
+    kernels: options.Kernels = None,
     expect_dispatches: Annotated[int | None, Option(metavar="N", help="Of the intended kernels.")] = None,
     halt_on_first: Annotated[bool, Option("--halt-on-first", help="Stop at the first error.")] = False,
     report: Annotated[
@@ -37,8 +38,8 @@ def run(
     timeout: options.Timeout = None,
     target: options.Target = None,
     gpus: Annotated[int | None, Option(metavar="N", help="How many the emulator has. Default: 2.")] = None,
-    schedule: Annotated[int | None, Option(metavar="N", help="Seeds the order of waves.")] = None,
-    threads: Annotated[int | None, Option(metavar="N", help="Emulator threads.")] = None,
+    schedule: options.ScheduleSeed = None,
+    threads: options.Threads = None,
     everything: options.Everything = False,
     json: JsonFlag = False,
 ) -> int:
@@ -47,23 +48,10 @@ def run(
     The program keeps its standard input and output, and the report goes to standard error. With --json the
     report takes standard output, and what the program prints goes to standard error.
     """
-    settings = {
-        "name": Path(command[0]).name,
-        "command": command,
-        "kernels": kernel,
-        "expect": None if expect_dispatches is None else {"dispatches": expect_dispatches},
-        "halt_on_first": halt_on_first,
-        "engine": engine,
-        "device": device,
-        "policy": policy,
-        "suppressions": suppressions and str(suppressions.absolute()),
-        "timeout": timeout,
-        "target": target,
-        "gpus": gpus,
-        "schedule": schedule,
-        "threads": threads,
-    }
-    job = prepare(from_flags({key: value for key, value in settings.items() if value is not None}), Folder())
+    settings = options.recipe_keys(context) | {"name": Path(command[0]).name}
+    if expect_dispatches is not None:
+        settings["expect"] = {"dispatches": expect_dispatches}
+    job = prepare(from_flags(settings), Folder())
     file = report and _report_file(report)
     with options.announcing_compiles(), stdout_kept_clean() if json else nullcontext():
         result = runner.run(job)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cdna.device import Device
+from cdna.hip import HipDevice
+from cdna.hip.presence import require_gpu
 from wavesan.recipe.model import DeviceName
 
 
@@ -11,11 +13,10 @@ from wavesan.recipe.model import DeviceName
 def open_device(name: DeviceName) -> Iterator[Device]:
     """Raises DeviceError."""
     if name is DeviceName.EMULATOR:
-        from cdna.emulator import Emulator
+        from cdna.emulator import Emulator  # noqa: PLC0415 (slow to load)
 
         yield Emulator()
         return
-    from cdna.hip import HipDevice
 
     with gpu_turn():
         yield HipDevice()
@@ -23,12 +24,10 @@ def open_device(name: DeviceName) -> Iterator[Device]:
 
 @contextmanager
 def gpu_turn() -> Iterator[None]:
-    """Waits until this build has proved itself and the GPU is free. Raises DeviceError."""
-    from cdna.hip.presence import require_gpu
-    from wavesan.devices.gpus import turn_on_default_gpu
-    from wavesan.devices.selftest import require_proof
+    """Waits until this build has passed its self-test and the GPU is free. Raises DeviceError."""
+    from wavesan.devices import gpus, selftest  # noqa: PLC0415 (slow to load, and only a GPU needs them)
 
-    require_gpu()  # first, since the proof takes minutes
-    require_proof()
-    with turn_on_default_gpu():
+    require_gpu()  # first, since the self-test takes minutes
+    selftest.require_selftest()
+    with gpus.turn_on_default_gpu():
         yield

@@ -29,7 +29,7 @@ class Gpu:
 
 
 def visible_gpus() -> list[Gpu]:
-    """Those that this process may use; at least one, so that the health gate can say what is wrong."""
+    """Those that this process may use; at least one, so that the health check can say what is wrong."""
     allowed = _listed("ROCR_VISIBLE_DEVICES")
     names = allowed or [str(index) for index in range(max(1, _installed()))]
     # Slurm may renumber a job's GPUs from 0, and keeps the node's numbers here.

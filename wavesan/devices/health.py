@@ -1,26 +1,23 @@
-"""The health gate: whether a device runs a plain kernel, asked with no instrumentation in the way."""
+"""Checks a device's health: whether it runs a plain kernel, with no instrumentation in the way."""
 
 import os
 import shutil
 import struct
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from msgspec import Struct
 
+from cdna.asmkernel import AsmKernel
+from cdna.codeobject import TARGETS
 from cdna.device import Device, DeviceError, Launch, Schedule
-from cdna.hip import RUNTIME_VARIABLE
 from wavesan.devices import gpus
 from wavesan.devices.access import open_device
+from wavesan.devices.environment import clean_environment
 from wavesan.recipe.model import DeviceName
 from wavesan_support.bounded import Limits, run_command
-
-_PREFIXES = ("WAVESAN_", "HSA_TOOLS_", "ROCP_", "ROCPROF", "ROCTRACER_")
-_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "IREE_HIP_DYLIB_PATH", "TRITON_LIBHIP_PATH")
-# These say where things are, and instrument nothing.
-_KEPT = ("WAVESAN_CACHE", RUNTIME_VARIABLE, gpus.LOCKS, gpus.HELD)
 
 _LIMITS = Limits(seconds=120, memory=None)
 _ITEMS, _BLOCK = 256, 128
@@ -39,15 +36,6 @@ class Probe(Struct, frozen=True):
     name: str
     ok: bool
     detail: str
-
-
-def clean_environment(env: Mapping[str, str]) -> dict[str, str]:
-    """`env` less every variable by which wavesan or a profiler gets into a program."""
-    return {
-        name: value
-        for name, value in env.items()
-        if name in _KEPT or not (name in _VARIABLES or name.startswith(_PREFIXES))
-    }
 
 
 def probe_emulator() -> list[Probe]:
@@ -100,8 +88,6 @@ def _run(command: list[str], env: dict[str, str]) -> tuple[bool, str]:
 
 
 def _run_smoke_kernel(device: Device) -> None:
-    from cdna.asmkernel import AsmKernel
-    from cdna.codeobject import TARGETS
 
     refusals = []
     for target in TARGETS:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from cdna.codeobject import Kernel
-from cdna.device import Completion, Device, Launch, Module, Schedule
+from cdna.device import Completion, Device, DispatchHooks, Launch, Module, Schedule
 from engines.engine import Engine, EngineOptions, Session
 from engines.gaps import GapKind
 from engines.result import EngineResult
@@ -22,10 +22,10 @@ from wavesan.report.model import Dispatched, Report
 from wavesan.report.run_result import RunResult
 from wavesan.report.verdict import conclude
 
-# Runs a launch that no engine checks. A fuzzer gives its own, to attach an observer.
+# Runs launches in place of an engine. A fuzzer gives one to attach its own observer.
 Dispatcher = Callable[[Device, Module, Launch, Schedule], Completion]
 
-_EVERY_KERNEL = EngineOptions()
+EVERY_KERNEL = EngineOptions()
 
 
 @dataclass(eq=False)
@@ -35,12 +35,12 @@ class LoadedObject:
     source: InputObject
     device: Device
     module: Module
+    options: EngineOptions
     session: Session | None = None
-    kernels: frozenset[str] = frozenset()  # those that the session checks; empty for all
-    launched: set[str] = field(default_factory=set)  # those that it has checked
+    launched: set[str] = field(default_factory=set)  # the kernels that the session has checked
 
     def checks(self, kernel: Kernel) -> bool:
-        return self.session is not None and (not self.kernels or kernel.name in self.kernels)
+        return self.session is not None and (not self.options.kernels or kernel.name in self.options.kernels)
 
     def close(self) -> None:
         if self.session:
@@ -56,7 +56,8 @@ class StartedLaunch:
     schedule: Schedule
 
 
-def _dispatch_unchecked(device: Device, module: Module, launch: Launch, schedule: Schedule) -> Completion:
+def run_unchecked(device: Device, module: Module, launch: Launch, schedule: Schedule) -> Completion:
+    """The dispatcher that observes nothing."""
     return device.dispatch(module, launch, schedule)
 
 
@@ -72,7 +73,7 @@ class Executor:
     """
 
     def __init__(
-        self, job: Job, result: RunResult | None = None, dispatcher: Dispatcher = _dispatch_unchecked
+        self, job: Job, result: RunResult | None = None, dispatcher: Dispatcher | None = None
     ) -> None:
         self.job, self._dispatcher = job, dispatcher
         self.result = result or RunResult(engine=job.default_engine)
@@ -100,13 +101,18 @@ class Executor:
         return find_engine(carried)
 
     def open(
-        self, source: InputObject, device: Device, options: EngineOptions | None = _EVERY_KERNEL
+        self,
+        source: InputObject,
+        device: Device,
+        options: EngineOptions = EVERY_KERNEL,
+        *,
+        checked: bool = True,
     ) -> LoadedObject:
-        """Loads an object under its engine. With no `options`, or a static engine, it runs unchecked."""
-        if options is None or not self.result.needs_launch:
-            return LoadedObject(source, device, device.load(source.code))
+        """Loads an object under its engine. With a static engine or a dispatcher, none is opened."""
+        if not checked or self._dispatcher or not self.result.needs_launch:
+            return LoadedObject(source, device, device.load(source.code), options)
         session = self.engine_for(source).open(source.code, device, options)
-        return LoadedObject(source, device, session.module, session, frozenset(options.kernels))
+        return LoadedObject(source, device, session.module, options, session)
 
     def start(
         self,
@@ -144,7 +150,12 @@ class Executor:
             completion = loaded.session.dispatch(launch, schedule)
         else:
             launch = replace(launch, kernel=loaded.module.code.kernel(launch.kernel.name))
-            completion = self._dispatcher(loaded.device, loaded.module, launch, schedule)
+            hooks = DispatchHooks(progress=loaded.options.progress, footprint=loaded.options.footprint)
+            completion = (
+                self._dispatcher(loaded.device, loaded.module, launch, schedule)
+                if self._dispatcher
+                else loaded.device.dispatch(loaded.module, launch, schedule, **hooks)
+            )
         if not completion.finished:
             self.result.unfinished.append(GapKind.UNFINISHED.gap(launch.kernel, reason=completion.reason))
         return completion

@@ -11,7 +11,7 @@ from engines.findings import Severity
 from engines.gaps import GapKind
 from wavesan.devices.access import open_device
 from wavesan.errors import UsageError, counted, suggestion
-from wavesan.execution.executor import Executor
+from wavesan.execution.executor import EVERY_KERNEL, Executor
 from wavesan.execution.input_file import InputFile, InputObject
 from wavesan.launch import lds
 from wavesan.launch.memory import LaunchMemory, LaunchOutputs
@@ -41,7 +41,7 @@ def launches_of(steps: Sequence[LaunchStep], memory: LaunchMemory) -> list[Launc
 
 
 def kernels_of(steps: Sequence[LaunchStep], source: InputObject) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(step.kernel.name for step in steps if step.loaded is source))
+    return tuple(dict.fromkeys(step.kernel.name for step in steps if step.source is source))
 
 
 @contextmanager
@@ -50,23 +50,23 @@ def run_round(
     steps: Sequence[LaunchStep],
     device: Device,
     schedule: Schedule,
-    options: EngineOptions | None = None,
+    options: EngineOptions = EVERY_KERNEL,
     *,
     repeat: bool = False,
 ) -> Iterator[FinishedRound]:
-    """Runs all launches once, on fresh buffers and freshly loaded code; with no `options`, unchecked."""
+    """Runs all launches once, on fresh buffers and freshly loaded code."""
     job = executor.job
     with ExitStack() as stack:
-        memory = stack.enter_context(closing(LaunchMemory(device, steps[0].loaded.code.target, job)))
+        memory = stack.enter_context(closing(LaunchMemory(device, steps[0].source.code.target, job)))
         launches = launches_of(steps, memory)
         for name in (output.buffer for output, _ in job.outputs if output.buffer not in memory.names):
             raise UsageError(f"There is no output {name!r}{suggestion(name, memory.names)}")
         loaded = {}
-        for source in dict.fromkeys(step.loaded for step in steps):
-            own = options and replace(options, kernels=kernels_of(steps, source))
+        for source in dict.fromkeys(step.source for step in steps):
+            own = replace(options, kernels=kernels_of(steps, source))
             loaded[source] = stack.enter_context(closing(executor.open(source, device, own)))
         try:
-            work = zip((loaded[step.loaded] for step in steps), launches, strict=True)
+            work = zip((loaded[step.source] for step in steps), launches, strict=True)
             completions = executor.run_in_order(work, schedule, repeat=repeat)
         finally:
             for each in loaded.values():
@@ -83,7 +83,7 @@ def run_launches(
 ) -> None:
     job, recipe, result = executor.job, executor.job.recipe, executor.result
     steps = bind(job, file)
-    sources = list(dict.fromkeys(step.loaded for step in steps))
+    sources = list(dict.fromkeys(step.source for step in steps))
     if trace and (len(sources) > 1 or executor.engine_for(sources[0]).name != RECORD_REPLAY):
         raise UsageError(f"Only {RECORD_REPLAY} keeps a trace, and a trace holds the launches of one object.")
     for source in sources:
@@ -104,7 +104,7 @@ def run_launches(
     if findings := list(result.findings()):
         for step in steps:
             if step.lds is None:
-                result.notes += lds.after_run(step.loaded.originals[0], step.kernel, findings)
+                result.notes += lds.after_run(step.source.originals[0], step.kernel, findings)
     if outputs:
         outputs.deliver(save)
 

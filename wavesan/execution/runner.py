@@ -14,12 +14,14 @@ from wavesan.errors import UsageError, about
 from wavesan.execution.executor import Executor
 from wavesan.execution.input_file import InputFile
 from wavesan.launch.steps import bind
-from wavesan.recipe.job import RECORD_REPLAY, Job, find_engine
+from wavesan.recipe.files import Folder
+from wavesan.recipe.job import RECORD_REPLAY, Job, find_engine, load_recipe, offering_setup, prepare
 from wavesan.recipe.model import Recipe
 from wavesan.recipe.starter import no_launch
 from wavesan.report.model import ObjectSeen, Policy, Report
 from wavesan.report.run_result import RunResult
 from wavesan.report.verdict import conclude
+from wavesan.server.host_binary import cannot_launch
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Extras:
 
 
 NO_EXTRAS = Extras()
+_REMEDIES = 'or set policy = "lenient" for a verdict on static coverage'
 
 
 def validate(job: Job) -> None:
@@ -50,6 +53,34 @@ def require_launch(job: Job) -> None:
     """For flags and calls: where a launch is wanted and missing, raises a UsageError that offers one."""
     if not job.recipe.launch and job.recipe.policy is Policy.STRICT and dispatches(job):
         raise no_launch(job, InputFile(job))
+
+
+def refuse_vacuous(job: Job) -> None:
+    """Refuses a recipe that can never give a verdict: a strict policy with a driver that cannot launch."""
+    recipe = job.recipe
+    if recipe.policy is not Policy.STRICT or recipe.launch or not find_engine(job.default_engine).dispatches:
+        return
+    demand = "The strict policy needs a kernel to run, but"
+    if not recipe.command:
+        raise UsageError(
+            f"{demand} this recipe only loads its object; add a [[launch]] "
+            f"(`wavesan init {job.file}` writes one), {_REMEDIES}."
+        )
+    program = job.program
+    if program and not any(name.startswith("LD_") for name in recipe.env) and cannot_launch(program):
+        raise UsageError(
+            f"{demand} {recipe.command[0]} can reach no kernel launch; use a driver that dispatches "
+            f"(or the object with a [[launch]], from `wavesan init`), {_REMEDIES}."
+        )
+
+
+def load_job(file: Path, recipe: Recipe | None = None) -> Job:
+    """The job of a recipe file, or of the `recipe` that flags made of it."""
+    recipe = recipe or load_recipe(file)
+    with about(str(file)), offering_setup(recipe):
+        job = prepare(recipe, Folder(file.parent))
+        refuse_vacuous(job)
+    return job
 
 
 def run(job: Job, extras: Extras = NO_EXTRAS) -> Report:
@@ -94,15 +125,15 @@ def is_trace(job: Job) -> bool:
 def _execute(executor: Executor, extras: Extras) -> None:
     job = executor.job
     if job.recipe.command:
-        from wavesan.server import run_program
+        from wavesan.server.command import run_program  # noqa: PLC0415 (loads the emulator)
 
-        return run_program(job, executor.result)
+        return run_program(executor)
     if is_trace(job):
         return _replay(job.file, executor.result)
     file = InputFile(job)
     executor.result.objects += file.skipped()
     if job.recipe.launch and executor.result.needs_launch:
-        from wavesan.execution.launches import run_launches
+        from wavesan.execution.launches import run_launches  # noqa: PLC0415 (loads NumPy)
 
         return run_launches(executor, file, extras.save, extras.trace, extras.progress)
     return _analyze_static(executor, file, extras)

@@ -47,7 +47,7 @@ class ArrayLayout:
 def dtype_of(element: ElementType) -> np.dtype[Any]:
     if element.in_numpy:
         return np.dtype(element.dtype)
-    import ml_dtypes
+    import ml_dtypes  # noqa: PLC0415 (slow to load)
 
     found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, element.dtype))
     return found

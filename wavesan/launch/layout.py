@@ -147,8 +147,8 @@ def _mismatch(parameter: KernelArgument, value: Value) -> str:
 def _refuse_misplaced(kernel: Kernel, slot: ArgumentSlot) -> None:
     text = slot.argument.text
     if kernel.kernarg_size and slot.end > kernel.kernarg_size:
-        room = f"{kernel.demangled} has only {counted(kernel.kernarg_size, 'byte')} of arguments"
-        raise UsageError(f"{text} ends at byte {slot.end}, but {room}.")
+        limit = f"{kernel.demangled} has only {counted(kernel.kernarg_size, 'byte')} of arguments"
+        raise UsageError(f"{text} ends at byte {slot.end}, but {limit}.")
     for hidden in kernel.hidden_args:
         if slot.offset < hidden.offset + hidden.size and hidden.offset < slot.end:
             raise UsageError(f"{text} overlaps {hidden.value_kind}, which is filled in for you.")

@@ -22,7 +22,7 @@ _LARGEST_GRID = 2**32 - 1  # work-items along an axis, and workgroups in all
 
 @dataclass(frozen=True)
 class LaunchStep:
-    loaded: InputObject
+    source: InputObject
     kernel: Kernel
     grid: Dim3  # in workgroups
     block: Dim3
@@ -35,20 +35,20 @@ class LaunchStep:
         return Launch(self.kernel, (x, y, z), self.block, kernarg, self.lds or 0)
 
 
-def bind(job: Job, subject: InputFile) -> list[LaunchStep]:
+def bind(job: Job, file: InputFile) -> list[LaunchStep]:
     check_pointers(job)
     steps = []
     for index, (spec, arguments) in enumerate(zip(job.recipe.launch, job.arguments, strict=True)):
         with about(f"launch[{index}]" if len(job.arguments) > 1 else ""):
-            loaded, kernel = subject.kernel([spec.kernel] if spec.kernel else job.recipe.kernels)
+            source, kernel = file.kernel([spec.kernel] if spec.kernel else job.recipe.kernels)
             prefix = f"launch{index}.arg" if index else "arg"
-            steps.append(_step(subject, loaded, kernel, spec, arguments, prefix))
+            steps.append(_step(file, source, kernel, spec, arguments, prefix))
     return steps
 
 
 def _step(
-    subject: InputFile,
-    loaded: InputObject,
+    file: InputFile,
+    source: InputObject,
     kernel: Kernel,
     spec: LaunchSpec,
     arguments: tuple[Argument, ...],
@@ -57,7 +57,7 @@ def _step(
     grid, lds = _three(spec.grid), spec.lds
     block = _three(spec.block) if spec.block else required_block(kernel)
     missing = len(kernel.explicit_args) - len(arguments)
-    if triton := triton_cache.triton_launch(subject.path, kernel):
+    if triton := triton_cache.triton_launch(file.path, kernel):
         lds = triton.shared if lds is None else lds
         block = block or triton.block
         if block != triton.block:
@@ -75,13 +75,13 @@ def _step(
         raise UsageError("The launch needs a block size: --block X[,Y[,Z]] (block in a recipe).")
     _check_shape(kernel, grid, block)
     slots = kernarg_slots(kernel, arguments)
-    if lds is None and needs_dynamic_lds(loaded.code, kernel):
+    if lds is None and needs_dynamic_lds(source.code, kernel):
         raise forgotten(kernel)
-    static, target = kernel.descriptor.group_segment_fixed_size, loaded.code.target
+    static, target = kernel.descriptor.group_segment_fixed_size, source.code.target
     if static + (lds or 0) > (limit := TARGETS[target].lds_bytes):
         asked = f"{static:,} static and {lds or 0:,} dynamic bytes of LDS"
         raise UsageError(f"{asked} exceed the {limit:,} that a workgroup has on {target}.")
-    return LaunchStep(loaded, kernel, grid, block, lds, slots, prefix)
+    return LaunchStep(source, kernel, grid, block, lds, slots, prefix)
 
 
 def required_block(kernel: Kernel) -> Dim3 | None:

@@ -58,7 +58,7 @@ def entry_of(report: Report) -> Entry:
     )
 
 
-def judge(report: Report, baseline: Baseline | None, expected: Sequence[Expected]) -> Report:
+def compare(report: Report, baseline: Baseline | None, expected: Sequence[Expected]) -> Report:
     """The report, with the reasons for which it fails the run."""
     cell = report.cell
     assert cell is not None

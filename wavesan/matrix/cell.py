@@ -64,5 +64,7 @@ class CellManifest(Struct, frozen=True, kw_only=True):
 class CellOutcome:
     report: Report
     manifest: CellManifest
-    sick: Mapping[str, str] = field(default_factory=dict)  # why, for each "host:gpu" that failed its gate
+    sick: Mapping[str, str] = field(
+        default_factory=dict
+    )  # why, for each "host:gpu" that failed its health check
     files: Mapping[str, bytes] = field(default_factory=dict)  # from a worker that has no access to our disk

@@ -108,7 +108,7 @@ class _Errand:
 def slurm_cluster(slurm: Slurm, logs: Path) -> Any:
     """A cluster that has submitted nothing yet. Each job is one worker, with a thread for each core."""
     _distributed()
-    from dask_jobqueue import SLURMCluster
+    from dask_jobqueue import SLURMCluster  # noqa: PLC0415 (optional)
 
     return SLURMCluster(
         queue=slurm.queue,
@@ -130,7 +130,7 @@ def slurm_cluster(slurm: Slurm, logs: Path) -> Any:
 
 def _distributed() -> Any:
     try:
-        import distributed
+        import distributed  # noqa: PLC0415 (optional)
     except ImportError:
         raise UsageError("A cluster needs Dask: install wavesan with its `cluster` extra.") from None
     return distributed

@@ -35,8 +35,8 @@ def acceptance_table(reports: Sequence[Report]) -> AcceptanceTable:
     for report in reports:
         counts.setdefault((report.engine, report.device), Counter())[_outcome(report)] += 1
     rows: list[tuple[str | int, ...]] = [
-        (engine, device, tally.total(), *(tally[each] for each in _OUTCOMES))
-        for (engine, device), tally in counts.items()
+        (engine, device, outcomes.total(), *(outcomes[each] for each in _OUTCOMES))
+        for (engine, device), outcomes in counts.items()
     ]
     return AcceptanceTable(
         title="Acceptance", columns=("engine", "device", "cells", *_OUTCOMES), rows=tuple(rows)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from wavesan.errors import UsageError
+from wavesan.errors import MissingInput
 from wavesan.execution.input_file import is_source
 from wavesan.launch import grammar, triton_cache
 from wavesan.recipe.files import read_bytes
@@ -77,7 +77,7 @@ def _with_headers(source: Path, folders: tuple[Path, ...]) -> list[Path]:
 
 def _within(path: Path) -> list[Path]:
     if not path.exists():
-        raise UsageError(f"There is no input {path}.")
+        raise MissingInput(f"There is no input {path}.")
     if not path.is_dir():
         return [path]
     return sorted(each for each in path.rglob("*") if each.is_file() and "__pycache__" not in each.parts)

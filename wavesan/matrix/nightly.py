@@ -1,4 +1,4 @@
-"""A whole run of a matrix file: lock, cells, baseline and evidence."""
+"""Runs a matrix file: checks its lock, runs its cells, compares them with the baseline, writes results."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -9,6 +9,7 @@ from pathlib import Path
 from wavesan.errors import UsageError, counted
 from wavesan.matrix import baseline as baselines
 from wavesan.matrix import evidence, lock, spec
+from wavesan.matrix.cluster import DaskPool, slurm_cluster
 from wavesan.matrix.pools import LocalPool, WorkerPool
 from wavesan.matrix.schedule import plan, run_tasks
 from wavesan.matrix.store import ResultStore
@@ -64,7 +65,7 @@ def run_matrix(path: Path, out: Path, choices: Choices, say: Callable[[str], Non
             baseline = kept | {report.name: baselines.entry_of(report) for report in reports}
         gone = [name for name in baseline or () if name not in everything]
         results = merged(
-            (baselines.judge(report, baseline, matrix.expected) for report in reports),
+            (baselines.compare(report, baseline, matrix.expected) for report in reports),
             (f"The baseline has the cell {name}, and the matrix does not." for name in gone),
             [evidence.acceptance_table(reports)],
         )
@@ -86,7 +87,6 @@ def _pool(
         with closing(LocalPool(choices.jobs or matrix.jobs)) as local:
             yield local
         return
-    from wavesan.matrix.cluster import DaskPool, slurm_cluster
 
     if choices.scheduler and choices.scheduler != "slurm":
         with closing(DaskPool(choices.scheduler)) as pool:

@@ -14,12 +14,13 @@ from msgspec import structs
 
 from wavesan.build import build_id, tool_versions
 from wavesan.errors import UsageError, about
+from wavesan.execution.runner import refuse_vacuous
 from wavesan.matrix.cell import Budget, Cell, CellOutcome, CellTask
 from wavesan.matrix.inputs import Hasher
 from wavesan.matrix.pools import LocalPool, WorkerPool
 from wavesan.matrix.store import History, ResultStore
 from wavesan.recipe.files import Folder
-from wavesan.recipe.job import offering_setup, prepare, refuse_vacuous
+from wavesan.recipe.job import offering_setup, prepare
 from wavesan.report.model import Report, Standing, Verdict
 
 # Told of each cell's report, and whether it was found in the output folder.

@@ -11,8 +11,8 @@ from msgspec import Meta, structs
 from wavesan.errors import UsageError, about
 from wavesan.matrix.cell import Budget, Cell
 from wavesan.recipe.files import Folder
-from wavesan.recipe.job import EXACT, default_engine, engine_name, find_engine
-from wavesan.recipe.model import Count, DeviceName, Recipe, Seconds, Size, TomlTable, load_recipe
+from wavesan.recipe.job import EXACT, default_engine, engine_name, find_engine, load_recipe
+from wavesan.recipe.model import Count, DeviceName, Recipe, Seconds, Size, TomlTable
 from wavesan.recipe.tomlfile import load_toml
 from wavesan_support.limits import GIB
 

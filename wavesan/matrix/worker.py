@@ -1,4 +1,4 @@
-"""Carries out one task where it has been sent: GPU lock, health gates, the bounded run, the manifest."""
+"""Carries out one task where it has been sent: GPU lock, health checks, the bounded run, the manifest."""
 
 import os
 import platform
@@ -152,7 +152,7 @@ def _on_gpu(
                 name = next(name for name, each in here.items() if each is gpu)
                 before = health.probe_gpu(gpu)
                 if problem := health.complaint(before):
-                    sick[name] = f"the GPU failed its health gate ({problem.rstrip('.')})."
+                    sick[name] = f"the GPU failed its health check ({problem.rstrip('.')})."
                     continue
                 report = attempt(gpu.env | {gpus.HELD: gpu.name})
                 after = health.probe_gpu(gpu)
@@ -160,12 +160,14 @@ def _on_gpu(
             return stopped(task, str(error), sick)
         outcome = CellOutcome(report, blank_manifest(task), sick)
         if problem := health.complaint(after):
-            sick[name] = f"the GPU failed its health gate after a cell ({problem.rstrip('.')})."
+            sick[name] = f"the GPU failed its health check after a cell ({problem.rstrip('.')})."
             outcome = stopped(task, sick[name], sick)
-            doubted = structs.replace(report, verdict=Verdict.ERROR, reason=outcome.report.reason, unmet=())
-            outcome = replace(outcome, report=doubted)
-        gates = [("before", probe) for probe in before] + [("after", probe) for probe in after]
-        lines = tuple(f"{when}, {probe.name}: {probe.detail}" for when, probe in gates)
+            discredited = structs.replace(
+                report, verdict=Verdict.ERROR, reason=outcome.report.reason, unmet=()
+            )
+            outcome = replace(outcome, report=discredited)
+        checks = [("before", probe) for probe in before] + [("after", probe) for probe in after]
+        lines = tuple(f"{when}, {probe.name}: {probe.detail}" for when, probe in checks)
         return replace(outcome, manifest=structs.replace(outcome.manifest, gpu=gpu.name, health=lines))
     return stopped(task, next(iter(sick.values())), sick)
 
@@ -174,7 +176,7 @@ def _attempt(task: CellTask, work: Path, stop: Stop, mirror: Path | None, gpu_en
     limits = Limits(task.budget.seconds, task.budget.memory, _OUTPUT_LIMIT)
     function = partial(_inside, task.cell, task.inputs, work, mirror, gpu_env)
     if gpu_env:
-        # A process keeps the GPU that it first saw, and must be gone before the gate that follows.
+        # A process keeps the GPU that it first saw, and must be gone before the health check that follows.
         with bounded.Worker() as fresh:
             run = fresh.call(function, limits, stop=stop)
     else:

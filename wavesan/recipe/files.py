@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from wavesan.errors import UsageError
+from wavesan.errors import MissingInput, UsageError
 from wavesan_support.files import write_atomically
 
 
@@ -32,7 +32,7 @@ def read_bytes(path: Path, limit: int = -1) -> bytes:
         with path.open("rb") as file:
             return file.read(limit)
     except FileNotFoundError:
-        raise UsageError(f"There is no file {path}.") from None
+        raise MissingInput(f"There is no file {path}.") from None
     except IsADirectoryError:
         raise UsageError(f"{path} is a folder, not a file.") from None
     except (OSError, ValueError) as error:

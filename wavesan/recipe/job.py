@@ -1,6 +1,6 @@
-"""A recipe made ready: its notation parsed and its parts held against each other, with no object read."""
+"""Loads a recipe, parses its notation and checks that its parts agree. It reads no code object."""
 
-import re
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,21 +8,21 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from msgspec import structs
+
 from cdna.codeobject import TARGETS
 from engines import engine as engines
-from wavesan.errors import UsageError, about, suggestion
+from wavesan.errors import MissingInput, UsageError, about, suggestion
 from wavesan.launch import grammar
 from wavesan.launch.grammar import Argument, BufferPointer, GeneratedBuffer, LoadedBuffer, Spec, Value
 from wavesan.recipe.files import Folder
-from wavesan.recipe.model import DeviceName, Output, Recipe
-from wavesan.recipe.tomlfile import choose
-from wavesan.report.model import Policy
+from wavesan.recipe.model import VERSION, DeviceName, Output, Recipe
+from wavesan.recipe.space import one_case
+from wavesan.recipe.tomlfile import choose, convert_file, read_table
 from wavesan.report.suppressions import Suppression, load_suppressions
 
 EXACT = "exact"
 RECORD_REPLAY = "record-replay"
-
-_REMEDIES = 'or set policy = "lenient" for a verdict on static coverage'
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,16 @@ class Job:
             yield from grammar.parts(value)
 
 
+def load_recipe(path: Path) -> Recipe:
+    """One with a `[fuzz]` table gives one of its cases."""
+    table = read_table(path)
+    if "fuzz" in table:
+        with about(str(path)):
+            table = one_case(table, shlex.join(["fuzz", "run", "kernel", str(path)]))
+    recipe = convert_file(path, table, Recipe, VERSION)
+    return structs.replace(recipe, name=recipe.name or path.stem)
+
+
 def prepare(recipe: Recipe, folder: Folder) -> Job:
     """Raises UsageError for whatever is wrong with the recipe in itself."""
     _check_driver(recipe)
@@ -80,7 +90,7 @@ def prepare(recipe: Recipe, folder: Folder) -> Job:
     if job.engine == EXACT and recipe.device is not DeviceName.EMULATOR:
         raise UsageError(f"The {EXACT} engine runs only on the emulator; on a GPU, use {RECORD_REPLAY}.")
     if recipe.command and job.program is None:
-        raise UsageError(f"There is no program {recipe.command[0]}.")
+        raise MissingInput(f"There is no program {recipe.command[0]}.")
     return job
 
 
@@ -89,8 +99,8 @@ def offering_setup(recipe: Recipe) -> Iterator[None]:
     """If an input is found missing within, says how the recipe's author makes it."""
     try:
         yield
-    except UsageError as error:
-        if recipe.setup and re.search("here is no (file|program|input) ", str(error)):
+    except MissingInput as error:
+        if recipe.setup:
             raise UsageError(f"{str(error).rstrip('.')}; make it with `{recipe.setup}`.") from error
         raise
 
@@ -100,27 +110,6 @@ def check_pointers(job: Job) -> None:
         if isinstance(value, BufferPointer) and value.buffer is not None and value.buffer not in job.buffers:
             problem = grammar.unknown_buffer(value.buffer)
             raise UsageError(problem + (suggestion(value.buffer, job.buffers) if job.buffers else "."))
-
-
-def refuse_vacuous(job: Job) -> None:
-    """Refuses a recipe that can never give a verdict: a strict policy with a driver that cannot launch."""
-    recipe = job.recipe
-    if recipe.policy is not Policy.STRICT or recipe.launch or not find_engine(job.default_engine).dispatches:
-        return
-    demand = "The strict policy needs a kernel to run, but"
-    if not recipe.command:
-        raise UsageError(
-            f"{demand} this recipe only loads its object; add a [[launch]] "
-            f"(`wavesan init {job.file}` writes one), {_REMEDIES}."
-        )
-    from wavesan.server.host_binary import cannot_launch
-
-    program = job.program
-    if program and not any(name.startswith("LD_") for name in recipe.env) and cannot_launch(program):
-        raise UsageError(
-            f"{demand} {recipe.command[0]} can reach no kernel launch; use a driver that dispatches "
-            f"(or the object with a [[launch]], from `wavesan init`), {_REMEDIES}."
-        )
 
 
 def default_engine(device: DeviceName) -> str:

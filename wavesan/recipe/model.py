@@ -1,16 +1,12 @@
 """The one description of what to check. Recipe files, flags and the Python API all spell this."""
 
-import shlex
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
 from engines.findings import FindingKind
-from wavesan.errors import about
-from wavesan.recipe.tomlfile import convert_file, read_table
 from wavesan.report.model import Policy, Verdict
 
 VERSION = 1
@@ -103,18 +99,6 @@ class Recipe(TomlTable, frozen=True, kw_only=True):
     buffers: Annotated[dict[str, str], Meta(description="Buffers in SPEC notation, by name.")] = {}
     launch: Annotated[tuple[LaunchSpec, ...], Meta(description="With none, the object is only loaded.")] = ()
     expect: Expect = Expect()
-
-
-def load_recipe(path: Path) -> Recipe:
-    """One with a `[fuzz]` table gives one of its cases."""
-    table = read_table(path)
-    if "fuzz" in table:
-        from wavesan.recipe.space import one_case
-
-        with about(str(path)):
-            table = one_case(table, shlex.join(["fuzz", "run", "kernel", str(path)]))
-    recipe = convert_file(path, table, Recipe, VERSION)
-    return msgspec.structs.replace(recipe, name=recipe.name or path.stem)
 
 
 def recipe_schema() -> dict[str, Any]:

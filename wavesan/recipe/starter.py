@@ -41,18 +41,18 @@ class _Guess:
     arguments: list[tuple[KernelArgument, str]]
 
 
-def no_launch(job: Job, subject: InputFile) -> UsageError:
+def no_launch(job: Job, file: InputFile) -> UsageError:
     """Says that a launch is needed, with the arguments of the kernels and a command line for each."""
     found = [
-        (loaded.code, kernel) for loaded, kernels in subject.select(job.recipe.kernels) for kernel in kernels
+        (source.code, kernel) for source, kernels in file.select(job.recipe.kernels) for kernel in kernels
     ]
     if not found:
-        return UsageError(f"{subject.path} has no kernels.")
+        return UsageError(f"{file.path} has no kernels.")
     lines = ["No launch was given; a kernel needs --grid, --block and one --arg for each argument."]
     described = []
     for code, kernel in found[:_KERNELS_SHOWN]:
-        guess = _guess(subject, code, kernel)
-        command = shlex.join(_command(job, subject, guess, _ambiguous(found, code, kernel)))
+        guess = _guess(file, code, kernel)
+        command = shlex.join(_command(job, file, guess, _ambiguous(found, code, kernel)))
         lines += ["", f"{kernel.demangled} takes {counted(len(guess.arguments), 'argument')}:"]
         lines += [
             f"  {index:2}  {_remark(parameter)}" for index, (parameter, _) in enumerate(guess.arguments)
@@ -69,22 +69,22 @@ def no_launch(job: Job, subject: InputFile) -> UsageError:
     return UsageError("\n".join(lines), {"kernels": described})
 
 
-def starter_recipe(job: Job, subject: InputFile, folder: Path | None) -> str:
+def starter_recipe(job: Job, file: InputFile, folder: Path | None) -> str:
     """A recipe for the first kernel that fits. Its paths lead from `folder`, or else are absolute."""
 
     def reach(path: Path) -> str:
         return str(path.absolute()) if folder is None else os.path.relpath(path.resolve(), folder.resolve())
 
     found = [
-        (loaded.code, kernel) for loaded, kernels in subject.select(job.recipe.kernels) for kernel in kernels
+        (source.code, kernel) for source, kernels in file.select(job.recipe.kernels) for kernel in kernels
     ]
     if not found:
-        raise UsageError(f"{subject.path} has no kernels.")
+        raise UsageError(f"{file.path} has no kernels.")
     code, kernel = found[0]
-    guess = _guess(subject, code, kernel)
+    guess = _guess(file, code, kernel)
     keys = {
         "version": VERSION,
-        "source" if is_source(subject.path) else "object": reach(subject.path),
+        "source" if is_source(file.path) else "object": reach(file.path),
         "object_hash": job.recipe.object_hash or _ambiguous(found, code, kernel),
         "target": job.target,
         "defines": job.recipe.defines,
@@ -112,8 +112,8 @@ def _ambiguous(found: list[tuple[CodeObject, Kernel]], code: CodeObject, kernel:
     return code.sha256[:12] if sum(other.name == kernel.name for _, other in found) > 1 else ""
 
 
-def _command(job: Job, subject: InputFile, guess: _Guess, object_hash: str) -> list[str]:
-    words = ["wavesan", "check", str(subject.path)]
+def _command(job: Job, file: InputFile, guess: _Guess, object_hash: str) -> list[str]:
+    words = ["wavesan", "check", str(file.path)]
     options = [
         *(("-D", define) for define in job.recipe.defines),
         *(("-I", folder) for folder in job.recipe.include),
@@ -128,10 +128,10 @@ def _command(job: Job, subject: InputFile, guess: _Guess, object_hash: str) -> l
     return words + [word for flag, value in options if value for word in (flag, value)]
 
 
-def _guess(subject: InputFile, code: CodeObject, kernel: Kernel) -> _Guess:
+def _guess(file: InputFile, code: CodeObject, kernel: Kernel) -> _Guess:
     parameters = kernel.explicit_args
     block: tuple[int, ...] = steps.required_block(kernel) or (min(_BLOCK, steps.largest_block(kernel)),)
-    if triton := triton_cache.triton_launch(subject.path, kernel):
+    if triton := triton_cache.triton_launch(file.path, kernel):
         block, lds = triton.block[:1], triton.shared
         parameters = parameters[: -triton_cache.EXTRA_ARGUMENTS]
     elif needs_dynamic_lds(code, kernel):

@@ -91,7 +91,7 @@ def _read_source(file: Path, folders: list[Path]) -> list[str]:
 def _listings(sites: list[Access], code: Sequence[CodeObject]) -> dict[str, dict[int, str]]:
     if not sites:
         return {}
-    from cdna import isa
+    from cdna import isa  # noqa: PLC0415 (slow to load)
 
     @cache
     def disassemble(owner: CodeObject, function: FunctionRange) -> isa.Listing:

@@ -9,7 +9,11 @@ import msgspec
 
 from wavesan.errors import UsageError
 from wavesan.recipe.files import read_text
+from wavesan.report.junit import render_junit
 from wavesan.report.model import VERSION, Report, Reports, merged
+from wavesan.report.page import render_html
+from wavesan.report.sarif import sarif_log
+from wavesan.report.spreadsheet import render_csv
 from wavesan.report.text import PLAIN, Style, render_reports
 
 T = TypeVar("T")
@@ -31,20 +35,12 @@ def render(reports: Reports, form: ReportFormat, style: Style = PLAIN) -> str:
         case ReportFormat.JSON:
             return as_json(reports)
         case ReportFormat.CSV:
-            from wavesan.report.spreadsheet import render_csv
-
             return render_csv(reports)
         case ReportFormat.JUNIT:
-            from wavesan.report.junit import render_junit
-
             return render_junit(reports)
         case ReportFormat.SARIF:
-            from wavesan.report.sarif import sarif_log
-
             return as_json(sarif_log(reports))
         case ReportFormat.HTML:
-            from wavesan.report.page import render_html
-
             return render_html(reports)
 
 

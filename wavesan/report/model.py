@@ -1,4 +1,4 @@
-"""What a check answers with. Plain data: a report renders the same on any machine."""
+"""The report of a check. It is plain data, so it renders the same on any machine."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -147,11 +147,6 @@ class Report(Struct, frozen=True, kw_only=True):
         """What `--json` prints."""
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
         return plain
-
-    def __str__(self) -> str:
-        from wavesan.report.text import render_report
-
-        return render_report(self)
 
 
 class Reports(Struct, frozen=True, kw_only=True):

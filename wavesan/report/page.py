@@ -33,7 +33,7 @@ def render_html(reports: Reports) -> str:
             f"<title>wavesan: {word}</title>",
             f"<style>{Path(__file__).with_suffix('.css').read_text()}</style></head><body>",
             f'<h1>wavesan: <span class="{style}">{word}</span></h1>',
-            _paragraph(wording.tally(reports), "quiet"),
+            _paragraph(wording.verdict_counts(reports), "quiet"),
             *(_paragraph(problem, "problem") for problem in reports.problems),
             _matrix(reports.reports) if len(reports.reports) > 1 else "",
             *(_table(table) for table in reports.tables),

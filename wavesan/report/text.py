@@ -49,7 +49,7 @@ def render_reports(reports: Reports, style: Style = PLAIN) -> str:
         f"{style.paint(f'== {report.name}', _BOLD)}\n{render_report(report, style)}\n"
         for report in reports.reports
     ]
-    return "\n".join([*sections, f"{_verdict(reports.verdict, style)}: {wording.tally(reports)}."])
+    return "\n".join([*sections, f"{_verdict(reports.verdict, style)}: {wording.verdict_counts(reports)}."])
 
 
 def _matrix(reports: Reports, style: Style) -> str:
@@ -62,8 +62,15 @@ def _matrix(reports: Reports, style: Style) -> str:
     lines = _sentences("problem", [*reports.problems, *problems], style, _MATRIX_PROBLEMS)
     outcome = style.paint("matrix fails", _RED) if reports.exit_code else style.paint("matrix passes", _GREEN)
     return "\n".join(
-        [*lines, f"{outcome}: {counted(len(reports.reports), 'cell')} ({wording.tally(reports)})."]
+        [*lines, f"{outcome}: {counted(len(reports.reports), 'cell')} ({wording.verdict_counts(reports)})."]
     )
+
+
+class PrintableReport(Report, frozen=True, kw_only=True):
+    """A report as the Python API gives it: `str` renders it."""
+
+    def __str__(self) -> str:
+        return render_report(self)
 
 
 def render_report(report: Report, style: Style = PLAIN) -> str:

@@ -13,6 +13,7 @@ from wavesan.report.context import gather_context
 from wavesan.report.model import Dispatched, Policy, Report, Stats, Verdict, grouped
 from wavesan.report.run_result import RunResult
 from wavesan.report.suppressions import Suppression, suppress
+from wavesan.report.text import PrintableReport
 
 
 def conclude(recipe: Recipe, result: RunResult, suppressions: tuple[Suppression, ...] = ()) -> Report:
@@ -20,7 +21,7 @@ def conclude(recipe: Recipe, result: RunResult, suppressions: tuple[Suppression,
     findings, suppressed = suppress(whole.findings, suppressions)
     findings = tuple(finding for group in grouped(findings) for finding in group)
     notes = [*filter(None, [recipe.note]), *result.notes, *whole.notes]
-    report = Report(
+    report = PrintableReport(
         name=recipe.name,
         verdict=Verdict.NOT_CHECKED,
         engine=result.engine,

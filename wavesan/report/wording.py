@@ -108,6 +108,6 @@ def coverage(report: Report) -> str:
     return ", ".join(words)
 
 
-def tally(reports: Reports) -> str:
+def verdict_counts(reports: Reports) -> str:
     counts = Counter(report.verdict for report in reports.reports)
     return ", ".join(f"{counts[each]:,} {each}" for each in reversed(Verdict) if counts[each]) or "no reports"

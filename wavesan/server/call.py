@@ -12,9 +12,8 @@ from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from wavesan.server.callsites import locate
 from wavesan.server.channel import CallRequest, Channel
-from wavesan.server.graphs import GraphNode
 from wavesan.server.process import HostThread, Process
-from wavesan.server.timeline import HipStream, Origin, StreamTask, Work
+from wavesan.server.streams import GraphNode, HipStream, Origin, StreamTask, Work
 
 # A 32-bit argument: the upper half of its register is garbage. A plain `int` is a pointer or a size.
 U32 = Annotated[int, 32]

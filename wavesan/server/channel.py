@@ -107,10 +107,10 @@ class Channel:
         return bool(self._result())
 
     def _command(
-        self, verb: _Verb, subject: int, size: int = 0, words: Sequence[int] = (), payload: bytes = b""
+        self, verb: _Verb, target: int, size: int = 0, words: Sequence[int] = (), payload: bytes = b""
     ) -> None:
         try:
-            self._connection.sendall(_COMMAND.pack(verb, subject, size, *words, *[0] * (_WORDS - len(words))))
+            self._connection.sendall(_COMMAND.pack(verb, target, size, *words, *[0] * (_WORDS - len(words))))
             if payload:
                 self._connection.sendall(payload)
         except OSError:

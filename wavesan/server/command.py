@@ -15,10 +15,10 @@ from cdna.hip import find_runtime
 from engines.gaps import GapKind
 from wavesan.devices.access import gpu_turn
 from wavesan.errors import UsageError
+from wavesan.execution.executor import Executor
 from wavesan.recipe.files import Folder
 from wavesan.recipe.job import Job, prepare
 from wavesan.recipe.model import DeviceName, Recipe
-from wavesan.report.run_result import RunResult
 from wavesan.server.backends import Backend, Emulated, Forwarded
 from wavesan.server.channel import Channel
 from wavesan.server.program_run import ProgramRun
@@ -27,9 +27,9 @@ from wavesan_support.child import Child, describe_exit
 from wavesan_support.limits import BoundedRun, Ending, Limits
 
 
-def run_program(job: Job, result: RunResult) -> None:
+def run_program(executor: Executor) -> None:
     """The program keeps our standard input and output."""
-    recipe, run = job.recipe, ProgramRun(job, result)
+    job, recipe, result, run = executor.job, executor.job.recipe, executor.result, ProgramRun(executor)
     with ExitStack() as stack:
         if recipe.device is DeviceName.HIP:
             stack.enter_context(gpu_turn())
@@ -87,8 +87,8 @@ def _backend(job: Job) -> Callable[[Callable[[], Channel]], Backend]:
 @contextmanager
 def emulated_runtime(target: str = DEFAULT_TARGET) -> Iterator[Path]:
     """A libamdhip64.so whose GPUs are emulated and checked for nothing: it stands in for a real runtime."""
-    job, result = prepare(Recipe(object="none", target=target), Folder()), RunResult(engine="")
-    with closing(Service(ProgramRun(job, result, checking=False), _backend(job))) as service:
+    executor = Executor(prepare(Recipe(object="none", target=target), Folder()))
+    with closing(Service(ProgramRun(executor, checking=False), _backend(executor.job))) as service:
         yield service.library
-    if result.failure:
-        raise DeviceError(result.failure)
+    if executor.result.failure:
+        raise DeviceError(executor.result.failure)

@@ -1,4 +1,7 @@
-"""Reads a host program to tell when it certainly cannot launch a kernel. In any doubt, it can."""
+"""Reads host programs and libraries: their functions, and whether they can launch a kernel at all.
+
+lief can crash or stall on a damaged file, so it runs in a bounded worker.
+"""
 
 from __future__ import annotations
 
@@ -29,14 +32,53 @@ _OPERAND = re.compile(r"(?:rip ([+-]) )?\b(0x[0-9a-f]+|\d+)\b")
 _LIMITS = Limits(seconds=60)
 
 
+@dataclass(frozen=True)
+class HostSymbols:
+    segments: tuple[tuple[range, int], ...] = ()  # file offsets, and the address at which they are loaded
+    functions: tuple[tuple[range, str], ...] = ()  # addresses, and the mangled name
+    has_lines: bool = False
+
+    def address_of(self, offset: int) -> int:
+        return next((base + offset - span.start for span, base in self.segments if offset in span), offset)
+
+    def function_at(self, address: int) -> str:
+        return next((name for span, name in self.functions if address in span), "")
+
+
+def read_symbols(binary: Path) -> HostSymbols:
+    """A file that cannot be read has none."""
+    return call(partial(_read_symbols, str(binary)), _LIMITS).value or HostSymbols()
+
+
+def _parse(path: str) -> Any:
+    import lief  # noqa: PLC0415 (slow to load, and only the worker needs it)
+
+    lief.logging.disable()
+    return lief.ELF.parse(path)
+
+
+def _read_symbols(path: str) -> HostSymbols:
+    elf = _parse(path)
+    loaded = (each for each in elf.segments if each.type.name == "LOAD")
+    symbols = elf.symtab_symbols if len(elf.symtab_symbols) else elf.dynamic_symbols
+    return HostSymbols(
+        tuple(
+            (range(each.file_offset, each.file_offset + each.physical_size), each.virtual_address)
+            for each in loaded
+        ),
+        tuple((range(each.value, each.value + each.size), each.name) for each in symbols if each.is_function),
+        elf.has_section(".debug_line"),
+    )
+
+
 def cannot_launch(program: Path) -> bool:
+    """True only where that is certain."""
     status = program.stat()
     return _cannot_launch(program, status.st_size, status.st_mtime_ns)
 
 
 @lru_cache(maxsize=64)
 def _cannot_launch(program: Path, *version: int) -> bool:
-    # lief can crash or stall on a damaged file; then nothing is certain.
     return call(partial(_analyse, str(program)), _LIMITS).value is True
 
 
@@ -52,16 +94,13 @@ class _Unit:
 
 
 def _analyse(path: str) -> bool:
-    import lief
-
-    lief.logging.disable()
-    elf: Any = lief.ELF.parse(path)
+    elf = _parse(path)
     if elf is None or not elf.has_interpreter or not all(_INERT.match(name) for name in elf.libraries):
         return False
-    if elf.header.machine_type != lief.ELF.ARCH.X86_64:
+    if elf.header.machine_type.name != "X86_64":
         return False
-    loaded = [section for section in elf.sections if section.has(lief.ELF.Section.FLAGS.ALLOC)]
-    code = [section for section in loaded if section.has(lief.ELF.Section.FLAGS.EXECINSTR)]
+    loaded = [section for section in elf.sections if section.has(section.FLAGS.ALLOC)]
+    code = [section for section in loaded if section.has(section.FLAGS.EXECINSTR)]
     units = sorted((unit for section in code for unit in _units(elf, section)), key=lambda unit: unit.start)
     if not units:
         return False
@@ -87,7 +126,7 @@ def _units(elf: Any, section: Any) -> list[_Unit]:
 
 
 def _disassemble(units: list[_Unit]) -> None:
-    import capstone
+    import capstone  # noqa: PLC0415 (slow to load, and only the worker needs it)
 
     machine = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
     for unit in units:

@@ -22,22 +22,14 @@ from engines.gaps import GapKind
 from engines.streams import StreamChecker
 from wavesan.server.backends import Backend, Emulated, RemoteRuntime
 from wavesan.server.channel import Channel, Gone
-from wavesan.server.graphs import Capture, GraphNode, HipGraph
 from wavesan.server.memory import Buffer, Buffers, MemoryKind
 from wavesan.server.modules import HipModule, Instance, ModuleSymbol, read_image
 from wavesan.server.pinned import PinnedWatch
 from wavesan.server.program_run import ProgramRun
-from wavesan.server.timeline import HipStream, StreamTask, Timeline
+from wavesan.server.streams import GraphNode, HipEvent, HipGraph, HipStream, StreamTask
+from wavesan.server.timeline import Timeline
 
 T = TypeVar("T")
-
-
-@dataclass(eq=False)
-class HipEvent:
-    flags: int
-    task: StreamTask | None = None  # where it was last recorded
-    time: float = 0.0
-    capture: Capture | None = None
 
 
 @dataclass
@@ -79,13 +71,13 @@ class Process:
     def __init__(
         self,
         channel: Channel,
-        ledger: ProgramRun,
+        run: ProgramRun,
         turn: Condition,
         backend: Callable[[Callable[[], Channel]], Backend],
         library: str,
     ) -> None:
         self.channel = channel  # of the thread whose turn it is
-        self.pid, self.ledger, self.turn, self.library = channel.pid, ledger, turn, library
+        self.pid, self.run, self.turn, self.library = channel.pid, run, turn, library
         self.program = f"process {self.pid}"
         with suppress(OSError):
             self.program = Path(f"/proc/{self.pid}/exe").readlink().name
@@ -175,16 +167,16 @@ class Process:
                     lambda at, size: self.channel.read(module.image + at, size), self.backend.target
                 )
             except HipError as error:
-                self.ledger.gap(GapKind.UNLOADABLE_CODE.gap(program=self.program, cause=error))
+                self.run.gap(GapKind.UNLOADABLE_CODE.gap(program=self.program, cause=error))
                 raise
-            module.code = self.ledger.met(code, self.program)
+            module.code = self.run.add_object(code, self.program)
         return module.code
 
     def instance(self, module: HipModule, device: int) -> Instance:
         """Loads a module on a device at its first use, which is when an engine patches it."""
         if device not in module.instances:
             with self.backend.selecting(device):
-                loaded = self.ledger.open(self.code(module), self.backend.device)
+                loaded = self.run.open(self.code(module), self.backend.device)
                 module.instances[device] = Instance(loaded)
                 self._loaded[module] = None
                 for symbol, buffer in self.managed:
@@ -215,7 +207,7 @@ class Process:
 
     def unload(self, module: HipModule) -> None:
         for instance in module.instances.values():
-            self.ledger.collect(instance)
+            self.run.collect(instance)
             for buffer in instance.variables.values():
                 self.release(buffer)
             instance.loaded.module.unload()
@@ -233,7 +225,7 @@ class Process:
         backend = self.backend
         for module in self._loaded:
             for instance in module.instances.values():
-                self.ledger.collect(instance)
+                self.run.collect(instance)
                 if isinstance(backend, Emulated):
                     instance.loaded.module.unload()
             module.instances.clear()
@@ -242,6 +234,6 @@ class Process:
             if isinstance(backend, Emulated) and buffer.kind is not MemoryKind.VARIABLE:
                 backend.reclaim(buffer)
         if (streams := self.checker.evidence()).findings:
-            self.ledger.result.add(streams)
+            self.run.result.add(streams)
         if any(stream.last and not stream.last.done for stream in self.timeline.streams):
-            self.ledger.gap(GapKind.WORK_NEVER_RAN.gap(program=self.program))
+            self.run.gap(GapKind.WORK_NEVER_RAN.gap(program=self.program))

@@ -7,16 +7,14 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from cdna.codeobject import CodeObject, Kernel
-from cdna.device import Completion, Device, Launch, Module, Schedule
+from cdna.device import Completion, Device, Launch
 from engines.engine import EngineOptions
 from engines.findings import FindingKind, Severity
 from engines.gaps import Gap, GapKind
 from engines.result import EngineResult
 from wavesan.execution.executor import Executor, LoadedObject
 from wavesan.execution.input_file import InputObject
-from wavesan.recipe.job import Job
 from wavesan.report.model import ObjectSeen, Policy
-from wavesan.report.run_result import RunResult
 from wavesan.report.suppressions import suppress
 from wavesan.server.channel import Gone
 from wavesan.server.modules import Instance
@@ -27,11 +25,10 @@ _HELPER_PREFIX = "__amd_rocclr_"  # the runtime's own kernels, for copies and fi
 class ProgramRun:
     """With `checking` off, kernels only run."""
 
-    def __init__(self, job: Job, result: RunResult | None = None, checking: bool = True) -> None:
-        self.executor = Executor(job, result, self._dispatch_unchecked)
-        self.result, self.gap = self.executor.result, self.executor.result.gap
+    def __init__(self, executor: Executor, checking: bool = True) -> None:
+        self.executor, self.result, self.gap = executor, executor.result, executor.result.gap
         self.result.whole_program = True
-        self._job, self._recipe, self._checking = job, job.recipe, checking
+        self._job, self._recipe, self._checking = executor.job, executor.job.recipe, checking
         self._objects: dict[str, InputObject] = {}
         self._watched: set[str] = set()  # the hashes of objects that an engine saw run
         # For each object and kernel: the gap of a session in which it touched nothing, or None once it has.
@@ -49,7 +46,7 @@ class ProgramRun:
             findings, _ = suppress(result().findings, self._job.suppressions)
             self.halted |= any(finding.severity is Severity.ERROR for finding in findings)
 
-    def met(self, code: CodeObject, origin: str) -> CodeObject:
+    def add_object(self, code: CodeObject, origin: str) -> CodeObject:
         """Gives the one copy of an object that is kept."""
         if code.sha256 not in self._objects:
             self._objects[code.sha256] = InputObject(code)
@@ -60,11 +57,11 @@ class ProgramRun:
         globs = self._recipe.kernels
         return any(map(kernel.matches, globs)) if globs else not kernel.name.startswith(_HELPER_PREFIX)
 
-    def _options(self, code: CodeObject) -> EngineOptions | None:
-        """None if the object has no kernel to check."""
+    def _checks(self, code: CodeObject) -> bool:
+        return self._checking and any(map(self.intended, code.kernels))
+
+    def _options(self, code: CodeObject) -> EngineOptions:
         names = tuple(kernel.name for kernel in code.kernels if self.intended(kernel))
-        if not names or not self._checking:
-            return None
         return EngineOptions(
             () if len(names) == len(code.kernels) else names, progress=self._go_on, footprint=True
         )
@@ -73,13 +70,9 @@ class ProgramRun:
         if self.abandoned:
             raise Gone
 
-    def _dispatch_unchecked(
-        self, device: Device, module: Module, launch: Launch, schedule: Schedule
-    ) -> Completion:
-        return device.dispatch(module, launch, schedule, progress=self._go_on, footprint=True)
-
     def open(self, code: CodeObject, device: Device) -> LoadedObject:
-        return self.executor.open(self._objects[code.sha256], device, self._options(code))
+        source = self._objects[code.sha256]
+        return self.executor.open(source, device, self._options(code), checked=self._checks(code))
 
     def dispatch(self, loaded: LoadedObject, launch: Launch, pid: int) -> Completion:
         started = self.executor.start(loaded, launch, intended=self.intended(launch.kernel), process=pid)
@@ -113,6 +106,9 @@ class ProgramRun:
     def close(self) -> None:
         self.result.gaps += sorted(filter(None, self._idle.values()), key=lambda gap: gap.text)
         for source in self._objects.values():
-            options = self._options(source.code)
-            if options and self.wants_every_object and source.code.sha256 not in self._watched:
-                self.executor.analyze_static(source, options)
+            if (
+                self._checks(source.code)
+                and self.wants_every_object
+                and source.code.sha256 not in self._watched
+            ):
+                self.executor.analyze_static(source, self._options(source.code))

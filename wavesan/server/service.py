@@ -149,7 +149,7 @@ def _perform(call: Call) -> int:
     if not isinstance(backend, Forwarded) or (not handler and _OURS.search(call.name)):
         raise HipError(Status.NotSupported)
     if not handler and _UNSEEN.search(call.name):
-        call.process.ledger.gap(GapKind.UNSEEN_CALL.gap(program=call.process.program, call=call.name))
+        call.process.run.gap(GapKind.UNSEEN_CALL.gap(program=call.process.program, call=call.name))
     result = backend.forward(call.spelling, call.words)
     if not _NO_STATUS.search(call.name):
         call.thread.last_error = result % 2**32 or call.thread.last_error

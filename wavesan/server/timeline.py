@@ -1,73 +1,21 @@
-"""HIP's rules of order, told to a host observer.
+"""Orders the work of streams by HIP's rules, and tells each ordering to a host observer.
 
 Work runs as soon as what it waits for has, which is at once unless a host function holds its stream up.
-Races are judged by the edges, never by that order.
+Races are found from the edges, never from that order.
 """
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from itertools import count
-from typing import TYPE_CHECKING
 
-from engines.streams import CallSite, HostObserver, Operation, Touch, Use
-from wavesan.server.memory import Buffer
+from engines.streams import HostObserver, Operation, Touch, Use
 from wavesan.server.pinned import PinnedWatch
-
-if TYPE_CHECKING:
-    from wavesan.server.graphs import Capture
+from wavesan.server.streams import GraphNode, HipGraph, HipStream, Origin, StreamTask, Touches, Work
 
 # Threads synchronize in ways that HIP never sees, so what one of them knows, all are taken to know.
 HOST = "the host"
-
-Touches = dict[Buffer, list[Touch]]
-
-
-@dataclass(frozen=True)
-class Origin:
-    """The call that asked for some work."""
-
-    name: str
-    frames: tuple[int, ...]
-    locate: Callable[[], CallSite]
-
-
-@dataclass(frozen=True)
-class Work:
-    """`run` does it and says what it touched. A host function, `on_host`, is only started by it."""
-
-    name: str
-    origin: Origin
-    run: Callable[[StreamTask], Touches]
-    on_host: bool = False
-    signals: Callable[[], bool] = bool  # as an Operation's
-    listens: Callable[[], bool] = bool
-
-
-@dataclass(eq=False)
-class HipStream:
-    name: str
-    device: int
-    blocking: bool = True  # it and its device's null stream wait for each other
-    null: bool = False
-    flags: int = 0
-    priority: int = 0
-    last: StreamTask | None = None
-    capture: Capture | None = None
-    branches: list[HipStream] = field(default_factory=list)  # for the nodes of graphs launched into it
-
-
-@dataclass(eq=False)
-class StreamTask:
-    """Some work in a stream, or with none a mere place in it."""
-
-    token: int
-    stream: HipStream
-    work: Work | None
-    after: list[StreamTask]
-    done: bool = False
 
 
 class Timeline:
@@ -121,6 +69,26 @@ class Timeline:
             self._observer.signal(HOST, task.token)
             self._waiting.append(task)
         return task
+
+    def launch_graph(self, graph: HipGraph, stream: HipStream) -> None:
+        """Nodes with no path between them are unordered, so each chain gets a stream of its own."""
+        start = self.submit(stream)
+        tasks: dict[GraphNode, StreamTask] = {}
+        used = 0
+        for node in graph.nodes:
+            after = [tasks[each] for each in node.after]
+            branch = next((task.stream for task in after if task.stream.last is task), None)
+            if branch is None:
+                if used == len(stream.branches):
+                    name = f"branch {used + 1} of a graph on {stream.name}"
+                    stream.branches.append(HipStream(name, stream.device, blocking=False))
+                branch, used = stream.branches[used], used + 1
+            if node.awaits and node.awaits.task:
+                after.append(node.awaits.task)
+            tasks[node] = self.submit(branch, node.work, [start, *after])
+            if node.records:
+                node.records.task = tasks[node]
+        self.submit(stream, after=[branch.last for branch in stream.branches[:used] if branch.last])
 
     def _run(self, task: StreamTask, queued: bool) -> None:
         observer, actor, work = self._observer, task.stream.name, task.work

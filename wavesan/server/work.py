@@ -16,7 +16,7 @@ from wavesan.server.flags import listens, signals
 from wavesan.server.memory import Buffer, BufferAddress, MemoryKind
 from wavesan.server.modules import HipModule
 from wavesan.server.process import Process
-from wavesan.server.timeline import Origin, StreamTask, Touches, Work
+from wavesan.server.streams import Origin, StreamTask, Touches, Work
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) 
         instance = process.instance(module, index)
         registered = [buffer for buffer in process.buffers if buffer.kind is MemoryKind.REGISTERED]
         with backend.sharing(registered), backend.selecting(index):
-            completion = process.ledger.dispatch(instance.loaded, launch, process.pid)
+            completion = process.run.dispatch(instance.loaded, launch, process.pid)
             touches = _touches(process, launch, completion)
             for buffer, each in touches.items():
                 writes = (touch for touch in each if touch.use is not Use.READ)
@@ -113,7 +113,7 @@ def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) 
             process.failure = Status.LaunchFailure
             if _may_wait_for_others(process, completion, touches):
                 instance.undecided_hangs.add(launch.kernel.name)
-                process.ledger.gap(GapKind.WAITS_FOR_OTHERS.gap(launch.kernel))
+                process.run.gap(GapKind.WAITS_FOR_OTHERS.gap(launch.kernel))
         return touches
 
     return Work(

@@ -77,7 +77,7 @@ def emulate(**settings: Any) -> Iterator[Emulation]:
     emulation = Emulation(settings)
     if find_spec("triton") is None:
         raise UsageError("Triton is not installed; get it with `pip install triton`.")
-    from wavesan.triton.hooks import installed
+    from wavesan.triton.hooks import installed  # noqa: PLC0415 (Triton is optional)
 
     with installed(emulation.target, emulation._launch):
         yield emulation

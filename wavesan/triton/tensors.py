@@ -68,7 +68,7 @@ def for_launch(name: str, kind: Any, value: Any) -> Iterator[object]:
         for part_kind, part in zip(kind, value, strict=True):
             yield from for_launch(name, part_kind, part)
     elif kind.startswith("tensordesc"):
-        from triton.backends.driver import decompose_descriptor, expand_signature
+        from triton.backends.driver import decompose_descriptor, expand_signature  # noqa: PLC0415 (optional)
 
         yield from for_launch(name, tuple(expand_signature([kind], None, "")), decompose_descriptor(value))
     elif kind.startswith("*"):

@@ -12,7 +12,7 @@ from fuzz.cli import app
 from fuzz.inputs.cases import Extra, InputCase, cases, parse_case
 from fuzz.inputs.placement import InputCheck, Placement, canary
 from fuzz.inputs.plan import load_plan
-from fuzz.inputs.search import open_bench, search
+from fuzz.inputs.search import open_harness, search
 from fuzz.inputs.trial import InputHarness
 from wavesan.api import check_recipe
 from wavesan.launch.arrays import ArrayLayout, dtype_of
@@ -71,11 +71,11 @@ def test_correct_kernels_pass(run, name):
 def test_each_check_has_a_defect_that_only_it_finds(check):
     edit("softmax.hip", *ONLY_ONE_CHECK[check])
     plan = load_plan(Path("softmax.toml"), {})
-    with open_bench(plan) as bench:
+    with open_harness(plan) as harness:
         finders = {
             each
             for each in InputCheck
-            if any(bench.run(case, (each,)) for case in first(plan, 15, extras=False))
+            if any(harness.run(case, (each,)) for case in first(plan, 15, extras=False))
         }
     assert finders == {check}
 
@@ -85,10 +85,10 @@ def test_each_extra_has_a_defect_that_only_it_finds(extra):
     edit("softmax.hip", *ONLY_ONE_EXTRA[extra])
     plan = load_plan(Path("softmax.toml"), {})
     drawn = first(plan, 60)
-    with open_bench(plan) as bench:
+    with open_harness(plan) as harness:
         others = [case for case in drawn[:35] if case.extra is not extra]
-        assert search(bench, others).passed.total() == len(others)
-        assert search(bench, [case for case in drawn if case.extra is extra]).failure
+        assert search(harness, others).passed.total() == len(others)
+        assert search(harness, [case for case in drawn if case.extra is extra]).failure
 
 
 def test_extras_leave_the_other_cases_as_they_were():
@@ -169,8 +169,8 @@ def test_the_checks_need_nothing_of_the_emulator(correct):
     edit("softmax.hip", "/ sum;", "/ sum;" if correct else "/ sum, out[cols] = 1;")
     plan = load_plan(Path("softmax.toml"), {"engine": "record-replay"})
     case = InputCase({"rows": 1, "cols": 5, "padding": 0}, {"x": 4, "y": 4}, 0)
-    bench = InputHarness(plan, plan.job(plan.space.names(case.sizes), 0), OtherDevice())
-    assert (bench.run(case) is None) == correct
+    harness = InputHarness(plan, plan.job(plan.space.names(case.sizes), 0), OtherDevice())
+    assert (harness.run(case) is None) == correct
 
 
 @pytest.mark.parametrize("device", [Emulator, OtherDevice])

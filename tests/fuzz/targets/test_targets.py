@@ -14,7 +14,7 @@ from cdna.toolchain import compile_file
 from fuzz.cli import app
 from fuzz.targets import snippets
 from fuzz.targets.programs import change_instructions
-from fuzz.targets.target import GUIDES, judge, load_target
+from fuzz.targets.target import GUIDES, check_case, load_target
 from patcher import listing
 from quarantine import triage
 from quarantine.entry import EntryState, FailureCase
@@ -32,7 +32,7 @@ def test_a_seeded_pass_finds_nothing_and_mostly_gets_through(name):
     pool, stages = list(target.seeds()), Counter()
     for _ in range(RUNS[name]):
         data = target.mutate(chance.choice(pool), chance)
-        judgement = judge(name, target.unpack(data))
+        judgement = check_case(name, target.unpack(data))
         assert judgement.failure is None, judgement.log
         stages[judgement.stage] += 1
         if judgement.stage == target.STAGES[-1]:
@@ -44,7 +44,7 @@ def test_a_seeded_pass_finds_nothing_and_mostly_gets_through(name):
 def test_any_bytes_can_be_mutated_and_checked(name):
     target, chance = load_target(name), Random(2)
     for data in (b"", b"\0", chance.randbytes(50)):
-        assert judge(name, target.unpack(data)).failure is None
+        assert check_case(name, target.unpack(data)).failure is None
         assert isinstance(target.mutate(data, chance), bytes)
 
 
@@ -80,15 +80,15 @@ def kernel_case(body, **directives):
 @pytest.mark.parametrize("bug", planted.BUGS)
 def test_the_check_sees_each_planted_bug(bug, monkeypatch):
     case = kernel_case("v_mov_b32 v2, 0x12345\ns_cbranch_execz out", float_round_mode_32=1)
-    assert judge("patcher", case).stage == "compared on the emulator"
+    assert check_case("patcher", case).stage == "compared on the emulator"
     outcome, words = bug(monkeypatch.setattr)
-    failure = judge("patcher", case).failure
+    failure = check_case("patcher", case).failure
     assert failure.outcome == outcome and words in failure.cause
 
 
 @pytest.mark.parametrize("body", ["", "s_getpc_b64 s[6:7]\nv_mov_b32 v2, s6", "v_mov_b32 v2, s0"])
 def test_results_made_of_garbage_or_addresses_are_no_finding(body):
-    assert judge("patcher", kernel_case(body)).failure is None
+    assert check_case("patcher", kernel_case(body)).failure is None
 
 
 @pytest.fixture

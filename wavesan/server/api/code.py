@@ -26,7 +26,7 @@ def register_fat_binary(call: Call, wrapper: int) -> int:
     if magic != _FAT_BINARY_MAGIC:
         return 0
     module = HipModule(image)
-    if call.process.ledger.wants_every_object:
+    if call.process.run.wants_every_object:
         with suppress(HipError):
             call.process.code(module)
     return call.process.modules.add(module)
@@ -88,7 +88,7 @@ def load_file(call: Call, out: int, name: int) -> None:
     code = read_image(
         lambda at, size: data[at : at + size].ljust(min(size, 64), b"\0"), process.backend.target
     )
-    call.give("P", out, process.modules.add(HipModule(0, process.ledger.met(code, path))))
+    call.give("P", out, process.modules.add(HipModule(0, process.run.add_object(code, path))))
 
 
 @serves("hipModuleGetFunction", "hipLibraryGetKernel")

@@ -236,24 +236,24 @@ def get_context(call: Call, out: int) -> None:
 
 
 @serves("hipCtxCreate", "hipCtxSetCurrent", "hipCtxPushCurrent", "hipCtxPopCurrent")
-def change_context(call: Call, subject: int, flags: U32, device: U32) -> None:
+def change_context(call: Call, context: int, flags: U32, device: U32) -> None:
     thread, backend = call.thread, call.process.backend
     if isinstance(backend, Forwarded):
         call.forward()
         thread.device = backend.current_device()
         return
     if call.name == "hipCtxPopCurrent":
-        call.give_if_asked("P", subject, _FIRST_CONTEXT + thread.device)
+        call.give_if_asked("P", context, _FIRST_CONTEXT + thread.device)
         thread.device = thread.contexts.pop() if thread.contexts else thread.device
         return
     if call.name == "hipCtxCreate":
-        call.give("P", subject, _FIRST_CONTEXT + call.device(device))
-        subject = _FIRST_CONTEXT + device
-    if subject and not 0 <= subject - _FIRST_CONTEXT < backend.devices:
+        call.give("P", context, _FIRST_CONTEXT + call.device(device))
+        context = _FIRST_CONTEXT + device
+    if context and not 0 <= context - _FIRST_CONTEXT < backend.devices:
         raise HipError(Status.InvalidContext)
     if call.name != "hipCtxSetCurrent":
         thread.contexts.append(thread.device)
-    thread.device = subject - _FIRST_CONTEXT if subject else thread.device
+    thread.device = context - _FIRST_CONTEXT if context else thread.device
 
 
 @serves("hipDeviceSynchronize", "hipCtxSynchronize", "hipDeviceReset")

@@ -9,8 +9,7 @@ from wavesan.server import work
 from wavesan.server.api.copies import pattern
 from wavesan.server.api.launches import items, kernel_work
 from wavesan.server.call import U32, Call, Handlers
-from wavesan.server.graphs import Capture, GraphNode, HipGraph
-from wavesan.server.timeline import Work
+from wavesan.server.streams import Capture, GraphNode, HipGraph, Work
 from wavesan.server.work import PitchedRange
 
 serves = Handlers()
@@ -45,7 +44,7 @@ def update(call: Call, executable: int, graph: int, culprit: int, result: int) -
 def launch(call: Call, graph: int, stream: int) -> None:
     if call.stream(stream).capture:
         raise HipError(Status.NotSupported)
-    call.process.graphs[graph].launch(call.process.timeline, call.stream(stream))
+    call.process.timeline.launch_graph(call.process.graphs[graph], call.stream(stream))
 
 
 @serves("hipGraphGetNodes")

@@ -14,7 +14,7 @@ from wavesan.server import work
 from wavesan.server.api.code import find_kernel
 from wavesan.server.api.streams import record_event
 from wavesan.server.call import U32, Call, Handlers
-from wavesan.server.timeline import Work
+from wavesan.server.streams import Work
 
 serves = Handlers()
 
@@ -61,7 +61,7 @@ def kernel_work(
         check_launch(launch, TARGETS[call.process.backend.target])
     except DeviceError as error:
         if prod(grid):
-            call.process.ledger.gap(GapKind.LAUNCH_REFUSED.gap(kernel, cause=error))
+            call.process.run.gap(GapKind.LAUNCH_REFUSED.gap(kernel, cause=error))
         raise HipError(Status.InvalidConfiguration) from None
     return work.kernel(call.process, call.origin, module, launch)
 

@@ -8,8 +8,7 @@ from cdna.hip.runtime import HipError
 from wavesan.server import work
 from wavesan.server.call import U32, Call, Handlers
 from wavesan.server.channel import Gone
-from wavesan.server.process import HipEvent
-from wavesan.server.timeline import StreamTask
+from wavesan.server.streams import HipEvent, StreamTask
 
 serves = Handlers()
 
