@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from cdna.device import Capability
 from cdna.emulator import Emulator
 from fuzz.cli import app
 from fuzz.inputs.cases import Extra, InputCase, cases, parse_case
@@ -154,11 +155,10 @@ def test_a_run_that_cannot_be_watched_does_not_pass(run):
 class OtherDevice:
     """The emulator behind no more than what every device offers."""
 
+    capabilities = Capability(0)
+
     def __init__(self):
         self.emulator = Emulator()
-
-    def allocate(self, size, name=""):
-        return self.emulator.allocate(size, name)
 
     def __getattr__(self, name):
         return getattr(self.emulator, name)
