@@ -1,6 +1,5 @@
 """The speed, start-up time and memory of `exact`, each beside a peer that runs on the same machine."""
 
-import argparse
 import os
 import shutil
 import subprocess
@@ -11,11 +10,54 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from cdna.codeobject import CodeObject
+from cdna.device import Schedule
+from cdna.emulator import Emulator
 from cdna.toolchain import compile_hip
+from engines.engine import EngineOptions
+from engines.exact import ENGINE
+from examples import triton
 
 _CHECKOUT = Path(__file__).parent.parent
 _CHECK = (sys.executable, "-m", "wavesan", "check")
-_OCLGRIND_SIZE = 128  # as in tiled_matmul.sim
+_OCLGRIND_SIZE = 128
+_TILE = 16
+
+# One body for both sides: the HIP and the OpenCL heading each define the names that it uses.
+_MATMUL = """
+void tiled_matmul(GLOBAL const float *left, GLOBAL const float *right, GLOBAL float *product, int size) {
+  LDS float rows[16 * 16], columns[16 * 16];
+  int down = ITEM / 16, across = ITEM % 16, i = GROUP_Y * 16 + down, j = GROUP_X * 16 + across;
+  float total = 0;
+  for (int first = 0; first < size; first += 16) {
+    rows[ITEM] = left[i * size + first + across];
+    columns[ITEM] = right[(first + down) * size + j];
+    BARRIER;
+    for (int k = 0; k < 16; k++) total += rows[down * 16 + k] * columns[k * 16 + across];
+    BARRIER;
+  }
+  product[i * size + j] = total;
+}
+"""
+_AS_HIP = """
+#include <hip/hip_runtime.h>
+#define GLOBAL
+#define LDS __shared__
+#define ITEM threadIdx.x
+#define GROUP_X blockIdx.x
+#define GROUP_Y blockIdx.y
+#define BARRIER __syncthreads()
+extern "C" __global__"""
+_AS_OPENCL = """
+#define GLOBAL __global
+#define LDS __local
+#define ITEM get_local_id(0)
+#define GROUP_X get_group_id(0)
+#define GROUP_Y get_group_id(1)
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+__kernel"""
 
 _SMOOTH = """
 extern "C" __attribute__((global)) void smooth(const float *in, float *out, int rounds) {
@@ -74,18 +116,30 @@ def _times(what: str, ours: float, peer: float, ratio: float, goal: str = "") ->
     _row(what, f"{ours:.3f} s", f"{peer:.3f} s", f"{ratio:.2f}x" if ratio < 10 else f"{ratio:.0f}x", goal)
 
 
+def _oclgrind(folder: Path) -> _Cost:
+    tiles, matrix = _OCLGRIND_SIZE // _TILE, f"<size={4 * _OCLGRIND_SIZE**2} float fill=1>"
+    launch = [f"{tiles * _TILE**2} {tiles} 1", f"{_TILE**2} 1 1"]
+    arguments = [matrix, matrix, matrix, f"<size=4 int> {_OCLGRIND_SIZE}"]
+    (folder / "matmul.cl").write_text(_AS_OPENCL + _MATMUL)
+    (folder / "matmul.sim").write_text("\n".join(["matmul.cl", "tiled_matmul", *launch, *arguments, ""]))
+    return _best(["oclgrind-kernel", "--num-threads", 1, "--data-races", "matmul.sim"], folder)
+
+
 def _tiled_matmul(folder: Path) -> None:
+    path = folder / "matmul.hsaco"
+    path.write_bytes(compile_hip(_AS_HIP + _MATMUL).data)
+
     def check(size: int, threads: int) -> _Cost:
-        matrix, tiles = f"f32[{size * size}]", size // 16
-        launch = ["--grid", f"{tiles},{tiles}", "--block", 256, "--threads", threads]
+        matrix, tiles = f"f32[{size * size}]", size // _TILE
+        launch = ["--grid", f"{tiles},{tiles}", "--block", _TILE**2, "--threads", threads]
         arguments = [
             word for each in (matrix, matrix, f"{matrix}=0", f"i32={size}") for word in ("--arg", each)
         ]
-        return _best([*_CHECK, folder / "tiled_matmul.hsaco", *launch, *arguments])
+        return _best([*_CHECK, path, *launch, *arguments])
 
     alone = {size: check(size, 1) for size in (512, 1024)}
     if shutil.which("oclgrind-kernel"):
-        peer = _best(["oclgrind-kernel", "--num-threads", 1, "--data-races", "tiled_matmul.sim"], folder)
+        peer = _oclgrind(folder)
         ours, work = alone[512], (512 / _OCLGRIND_SIZE) ** 3
         title = "tiled_matmul, work a second against oclgrind"
         _times(title, ours.seconds, peer.seconds, work * peer.seconds / ours.seconds, "at least 300x")
@@ -102,15 +156,6 @@ def _tiled_matmul(folder: Path) -> None:
 
 def time_triton_matmul(threads: int) -> None:
     """Prints the seconds of a whole check, from loading the object on, and those of NumPy."""
-    import numpy as np
-
-    from cdna.codeobject import CodeObject
-    from cdna.device import Schedule
-    from cdna.emulator import Emulator
-    from engines.engine import EngineOptions
-    from engines.exact import ENGINE
-    from examples import triton
-
     example = triton.matmul(1024, 1024, 1024, tile=(128, 128, 64))
     left, right = (np.asarray(example.arguments[name], np.float32) for name in "ab")
     ours, peer = [], []
@@ -163,27 +208,13 @@ def _start_and_memory(folder: Path) -> None:
         _row(title, f"{more:.0f} MB", f"{usual:.0f} MB", f"{more / usual:.2f}x", f"about {goal}x")
 
 
-def main(words: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    beside = next(_CHECKOUT.parent.glob("*/bench/tiled_matmul.hsaco"), None)
-    parser.add_argument(
-        "--tiled-matmul",
-        type=Path,
-        default=beside and beside.parent,
-        metavar="FOLDER",
-        help="where tiled_matmul.hsaco, .cl and .sim are; by default a bench folder beside the checkout",
-    )
-    folder = parser.parse_args(words).tiled_matmul
+def main() -> None:
     _row("", "wavesan", "peer", "ratio", "goal")
-    if folder:
-        _tiled_matmul(folder.resolve())
-    else:
-        print("tiled_matmul was not found; name its folder with --tiled-matmul.")
-    _triton_matmul()
     with tempfile.TemporaryDirectory() as scratch:
+        _tiled_matmul(Path(scratch))
+        _triton_matmul()
         _start_and_memory(Path(scratch))
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,6 +1,6 @@
-"""The patcher on production code: the rungs that it needs, and its time and memory beside llvm-objdump.
+"""The patcher's time and memory on production code, beside llvm-objdump and as the object grows.
 
-`python -m benchmarks.patcher [rungs] [speed] [scaling]` runs only some of the three tables.
+`python -m benchmarks.patcher [speed] [scaling]` runs only one of the two tables.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -26,11 +25,6 @@ from cdna.asmkernel import AsmKernel, build_kernels
 from cdna.codeobject import CodeObject
 from cdna.flow import Program
 from cdna.isa import registers
-from patcher import transaction
-from patcher.manifest import RegisterSource
-from patcher.outcome import PatchRequest
-
-SETS = (("aiter", "gfx950"), ("aiter", "gfx942"), ("cupy", "gfx950"))
 
 _MIB = 1 << 20
 _SAMPLE_SECONDS = 0.25
@@ -138,22 +132,8 @@ def _scaling() -> None:
         print(f"{f'ratio, at {after / before:.1f} in size':26}" + "".join(f"{each:9.1f}" for each in ratios))
 
 
-def _rungs() -> None:
-    print("Kernels by the dearest rung that record-replay's probes needed")
-    columns = ("kernels", "sites", *RegisterSource, "no site", "failed")
-    print(f"{'':14}" + "".join(f"{name:>10}" for name in columns))
-    for name, target in SETS:
-        counts: Counter[str] = Counter()
-        for each in vendor.objects(name, target):
-            result = transaction.attempt(each.data(), PatchRequest(fail_closed=True))
-            counts["failed"] += not result.outcome.committed
-            for kernel in result.kernels:
-                counts.update({"kernels": 1, "sites": kernel.patched, (kernel.rungs or ["no site"])[-1]: 1})
-        print(f"{name + ' ' + target:14}" + "".join(f"{counts[name]:10,}" for name in columns), flush=True)
-
-
 def main(tables: Sequence[str] = ()) -> None:
-    for name, table in {"rungs": _rungs, "speed": _speed, "scaling": _scaling}.items():
+    for name, table in {"speed": _speed, "scaling": _scaling}.items():
         if not tables or name in tables:
             table()
 

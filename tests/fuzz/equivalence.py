@@ -1,8 +1,12 @@
 """Holds patched copies of a generated kernel against the original, on the emulator."""
 
+from contextlib import closing
+
 from cdna.codeobject import CodeObject
 from cdna.device import Schedule
+from cdna.emulator import Emulator
 from cdna.flow import Program
+from fuzz.kernels import generate
 from patcher.manifest import RegisterSource
 from patcher.probes import find_instrumenter
 from patcher.rewrite import Refusal, RewriteOptions, rewrite
@@ -40,3 +44,10 @@ def compare(device, generated, code, sources=SOURCES):
             found = output(device, generated, CodeObject(answer.data), Schedule(seed + 1, hostile))
             assert found == expected, f"seed {seed}, source {source}, hostile {hostile}: the output differs"
     return used, refusals
+
+
+def refusals_of(seed):
+    """Compares the copies of one seed's kernel, and gives the reasons of any refusals."""
+    generated = generate(seed)
+    with closing(Emulator()) as device:
+        return compare(device, generated, generated.kernel.build())[1]
