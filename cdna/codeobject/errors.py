@@ -1,4 +1,4 @@
-"""Why a file cannot be read. `str(error)` is one sentence for the user."""
+"""The errors raised for a file that cannot be read. `str(error)` is one sentence for the user."""
 
 
 class CodeObjectError(Exception):

@@ -1,4 +1,4 @@
-"""Kernel names as people write them: demangling and globs."""
+"""Demangles kernel names, and matches them against globs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector out of work on whole libraries."""
+"""Pauses Python's garbage collector while a large object is analysed."""
 
 import gc
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Where vector instructions may be skipped (`s_setvskip`) or indexed (`s_set_gpr_idx_on`)."""
+"""Finds where vector instructions may be skipped (`s_setvskip`) or indexed (`s_set_gpr_idx_on`)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which registers a load has yet to fill, by the rules of `vmcnt` and `lgkmcnt`."""
+"""Finds the registers that a load has yet to fill, by the rules of `vmcnt` and `lgkmcnt`."""
 
 from __future__ import annotations
 

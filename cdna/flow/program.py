@@ -1,4 +1,4 @@
-"""A code object as the analyses see it, with the caches that its kernels share."""
+"""The entry point to a code object's graphs and analyses, each of which is computed once."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Instructions from LLVM's syntax or from Python values, refusing what the hardware does not take."""
+"""Builds instructions from LLVM's syntax or from Python values, and refuses illegal ones."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Bytes to instructions. Each distinct encoding is worked out once; after that it is a dictionary hit."""
+"""Decodes bytes into instructions. Each distinct encoding is decoded once, and then looked up."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Instructions as text, letter for letter as LLVM's disassembler prints them."""
+"""Prints instructions exactly as LLVM's disassembler does."""
 
 from cdna.isa import constants, modifiers, registers, symbolic
 from cdna.isa.forms import table_of

@@ -1,4 +1,4 @@
-"""Copies what cells and waves still refer to and forgets the rest, so memory follows the bytes touched."""
+"""A copying garbage collector for access histories and clocks, so that memory follows the bytes touched."""
 
 from cdna import native
 from cdna.native import Ptr, boolean, function, inline, u32, u64

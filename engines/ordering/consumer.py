@@ -1,4 +1,4 @@
-"""Reads chunks of events, trusting none of their fields, and hands each event to its rule."""
+"""Validates chunks of events, and applies each event to the model."""
 
 from itertools import product
 

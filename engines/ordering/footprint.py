@@ -1,4 +1,4 @@
-"""Reads off the shadow which bytes of global memory a dispatch touched, and how."""
+"""Lists the bytes of global memory that a dispatch read, wrote and updated, from the shadow memory."""
 
 from cdna import native
 from cdna.native import Ptr, function, inline, u32, u64

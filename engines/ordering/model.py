@@ -1,4 +1,4 @@
-"""The model as Python sees it: one object for a dispatch, a sink for each thread, and a result."""
+"""The Python interface of the ordering model: one object for a dispatch, with a sink for each thread."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Finds the cells that a part's lanes touch and moves each to its next history."""
+"""The shadow memory: finds the cells that an access touches, and updates the history of each."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""What waits, fences, barriers and flags do to a wave's clocks."""
+"""Updates a wave's vector clocks for waits, fences, barriers and flags."""
 
 from cdna import native
 from cdna.events import Queue, Scope

@@ -1,4 +1,4 @@
-"""The one discovery of memory and synchronization instructions that every engine shares."""
+"""Finds a kernel's memory and synchronization instructions, for every engine."""
 
 from engines.sites.discovery import Sites, discover, sites_in
 from engines.sites.site import Class, Role, Site, SiteSpace

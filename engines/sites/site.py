@@ -1,4 +1,4 @@
-"""What a site is: one memory or synchronization instruction, and what the memory model makes of it."""
+"""Classifies one memory or synchronization instruction, which is called a site."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Looking ahead from an instruction, over only the instructions that bear on the order of memory."""
+"""Searches forwards from an instruction, over only those that affect the order of memory accesses."""
 
 from __future__ import annotations
 

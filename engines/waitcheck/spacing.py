@@ -1,4 +1,4 @@
-"""Instructions that follow each other more closely than the hardware's wait-state rules allow."""
+"""Finds instructions that follow each other more closely than the hardware's wait-state rules allow."""
 
 from __future__ import annotations
 

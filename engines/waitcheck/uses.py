@@ -1,4 +1,4 @@
-"""Registers that are read or overwritten before the load that fills them is waited for."""
+"""Finds registers that are read or overwritten before the load that fills them is waited for."""
 
 from __future__ import annotations
 

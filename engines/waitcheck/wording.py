@@ -1,4 +1,4 @@
-"""What the static checks found, as findings: grouped by the one fix that removes them, and tagged."""
+"""Turns the results of the static checks into findings, grouped by the fix that removes them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Happens-before, spelled out: what a wave knows of each access, and when that orders a later one."""
+"""The happens-before relation, as explicit sets of the accesses that precede a point in a wave."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One wave: what it has in flight, and what its waits and fences order."""
+"""The reference model of one wave: its accesses in flight, its waits and its fences."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Applying the wait-state rules to pairs and to runs of instructions."""
+"""Applies the wait-state rules to pairs and to runs of instructions."""
 
 from __future__ import annotations
 
