@@ -35,7 +35,7 @@ class Mutant:
 
 
 @dataclass(frozen=True)
-class Survey:
+class MutantList:
     mutants: tuple[Mutant, ...]
     skipped: tuple[tuple[str, str], ...]  # kernels whose code cannot be followed, and why
 
@@ -71,7 +71,7 @@ def kernel_key(object_hash: str, kernel: str) -> str:
 
 def find_mutants(
     code: CodeObject, kernels: Sequence[str] = (), faults: Collection[InjectedFault] = ()
-) -> Survey:
+) -> MutantList:
     """Those of the kernels that match a glob, and of the faults; none given means all."""
     program = Program(code)
     mutants: list[Mutant] = []
@@ -82,7 +82,7 @@ def find_mutants(
             mutants += (each for each in found if not faults or each.fault in faults)
         except FlowError as error:
             skipped.append((kernel.name, str(error)))
-    return Survey(tuple(mutants), tuple(skipped))
+    return MutantList(tuple(mutants), tuple(skipped))
 
 
 def _mutants_in(program: Program, graph: Graph) -> Iterator[Mutant]:

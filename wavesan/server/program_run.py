@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace as changed
 
 from msgspec.structs import replace
 
@@ -75,7 +76,10 @@ class ProgramRun:
         return self.executor.open(source, device, self._options(code), checked=self._checks(code))
 
     def dispatch(self, loaded: LoadedObject, launch: Launch, pid: int) -> Completion:
-        started = self.executor.start(loaded, launch, intended=self.intended(launch.kernel), process=pid)
+        schedule = changed(self.executor.schedule(), workgroups=None)  # a program needs its whole grids
+        started = self.executor.start(
+            loaded, launch, schedule, intended=self.intended(launch.kernel), process=pid
+        )
         completion = self.executor.wait(started)
         if loaded.session and loaded.checks(launch.kernel):
             self.note_errors(loaded.session.result)
