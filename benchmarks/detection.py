@@ -27,9 +27,9 @@ def _without_each_barrier(code: CodeObject) -> Iterator[CodeObject]:
             yield CodeObject(code.data[:offset] + nothing + code.data[offset + len(nothing) :])
 
 
-def _has_race(evidence: EngineResult) -> bool:
+def _has_race(engine_result: EngineResult) -> bool:
     return any(
-        each.kind is FindingKind.RACE and each.severity is Severity.ERROR for each in evidence.findings
+        each.kind is FindingKind.RACE and each.severity is Severity.ERROR for each in engine_result.findings
     )
 
 

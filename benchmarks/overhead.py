@@ -46,10 +46,10 @@ def main() -> int:
         original = check(find_engine("exact"), example, code).wave_instructions
         row = f"{name:22}{original:>10,}"
         for engine in engines:
-            evidence = check(engine, example, code)
-            ratio = evidence.wave_instructions / original
-            is_within &= not evidence.gaps and ratio <= LIMITS.get(engine.name, ratio)
-            row += f"{'not checked':>15}" if evidence.gaps else f"{ratio:>14.2f}x"
+            engine_result = check(engine, example, code)
+            ratio = engine_result.wave_instructions / original
+            is_within &= not engine_result.gaps and ratio <= LIMITS.get(engine.name, ratio)
+            row += f"{'not checked':>15}" if engine_result.gaps else f"{ratio:>14.2f}x"
         print(row, flush=True)
     print(f"{'limit':32}" + "".join(f"{LIMITS.get(engine.name, '-'):>14}x" for engine in engines))
     return 0 if is_within else 1

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from benchmarks import vendor
 from engines.engine import EngineOptions
 from engines.findings import FindingKind
-from engines.waitcheck import ENGINE
+from engines.waitcheck.engine import ENGINE
 
 _RUNS = 3
 
@@ -55,9 +55,9 @@ def _findings(name: str, target: str) -> None:
     groups, objects = defaultdict(set), defaultdict(set)
     every, gaps = vendor.objects(name, target), 0
     for each in every:
-        evidence = ENGINE.analyze_static(each.code(), EngineOptions())
-        gaps += len(evidence.gaps)
-        for finding in evidence.findings:
+        engine_result = ENGINE.analyze_static(each.code(), EngineOptions())
+        gaps += len(engine_result.gaps)
+        for finding in engine_result.findings:
             cause = finding.group.split()[1]
             row = (
                 finding.severity.value,

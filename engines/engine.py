@@ -1,4 +1,4 @@
-"""What the runner asks of an engine, and how it finds one by name."""
+"""The `Engine` and `Session` interfaces, and the look-up of an engine by its name."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ from cdna.device import (
 )
 from cdna.hip import abi
 from cdna.hip.abi import Status
-from cdna.hip.presence import judge_count
+from cdna.hip.presence import checked_count
 from cdna.hip.runtime import HipError, LocalRuntime, Runtime
 
 _ADDRESS = attrgetter("address")
@@ -37,8 +37,8 @@ def count_gpus(runtime: Runtime) -> int:
     try:
         runtime.call("hipGetDeviceCount", count)
     except HipError as error:
-        return judge_count(error.status, 0)
-    return judge_count(Status.Success, int.from_bytes(count, "little"))
+        return checked_count(error.status, 0)
+    return checked_count(Status.Success, int.from_bytes(count, "little"))
 
 
 def variable_symbols(code: CodeObject) -> list[elf.Symbol]:

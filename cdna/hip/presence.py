@@ -34,10 +34,10 @@ def require_gpu() -> None:
     if run.value:
         cause = run.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise DeviceError(f"The HIP runtime cannot be loaded ({cause}).")
-    judge_count(*map(int, run.stdout.split()[-2:]))
+    checked_count(*map(int, run.stdout.split()[-2:]))
 
 
-def judge_count(status: int, count: int) -> int:
+def checked_count(status: int, count: int) -> int:
     """Takes the answer of hipGetDeviceCount, and gives the count unless it is none."""
     if status == Status.Success and count:
         return count

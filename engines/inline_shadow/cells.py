@@ -1,10 +1,8 @@
-"""Probe code that `glance` and `scrutiny` share: finding a row, and entering an access in its cells.
+"""Probe code that the fast and slow paths share: it finds a row, and records an access in its cells.
 
 It starts from `{at}` and `{lanes}`, as `patching.addresses` leaves them. Lanes are switched off by an offset
 beyond the buffer's end, so EXEC is left alone.
 """
-
-from __future__ import annotations
 
 from dataclasses import dataclass
 
@@ -33,7 +31,7 @@ WAIT = "s_waitcnt vmcnt(0)"
 STORES = {1: "buffer_store_byte", 2: "buffer_store_short", 4: "buffer_store_dword"}
 
 
-def complain(trouble: Trouble) -> list[str]:
+def flag_trouble(trouble: Trouble) -> list[str]:
     return [
         f"s_mov_b32 {{r[0]}}, {int(trouble)}",
         f"s_buffer_atomic_or {{r[0]}}, {{book}}, {report_buffer.ENGINE_COUNTER}",
@@ -46,7 +44,7 @@ def switch_off(offset: str) -> str:
 
 @dataclass(frozen=True)
 class Visit:
-    """One touch of one site. Its code uses the constants `index`, `catch`, `directory` and `frames`."""
+    """One touch of one site. Its code uses the constants `index`, `site_hits`, `directory` and `frames`."""
 
     shadow: Shadow
     site: Site
@@ -139,7 +137,7 @@ class Visit:
             "s_sub_u32 {turn}, {turn}, 1",
             f"s_cbranch_scc0 {label}.claim",
             "s_andn2_b64 {lanes}, {lanes}, {hit}",
-            *complain(Trouble.NO_FRAME),
+            *flag_trouble(Trouble.NO_FRAME),
             f"{label}.found:",
             f"v_mul_u32_u24 {{c[3]}}, {self.shadow.frame_bytes}, {{c[3]}}",
             "s_mov_b32 {k[0]}, {frames}",

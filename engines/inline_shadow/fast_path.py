@@ -1,10 +1,8 @@
-"""The usual path of a probe. It enters an aligned access whose rivals' cells hold only old clocks.
+"""The fast path of a probe. It records an aligned access if no conflicting access is recent enough to race.
 
-Anything else branches to `slow`, where `scrutiny` does the whole visit again. That does no harm, since what
-the glance has entered by then is what scrutiny would.
+Any other access branches to `slow`, where the slow path repeats the whole visit. That does no harm, since the
+fast path has by then recorded only what the slow path would.
 """
-
-from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -29,21 +27,21 @@ _UNLESS_SPLIT = ["v_cmp_gt_i32_e64 {k}, 0, {c[0]}", "s_cmp_lg_u64 {k}, 0", SLOW]
 _LOADS = {1: "buffer_load_ubyte", 2: "buffer_load_ushort", 4: "buffer_load_dword"}
 
 
-def can_glance(visit: Visit) -> bool:
+def applies_to(visit: Visit) -> bool:
     rows, touch = visit.rows, visit.touch
-    compared, others = rows.rivals(touch.use)
+    compared, others = rows.conflicting(touch.use)
     overlapped = sum(max(touch.width // plane.granule, 1) for plane in compared + others)
     fits = max(touch.width // rows.unit, 1) * rows.size <= _OFFSET_LIMIT
     return fits and overlapped <= _MOST_CELLS and not (touch.if_equal or visit.access.idxen)
 
 
-def glance(visits: list[Visit]) -> list[str]:
+def lines_for(visits: list[Visit]) -> list[str]:
     """For all the visits of one site."""
     first = visits[0]
     lines = _keep_source(first, "source") if first.touch.is_delivery else []
     for number, visit in enumerate(visits):
         for piece in range(len(visit.access.pieces)):
-            label = f"glance{number}.{piece}"
+            label = f"fast{number}.{piece}"
             lines += _find(visit, piece, label) + _pass(visit, piece, label)
     return lines
 
@@ -118,7 +116,7 @@ def _pass(visit: Visit, piece: int, label: str) -> list[str]:
     own = visit.rows.plane(visit.touch.use)
     if own is None:
         return []
-    compared, others = visit.rows.rivals(own.use)
+    compared, others = visit.rows.conflicting(own.use)
     lines: list[str] = []
     for granule, size in sorted({(plane.granule, plane.cell_bytes) for plane in [own, *compared, *others]}):
         if visit.touch.width < 4 and granule < 4:

@@ -1,7 +1,5 @@
 """Tells from the code alone whether any flag can have been written after an access."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Bounds how many barriers an access can stay in flight across. For most it is none."""
 
-from __future__ import annotations
-
 from enum import IntEnum
 
 from cdna.isa import wait_of

@@ -1,7 +1,5 @@
 """Warns of missing waits for registers. A probe's wait fills them in time, so the run cannot show them."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from functools import partial
 

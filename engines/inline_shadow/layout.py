@@ -1,4 +1,4 @@
-"""The shape of one kernel's shadow memory, which follows its notebook.
+"""The layout of one kernel's shadow memory, which follows its report buffer.
 
 Each dword of memory has a *row*; in LDS each pair of dwords does, if the kernel never takes one apart. A row
 has a *plane* for each use that the kernel makes of that space. A plane has a cell for each of its granules,
@@ -20,8 +20,6 @@ Global memory is shadowed by pages, each of which claims a frame in a directory,
 LDS is shadowed by slots, which workgroups take in turn; a later workgroup's keys outrank an earlier one's,
 so nothing is ever cleared.
 """
-
-from __future__ import annotations
 
 import math
 import struct
@@ -57,24 +55,24 @@ _SLOTS_MAX = 1 << 13
 # clock and what it had retired on each counter, and the least that any had. These count back from the rows.
 OWNER, HEARD, TOLD, PUBLISHED, SETTLED, _SLOT_HEAD = 1024, 896, 832, 768, 256, 1024
 PUBLICATION_BYTES = 16
-# And before those, if any wave needs them, the tables of `knowledge`: three for each wave, and two pairs of
-# twice the size that the workgroup shares.
+# And before those, if any wave needs them, the tables of `vector_clock`: three for each wave, and two pairs
+# of twice the size that the workgroup shares.
 TABLE_BYTES = 16 << WAVE_BITS
 SHARED_TABLES = _SLOT_HEAD + 8 * TABLE_BYTES
 OWN_TABLES = SHARED_TABLES + (3 * TABLE_BYTES << WAVE_BITS)
 
-# In the notebook's header: the bits of a clock that hold the workgroup, the number of slots, the size of
+# In the header of the report: the bits of a clock that hold the workgroup, the number of slots, the size of
 # one, the offset of the first one's rows, and the reciprocal of their number.
 SETTINGS, RECIPROCAL = 32, 48
 _SETTINGS = struct.Struct("<5I")
 WORKGROUPS_MAX = 1 << 24
 
-# A site's catches: a race, and a conflict that a flag may have ordered.
+# A site's hits: a race, and a conflict that a flag may have ordered.
 RACE, UNDECIDED = range(2)
 
 
 class Lack(IntEnum):
-    """What two accesses to global memory lack. In a catch it stands in place of the key's counter."""
+    """What two accesses to global memory lack. In a hit it stands in place of the key's counter."""
 
     ORDER = 0
     WAIT = 1
@@ -83,7 +81,7 @@ class Lack(IntEnum):
 
 
 class Trouble(IntFlag):
-    """Why some accesses went unchecked; the bits are in the notebook's counter."""
+    """Why some accesses went unchecked; the bits are in the report buffer's counter."""
 
     NO_FRAME = 1
     SLOT_TAKEN = 2
@@ -116,18 +114,18 @@ class Paths:
 
 class Shadow:
     def __init__(self, sites: Sites) -> None:
-        self.sites, self.book = sites, ReportBuffer(sites)
+        self.sites, self.report = sites, ReportBuffer(sites)
         # In steps, so that kernels of about one size share their probes.
-        self.site_bits = max(_FEWEST_SITE_BITS, (len(self.book.sites).bit_length() + 1) // 3 * 3 + 1)
+        self.site_bits = max(_FEWEST_SITE_BITS, (len(self.report.sites).bit_length() + 1) // 3 * 3 + 1)
         self.operation_bits = COUNTER_SHIFT - self.site_bits
         flights = {
             site.address: barriers_crossed(sites, site)
-            for site in self.book.sites
+            for site in self.report.sites
             if site.touches_memory and (site.may_touch_lds or (site.access and site.access.to_lds))
         }
         made = [
             (site, touch)
-            for site in self.book.sites
+            for site in self.report.sites
             for touch in touches_of(site, bool(flights.get(site.address)))
         ]
         self.rows = {
@@ -137,7 +135,7 @@ class Shadow:
             for space in Space
         }
         self._touches = [(site, touch) for site, touch in made if self.rows[touch.space].shadows(touch)]
-        self.steps = Steps(self.rows, {touch for _, touch in self._touches}, self.book.end)
+        self.steps = Steps(self.rows, {touch for _, touch in self._touches}, self.report.end)
         fine_page = (1 << FINE_PAGE_SHIFT) + 9 * max(rows.size for rows in self.rows.values())
         self.frame_bytes = _aligned(max((1 << PAGE_SHIFT) // 4 * self.rows[Space.GLOBAL].size, fine_page))
         self._slot_head = OWN_TABLES if self.paths.differ else _SLOT_HEAD
@@ -190,11 +188,11 @@ class Shadow:
         slot_bytes = _aligned(self._slot_head + lds_rows * rows.size)
         slots_at = self.frames_at + (self.frames + TRIES if self.frames else 0) * self.frame_bytes
         slots = min(workgroups, _SLOTS_MAX, (_BYTES_MAX - slots_at) // slot_bytes)
-        allocation = self.book.allocate(device, launch, 0, slots_at + slots * slot_bytes - self.book.end)
+        allocation = self.report.allocate(device, launch, 0, slots_at + slots * slot_bytes - self.report.end)
         workgroup_bits, rows_at = -1 << clock_shift(launch) & SPLIT - 1, slots_at + self._slot_head
         settings = _SETTINGS.pack(workgroup_bits, slots, slot_bytes, rows_at, 0xFFFFFFFF // slots)
         device.write(allocation.address + SETTINGS, settings)
-        device.write(allocation.address + self.book.end, self.steps.table)
+        device.write(allocation.address + self.report.end, self.steps.table)
         return allocation
 
 

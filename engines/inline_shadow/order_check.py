@@ -3,8 +3,6 @@
 The key is in `{c[0:1]}`, and the lanes that it concerns are in `{hit}`.
 """
 
-from __future__ import annotations
-
 from cdna.events import Space
 from engines.inline_shadow import layout, progress
 from engines.inline_shadow.cells import WAIT, Visit
@@ -24,7 +22,7 @@ def step_has(bit: Bit) -> str:
     return f"s_bitcmp1_b32 {{step[3]}}, {bit}"
 
 
-def judge(visit: Visit) -> list[str]:
+def keep_unordered(visit: Visit) -> list[str]:
     """Keeps the lanes that are not ordered, and sets SCC if there are any."""
     # The key's wave goes to `{c[2]}`, and the lanes where it is another to `{r[2:3]}`.
     lines = [
@@ -169,11 +167,11 @@ def report(visit: Visit) -> list[str]:
     ]
     if visit.shadow.sites.synchronizing:
         lines += _may_be_ordered(visit)
-        lines.append(f"s_cselect_b32 {{k[0]}}, {layout.UNDECIDED * report_buffer.CATCH_BYTES}, 0")
-        lines.append("s_add_u32 {k[0]}, {k[0]}, {catch}")
+        lines.append(f"s_cselect_b32 {{k[0]}}, {layout.UNDECIDED * report_buffer.HIT_BYTES}, 0")
+        lines.append("s_add_u32 {k[0]}, {k[0]}, {site_hits}")
     else:
-        lines.append("s_mov_b32 {k[0]}, {catch}")
-    return lines + report_buffer.keep_catch()
+        lines.append("s_mov_b32 {k[0]}, {site_hits}")
+    return lines + report_buffer.keep_hit()
 
 
 def _may_be_ordered(visit: Visit) -> list[str]:

@@ -1,26 +1,21 @@
 """Places the inline-shadow probes: a visit to the shadow at each access, and counts at waits and barriers."""
 
-from __future__ import annotations
-
 import re
 from functools import cache
-from typing import TYPE_CHECKING
 
+from cdna.device import Allocation, Device, Launch
 from cdna.events import Space
 from cdna.isa import Unit
-from engines.inline_shadow import NAME, cells, fast_path, layout, progress, slow_path, vector_clock
+from engines.inline_shadow import cells, fast_path, layout, progress, slow_path, vector_clock
 from engines.inline_shadow.cells import Visit
 from engines.inline_shadow.flights import LONGEST
 from engines.inline_shadow.layout import Shadow, Trouble
 from engines.inline_shadow.touches import hears, tells
 from engines.patching import addresses, report_buffer
-from engines.patching.instrumenter import NotingInstrumenter
+from engines.patching.instrumenter import ReportingInstrumenter
 from engines.patching.operands import Names, probe
 from engines.sites import Class, Site, Sites
 from patcher.probes import CannotInstrument, Clobber, Hook, Instrumentation, Probe, sgprs, vgprs
-
-if TYPE_CHECKING:
-    from cdna.device import Allocation, Device, Launch
 
 _TEMPORARIES = addresses.TEMPORARIES | report_buffer.TEMPORARIES | cells.TEMPORARIES
 _TEMPORARIES |= fast_path.TEMPORARIES | slow_path.TEMPORARIES
@@ -68,7 +63,7 @@ def _if_it_acts(site: Site, lines: list[str]) -> list[str]:
 
 def _bookkeeping(site: Site, shadow: Shadow) -> tuple[list[str], list[str]]:
     """What goes before the site whatever the shadow holds, and what after."""
-    run, paths = shadow.book.runs.get(site.address), shadow.paths
+    run, paths = shadow.report.runs.get(site.address), shadow.paths
     before, after = [*(run.lines if run else ()), *progress.count(site, shadow)], list[str]()
     if site.kind is Class.BARRIER:
         before += [
@@ -89,16 +84,16 @@ def _bookkeeping(site: Site, shadow: Shadow) -> tuple[list[str], list[str]]:
     return before, after
 
 
-def _hook(site: Site, shadow: Shadow, slow: slow_path.Scrutiny) -> Hook | None:
+def _hook(site: Site, shadow: Shadow, slow: slow_path.SlowPathWriter) -> Hook | None:
     names, (before, after) = Names(), _bookkeeping(site, shadow)
     guard: list[str] = []
     if visits := [Visit(shadow, site, touch, names) for touch in shadow.touches.get(site.address, ())]:
         is_scalar = visits[0].is_scalar
         before += ["s_mov_b64 exec, 1"] * is_scalar
-        if not all(map(fast_path.can_glance, visits)):
+        if not all(map(fast_path.applies_to, visits)):
             before += slow.lines(visits)
         else:
-            quick = fast_path.glance(visits)
+            quick = fast_path.lines_for(visits)
             quick = (
                 [*quick[:-1], "s_cbranch_scc0 skip"]
                 if quick[-1] == fast_path.SLOW
@@ -111,8 +106,8 @@ def _hook(site: Site, shadow: Shadow, slow: slow_path.Scrutiny) -> Hook | None:
     if not before and not after:
         return None
     constants = {"directory": shadow.directory_at, "frames": shadow.frames_at}
-    if (index := shadow.book.index.get(site.address)) is not None:
-        constants |= shadow.book.constants(site) | {"index": index}
+    if (index := shadow.report.index.get(site.address)) is not None:
+        constants |= shadow.report.constants(site) | {"index": index}
     return names.hook(_probe(before), _probe(after), constants=constants, guard=_probe(guard))
 
 
@@ -161,7 +156,7 @@ def _exit(shadow: Shadow) -> Probe | None:
         f"s_lshr_b32 {{k[1]}}, {{who}}, {report_buffer.WAVE_BITS}",
         "s_cmp_eq_u32 {k[0]}, {k[1]}",
         "s_cbranch_scc1 in_time",
-        *cells.complain(Trouble.CLOCK_FULL),
+        *cells.flag_trouble(Trouble.CLOCK_FULL),
         "in_time:",
     ]
     if shadow.rows[Space.LDS].planes or shadow.paths.differ:
@@ -171,15 +166,15 @@ def _exit(shadow: Shadow) -> Probe | None:
             "s_waitcnt lgkmcnt(0)",
             "s_cmp_eq_u32 {r[1]}, {k[1]}",
             "s_cbranch_scc1 alone",
-            *cells.complain(Trouble.SLOT_TAKEN),
+            *cells.flag_trouble(Trouble.SLOT_TAKEN),
             "alone:",
         ]
     return _probe([*lines, *report_buffer.CLOSE])
 
 
-class ShadowingInstrumenter(NotingInstrumenter):
+class ShadowingInstrumenter(ReportingInstrumenter):
     def place(self, sites: Sites) -> Instrumentation:
-        shadow, slow = Shadow(sites), slow_path.Scrutiny()
+        shadow, slow = Shadow(sites), slow_path.SlowPathWriter()
         if shadow.operation_bits < _FEWEST_OPERATION_BITS:
             raise CannotInstrument("It has more sites than a shadow cell can name.")
         hooks = {site.address: hook for site in sites if (hook := _hook(site, shadow, slow))}
@@ -192,4 +187,4 @@ class ShadowingInstrumenter(NotingInstrumenter):
         return Shadow(sites).allocate(device, launch)
 
 
-INSTRUMENTER = ShadowingInstrumenter(NAME, trace_version=2)
+INSTRUMENTER = ShadowingInstrumenter("inline-shadow", trace_version=2)

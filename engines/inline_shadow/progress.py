@@ -5,8 +5,6 @@ vmcnt(0), which `{drained}` follows. Of the scalar operations, `{flushing}` are 
 `{flushed}` under one that is complete.
 """
 
-from __future__ import annotations
-
 from cdna.events import Space
 from cdna.isa import wait_of
 from cdna.isa.memory import MemoryOperation

@@ -1,7 +1,5 @@
 """Lays out the rows of one space: a plane for each use, and the mirror. `layout` says what they mean."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -58,7 +56,7 @@ class ShadowRows:
         """What its key adds to the clock. Planes that linger have one value, so the latest access wins."""
         return self.longest * touch.use.lingers
 
-    def rivals(self, use: ShadowUse) -> tuple[list[Plane], list[Plane]]:
+    def conflicting(self, use: ShadowUse) -> tuple[list[Plane], list[Plane]]:
         """The planes that a use conflicts with: those to look at before entering its own, and after.
 
         Of two waves that enter and then look, at least one sees the other. But a store must compare its
@@ -69,7 +67,7 @@ class ShadowRows:
         return compared, [plane for plane in found if plane not in compared]
 
     def stride(self, touch: SpaceAccess) -> int:
-        """How many bytes of an aligned access are judged at a time. A value is at most a dword."""
+        """How many bytes of an aligned access are checked at a time. A value is at most a dword."""
         return min(touch.width, 4 if touch.use.stores else self.unit)
 
 

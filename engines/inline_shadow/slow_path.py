@@ -5,8 +5,6 @@ present one in `{step}`. It starts in the coarse `{mode}`, and starts over in th
 if the access is misaligned or meets a cell that was split.
 """
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 from cdna.isa.memory import AddressMode
@@ -26,7 +24,7 @@ _IS_COARSE = f"s_cmp_eq_u32 {{mode}}, {StepMode.COARSE}"
 _prefixed = lru_cache(1 << 10)(with_prefixed_labels)
 
 
-class Scrutiny:
+class SlowPathWriter:
     """For one kernel. Most of the code does not name a site's registers, and is spelled once for many."""
 
     def __init__(self) -> None:
@@ -231,7 +229,7 @@ def _mirror(visit: Visit) -> list[str]:
 
 
 def _look(visit: Visit) -> list[str]:
-    """Judges one key, in `{c[0:1]}`, with what the second key has inverted put right."""
+    """Checks one key, in `{c[0:1]}`, with what the second key has inverted put right."""
     return [
         "buffer_load_dwordx2 {c[0:1]}, {cell}, {book}, {step[0]} offen sc1",
         WAIT,
@@ -254,7 +252,7 @@ def _look(visit: Visit) -> list[str]:
             else ["s_cselect_b32 {k[0]}, {workgroup_bits}, 0", "v_xor_b32 {c[1]}, {k[0]}, {c[1]}"]
         ),
         *(_compare(visit) if visit.touch.use.stores else ()),
-        *order_check.judge(visit),
+        *order_check.keep_unordered(visit),
         "s_cbranch_scc0 next",
         *order_check.report(visit),
     ]

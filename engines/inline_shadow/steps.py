@@ -1,9 +1,7 @@
-"""Lists of what `scrutiny` does at each row of an access. The host writes them after the notebook.
+"""Lists of the slow path's steps at each row of an access. The host writes them after the report buffer.
 
 Walking a list keeps a probe's code the same size, however many planes the kernel has.
 """
-
-from __future__ import annotations
 
 import struct
 from collections.abc import Collection, Iterator, Mapping
@@ -18,7 +16,7 @@ from engines.inline_shadow.touches import ShadowUse, SpaceAccess
 _STEP = struct.Struct("<4I")
 STEP_BYTES = _STEP.size
 LIST_SHIFT = 12  # a touch has a list for each Mode, this far apart
-BYTE_FIELD = 3 << 16 | 16  # as s_bfe takes it: where the cell begins, among the bytes that are judged
+BYTE_FIELD = 3 << 16 | 16  # as s_bfe takes it: where the cell begins, among the bytes that are checked
 
 
 class StepMode(IntEnum):
@@ -52,7 +50,7 @@ class Steps:
         self._start, self.end = start, start + (len(StepMode) * len(self._shapes) << LIST_SHIFT)
 
     def offset_of(self, touch: SpaceAccess) -> int:
-        """Of its first list, in the notebook."""
+        """Of its first list, in the report buffer."""
         return self._start + (len(StepMode) * self._shapes.index(self._shape(touch)) << LIST_SHIFT)
 
     @property
@@ -80,7 +78,7 @@ class _Walk:
             return
         for plane in self._rows.planes if self._is_fine else ():
             yield from self._at(plane, 0, [Bit.SPLIT])
-        compared, others = self._rows.rivals(self._use)
+        compared, others = self._rows.conflicting(self._use)
         for plane in compared:
             yield from self._looks(plane, [Bit.COMPARED])
         if self._use.stores:
@@ -99,7 +97,7 @@ class _Walk:
             yield from self._at(plane, 1, [*bits, *row, *compared, Bit.INVERTED])
 
     def _at(self, plane: Plane, key: int, bits: list[Bit]) -> Iterator[bytes]:
-        """A step for one key of each cell that the judged bytes overlap."""
+        """A step for one key of each cell that the checked bytes overlap."""
         granule, flags = plane.granule, sum(1 << bit for bit in bits)
         for cell in range(max(self._stride // granule, 1)):
             value = (1 << 8 * min(granule, self._stride)) - 1 << 8 * cell * granule

@@ -6,8 +6,6 @@ Waves pool their tables at each barrier, by atomic maximum in a place that alter
 an entry has the workgroup as its high half, so what an earlier workgroup left does not count.
 """
 
-from __future__ import annotations
-
 from enum import IntEnum
 
 from cdna.events import Space

@@ -6,7 +6,6 @@ from enum import IntFlag
 from typing import Annotated
 
 from cdna.native import Array, Ptr, Struct, boolean, u8, u16, u32, u64
-from engines.memory_model import MissingEdge as MissingEdge
 
 MAX_WAVES = 16
 PAGE_BITS = 16

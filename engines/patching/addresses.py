@@ -5,8 +5,6 @@ has -1 as its high half. It uses `{k}`, and overwrites SCC but neither EXEC nor 
 rarely reaches it pays nothing for saving them. A scalar access appears in every active lane.
 """
 
-from __future__ import annotations
-
 from cdna.isa import MemoryAccess
 from cdna.isa.memory import AddressMode
 from engines.patching.operands import Names

@@ -1,7 +1,5 @@
 """Gives a patched object's probes a tool buffer that nobody reads, so that another engine can watch them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol, runtime_checkable

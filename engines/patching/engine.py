@@ -1,30 +1,36 @@
-"""The one shape of an engine that patches. Its probes and its session are imported only when used."""
+"""The declaration of an engine that patches: its instrumenter and its session."""
 
-from __future__ import annotations
-
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from cdna.codeobject import CodeObject
-    from cdna.device import Device
-    from engines.engine import EngineOptions, Session
-    from engines.result import EngineResult
+from cdna.codeobject import CodeObject
+from cdna.device import Device
+from engines.engine import EngineOptions, Session
+from engines.patching.patched_object import prepare
+from engines.result import EngineResult
+from engines.result_builder import ResultBuilder
+from patcher.probes import Instrumenter
 
 
-@dataclass(frozen=True, kw_only=True)
-class PatchingEngine(ABC):
-    """Its instrumenter is registered under the same name."""
+@dataclass(frozen=True)
+class PatchingEngine:
+    instrumenter: Instrumenter
+    new_session: Callable[[Instrumenter, CodeObject, Device, EngineOptions], Session]
+    dispatches = True
 
-    name: str
-    dispatches: bool = True
+    @property
+    def name(self) -> str:
+        return self.instrumenter.name
 
-    @abstractmethod
-    def open(self, code: CodeObject, device: Device, options: EngineOptions) -> Session: ...
+    def open(self, code: CodeObject, device: Device, options: EngineOptions) -> Session:
+        return self.new_session(self.instrumenter, code, device, options)
 
     def analyze_static(self, code: CodeObject, options: EngineOptions) -> EngineResult:
-        from engines.patching.session import analyze_static
-        from patcher.probes import find_instrumenter
-
-        return analyze_static(code, find_instrumenter(self.name), options)
+        """Patches the object and runs nothing. The gaps are the kernels and sites that cannot be watched."""
+        target = prepare(code, self.instrumenter, options.kernels)
+        builder = ResultBuilder(target.original, None)
+        for kernel in target.original.select(options.kernels):
+            sites = builder.sites(kernel)
+            if sites is not None and sites.watched and target.map_of(kernel.name) is None:
+                builder.add_gap(target.unpatched_gap(kernel))
+        return builder.analyze_static(options.kernels)

@@ -1,24 +1,19 @@
-"""The one shape of an instrumenter whose probes fill a notebook."""
-
-from __future__ import annotations
+"""The base of an instrumenter whose probes fill a report buffer."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
+from cdna.codeobject import CodeObject
+from cdna.device import Allocation, Device, Launch
+from cdna.flow import Graph, Program
 from engines.sites import Sites, discover, sites_in
-
-if TYPE_CHECKING:
-    from cdna.codeobject import CodeObject
-    from cdna.device import Allocation, Device, Launch
-    from cdna.flow import Graph, Program
-    from patcher.probes import Instrumentation
+from patcher.probes import Instrumentation
 
 
 @dataclass(frozen=True)
-class NotingInstrumenter(ABC):
-    """The host works a notebook's layout out from the sites. So `trace_version` must rise with any change
-    to the probes, and also when discovery gives a site another role.
+class ReportingInstrumenter(ABC):
+    """The host derives the buffer's layout from the sites. `trace_version` must therefore rise with any
+    change to the probes, and also when discovery gives a site another role.
     """
 
     name: str

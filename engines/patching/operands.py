@@ -1,7 +1,5 @@
 """Names a kernel's registers in probes, and spells a load of what a site accesses."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cache
 

@@ -1,6 +1,4 @@
-"""Explains two accesses that probes caught, in the words that the ordering model's races get."""
-
-from __future__ import annotations
+"""Explains two accesses that probes found in conflict, in the same words as the ordering model's races."""
 
 from cdna.events import Space
 from cdna.isa.memory import Scope
@@ -14,16 +12,16 @@ from engines.sites import Class, Site
 
 
 def explain_pair(
-    explainer: Explainer, other: Site, who: int, catch: Hit, fault: MissingEdge | None = None
+    explainer: Explainer, other: Site, who: int, hit: Hit, fault: MissingEdge | None = None
 ) -> Finding:
     """`who` made the earlier access, at `other`. With no `fault`, nothing at all separates the two."""
-    earlier, later = _actor(other, who, catch.in_lds), _actor(catch.site, catch.who, catch.in_lds)
+    earlier, later = _actor(other, who, hit.in_lds), _actor(hit.site, hit.who, hit.in_lds)
     if fault is None and earlier.workgroup == later.workgroup:
         fault = MissingEdge.BARRIER
     elif (
         fault is None
         and earlier.traits & later.traits & AccessTrait.ATOMIC_IN_GROUP
-        and _is_narrow(other, catch.site)
+        and _is_narrow(other, hit.site)
     ):
         fault = MissingEdge.SCOPE
     elif fault is None:
@@ -32,11 +30,9 @@ def explain_pair(
             if (earlier.traits | later.traits) & AccessTrait.UPDATES
             else MissingEdge.ORDERING
         )
-    space, address = (
-        (Space.LDS, catch.address & 0xFFFFFFFF) if catch.in_lds else (Space.GLOBAL, catch.address)
-    )
-    size = min(site.access.width for site in (other, catch.site) if site.access)
-    return explainer.finding(Conflict(earlier, later, fault, space, address, size, None, catch.times))
+    space, address = (Space.LDS, hit.address & 0xFFFFFFFF) if hit.in_lds else (Space.GLOBAL, hit.address)
+    size = min(site.access.width for site in (other, hit.site) if site.access)
+    return explainer.finding(Conflict(earlier, later, fault, space, address, size, None, hit.times))
 
 
 def _is_narrow(*sites: Site) -> bool:

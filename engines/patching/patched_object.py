@@ -1,19 +1,15 @@
 """A code object made ready for an engine: its original, its patched copy, and what could not be patched."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from cdna.codeobject import CodeObject, Kernel
 from engines.engine import EngineError
 from engines.gaps import Gap, GapKind, as_clause
 from patcher import abi
 from patcher.manifest import KernelMap, Manifest, read_manifest
-
-if TYPE_CHECKING:
-    from patcher.probes import Instrumenter
+from patcher.outcome import Outcome, PatchRequest
+from patcher.probes import Instrumenter
 
 _LEFT_OUT = "It was left out when the object was patched."
 
@@ -64,8 +60,7 @@ def prepare(code: CodeObject, instrumenter: Instrumenter, kernels: tuple[str, ..
 def _patched(
     code: CodeObject, instrumenter: Instrumenter, kernels: tuple[str, ...], why_not: str
 ) -> PatchedObject:
-    from patcher.outcome import Outcome, PatchRequest
-    from patcher.transaction import patch
+    from patcher.transaction import patch  # noqa: PLC0415 (slow to import, and a patched object needs none)
 
     result = patch(code.data, PatchRequest(instrumenter, kernels))
     reasons = {kernel.name: kernel.reason for kernel in result.kernels}

@@ -1,11 +1,10 @@
-"""A tool buffer of fixed size for engines that judge on the device: which sites ran, and what they caught.
+"""The report buffer, in which probes that check on the device record the sites that ran and their hits.
 
-Probes reach it through the buffer descriptor `{book}`. With nobody attached the descriptor has no
+Probes reach it through the buffer descriptor `{book}`. When no host is attached the descriptor has no
 records, so the hardware drops every store and probes need no test. `{who}` is the wave: its workgroup's
 flat index times 16, plus its own. `{dice}` is odd, and differs from wave to wave and from seed to seed.
+Patch manifests store these three names.
 """
-
-from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from cdna.isa import Unit, registers
 from engines.sites import Role, Site, Sites
 from patcher.probes import sgprs
 
-# What the host writes: the seed, the grid's width and height in workgroups, the notebook's size,
+# What the host writes: the seed, the grid's width and height in workgroups, the buffer's size,
 # the workgroup's LDS in bytes, and one setting of the engine's own.
 _HEADER = struct.Struct("<6I")
 LDS_AND_SETTING = 16
@@ -26,18 +25,18 @@ ACCESSES = 128  # u64: how many accesses waves have made, counted as they end
 ENGINE_COUNTER = 256  # u32
 _MARKS = 384
 
-# How often a site caught something; then of the first time: the wave, the address, the other wave, and
-# the engine's word for the other access.
-_CATCH = struct.Struct("<2I8xQ2I")
-CATCH_BYTES = _CATCH.size
-_CATCHES_A_SITE = 2
+# A hit holds how often its site found a conflict, and then of the first time: the wave, the address, the
+# other wave, and the engine's word for the other access.
+_HIT = struct.Struct("<2I8xQ2I")
+HIT_BYTES = _HIT.size
+_HITS_A_SITE = 2
 
 WAVE_BITS = 4
 WORKGROUPS_MAX = 1 << 32 - WAVE_BITS
 
 STATE = {"book": sgprs(4), "who": sgprs(), "accesses": sgprs()}
 TEMPORARIES = {"r": sgprs(4)}
-ROLL = "s_mul_i32 {dice}, {dice}, 0x2c9277b5"
+NEXT_RANDOM = "s_mul_i32 {dice}, {dice}, 0x2c9277b5"
 
 _RAW_BUFFER = 0x20000  # a descriptor's fourth dword: the data format is 32 bits
 
@@ -56,9 +55,9 @@ OPEN = [
     "s_lshl4_add_u32 {who}, {who}, {wave}",
     "s_mov_b32 {accesses}, 0",
 ]
-# Right after OPEN, for an engine that draws lots.
-DICE = {"dice": sgprs()}
-SEED_DICE = [
+# Right after OPEN, for an engine that needs random numbers.
+RANDOM_STATE = {"dice": sgprs()}
+SEED_RANDOM = [
     "s_mul_i32 {dice}, {who}, 0x9e3779b9",
     "s_add_u32 {dice}, {dice}, {r[0]}",
     "s_lshr_b32 {r[0]}, {dice}, 15",
@@ -75,8 +74,8 @@ CLOSE = [
 ]
 
 
-def keep_catch(label: str = "kept") -> list[str]:
-    """Counts a catch at the offset in `{k[0]}`, and keeps the details in `{r}` if it is the first."""
+def keep_hit(label: str = "kept") -> list[str]:
+    """Counts a hit at the offset in `{k[0]}`, and keeps the details in `{r}` if it is the first."""
     return [
         "s_mov_b32 {k[1]}, 1",
         "s_buffer_atomic_add {k[1]}, {book}, {k[0]} glc",
@@ -97,7 +96,7 @@ _MARK = ["s_mov_b32 {k[0]}, {run_mark}", "s_buffer_store_dword {k[0]}, {book}, {
 
 class Hit(NamedTuple):
     site: Site
-    slot: int  # which of the site's catches it is
+    slot: int  # which of the site's hits it is
     times: int
     who: int
     address: int  # in LDS, if the top bit is set, and then only the low half counts
@@ -138,15 +137,15 @@ class ReportBuffer:
         self.sites = [site for site in sites if site.address in sites.watched]
         self.index = {site.address: index for index, site in enumerate(self.sites)}
         self.runs = {run.leader.address: run for run in _runs(sites)}
-        self.catches_at = _aligned(_MARKS + 4 * len(self.sites))
-        self.end = _aligned(self.catches_at + _CATCHES_A_SITE * CATCH_BYTES * len(self.sites))
+        self.hits_at = _aligned(_MARKS + 4 * len(self.sites))
+        self.end = _aligned(self.hits_at + _HITS_A_SITE * HIT_BYTES * len(self.sites))
 
     def allocate(
         self, device: Device, launch: Launch, seed: int, table_bytes: int = 0, setting: int = 0
     ) -> Allocation:
-        """A blank notebook for one dispatch, followed by the engine's tables."""
+        """A blank report buffer for one dispatch, followed by the engine's tables."""
         size = self.end + table_bytes
-        allocation = device.allocate(size, "wavesan notebook")
+        allocation = device.allocate(size, "wavesan report buffer")
         width, height, _ = launch.workgroups
         # Waves add the seed to a multiple of their own number, so near seeds must not stay near.
         scrambled = seed * 0x9E3779B97F4A7C15 >> 32 & 0xFFFFFFFF
@@ -155,9 +154,9 @@ class ReportBuffer:
         return allocation
 
     def constants(self, site: Site) -> dict[str, int]:
-        """`catch` is the offset of the site's first catch."""
+        """`site_hits` is the offset of the site's first hit."""
         index = self.index[site.address]
-        found = {"catch": self.catches_at + _CATCHES_A_SITE * CATCH_BYTES * index}
+        found = {"site_hits": self.hits_at + _HITS_A_SITE * HIT_BYTES * index}
         if run := self.runs.get(site.address):
             found |= {"run_mark": _MARKS + 4 * index, "run_accesses": len(run.accesses)}
         return found
@@ -166,11 +165,11 @@ class ReportBuffer:
         runs = (run for run in self.runs.values() if _word(data, self.constants(run.leader)["run_mark"]))
         return frozenset(site.address for run in runs for site in run.sites)
 
-    def catches(self, data: bytes) -> Iterator[Hit]:
-        area = data[self.catches_at : self.catches_at + _CATCHES_A_SITE * CATCH_BYTES * len(self.sites)]
-        for index, fields in enumerate(_CATCH.iter_unpack(area)):
+    def hits(self, data: bytes) -> Iterator[Hit]:
+        area = data[self.hits_at : self.hits_at + _HITS_A_SITE * HIT_BYTES * len(self.sites)]
+        for index, fields in enumerate(_HIT.iter_unpack(area)):
             if fields[0]:
-                yield Hit(self.sites[index // _CATCHES_A_SITE], index % _CATCHES_A_SITE, *fields)
+                yield Hit(self.sites[index // _HITS_A_SITE], index % _HITS_A_SITE, *fields)
 
 
 def accesses(data: bytes) -> int:

@@ -1,6 +1,4 @@
-"""The session of an engine that judges on the device and leaves its catches in a notebook."""
-
-from __future__ import annotations
+"""The base session of an engine whose probes find races on the device and record them in a report buffer."""
 
 import math
 from abc import ABC, abstractmethod
@@ -23,19 +21,19 @@ def split(who: int) -> tuple[int, int]:
     return divmod(who, 1 << report_buffer.WAVE_BITS)
 
 
-class NotingSession(ProbedSession, ABC):
+class ReportingSession(ProbedSession, ABC):
     workgroups_max = report_buffer.WORKGROUPS_MAX
 
     def prepare(self, launch: Launch, schedule: Schedule, sites: Sites) -> tuple[ReportBuffer, Allocation]:
-        """A blank notebook for one dispatch, followed by whatever tables the engine has."""
-        book = ReportBuffer(sites)
-        return book, book.allocate(self.device, launch, schedule.seed)
+        """A blank report buffer for one dispatch, followed by whatever tables the engine has."""
+        report = ReportBuffer(sites)
+        return report, report.allocate(self.device, launch, schedule.seed)
 
     @abstractmethod
     def read(
-        self, launch: Launch, sites: Sites, book: ReportBuffer, data: bytes
+        self, launch: Launch, sites: Sites, report: ReportBuffer, data: bytes
     ) -> tuple[RaceResult, Iterable[Finding]]:
-        """What a filled notebook says was covered, and what was found."""
+        """What a filled report buffer says was covered, and what was found."""
 
     def dispatch(self, launch: Launch, schedule: Schedule) -> Completion:
         sites, races = self.probed_sites(launch), _NOTHING
@@ -45,13 +43,13 @@ class NotingSession(ProbedSession, ABC):
             self.builder.add_gap(GapKind.GRID_TOO_LARGE.gap(limit=self.workgroups_max))
             outcome = self.run(launch, schedule)
         else:
-            book, buffer = self.prepare(launch, schedule, sites)
+            report, buffer = self.prepare(launch, schedule, sites)
             try:
                 outcome = self.run(launch, schedule, buffer)
-                data = self.device.read(buffer.address, book.end)
+                data = self.device.read(buffer.address, report.end)
             finally:
                 self.device.free(buffer)
-            races, findings = self.read(launch, sites, book, data)
+            races, findings = self.read(launch, sites, report, data)
             self.builder.add_findings(findings)
         self.builder.add_findings(outcome.faults)
         self.builder.add_gaps(outcome.gaps)

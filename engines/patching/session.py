@@ -1,10 +1,7 @@
-"""What every patching engine's session does: patch, load, hand a dispatch its tool buffer, and run it."""
-
-from __future__ import annotations
+"""The base of every patching engine's session: it patches and loads the object, and runs dispatches."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from cdna.codeobject import CodeObject
 from cdna.device import Allocation, Capability, Completion, Device, Launch, Module, Schedule
@@ -21,9 +18,7 @@ from engines.result_builder import ResultBuilder
 from engines.sites import Sites
 from patcher import abi
 from patcher.manifest import KernelMap
-
-if TYPE_CHECKING:
-    from patcher.probes import Instrumenter
+from patcher.probes import Instrumenter
 
 
 @dataclass(frozen=True)
@@ -38,8 +33,10 @@ class DispatchOutcome:
 class ProbedSession:
     """A subclass adds `dispatch`, which calls `run` and ends with `builder.add_dispatch`."""
 
+    notes: tuple[str, ...] = ()  # the engine's blind spots, which every result states
+
     def __init__(
-        self, code: CodeObject, device: Device, options: EngineOptions, instrumenter: Instrumenter
+        self, instrumenter: Instrumenter, code: CodeObject, device: Device, options: EngineOptions
     ) -> None:
         self.device, self._options = device, options
         self.target = prepare(code, instrumenter, options.kernels)
@@ -49,6 +46,8 @@ class ProbedSession:
                 "The object has the probes of an earlier wavesan, so its original was patched again for this "
                 "run; `patcher apply` on the original saves that time."
             )
+        for note in self.notes:
+            self.builder.add_note(note)
         self.module: Module = device.load(self.target.patched)
         self._switch_points: dict[str, frozenset[int]] = {}
 
@@ -113,14 +112,3 @@ class ProbedSession:
             starts = {layout.start_of(at) for at, instruction in sites.graph if is_switch_point(instruction)}
             self._switch_points[layout.name] = frozenset(starts | self.delays(layout))
         return self._switch_points[layout.name]
-
-
-def analyze_static(code: CodeObject, instrumenter: Instrumenter, options: EngineOptions) -> EngineResult:
-    """Patches and runs nothing: the gaps are the kernels and sites that could not be watched."""
-    target = prepare(code, instrumenter, options.kernels)
-    builder = ResultBuilder(target.original, None)
-    for kernel in target.original.select(options.kernels):
-        sites = builder.sites(kernel)
-        if sites is not None and sites.watched and target.map_of(kernel.name) is None:
-            builder.add_gap(target.unpatched_gap(kernel))
-    return builder.analyze_static(options.kernels)

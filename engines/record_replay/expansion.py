@@ -86,7 +86,7 @@ def _begin(state: Expander, kind: u8, site: u64) -> Event:
 
 @function
 def _grow(state: Expander, part: Part, size: u32) -> Ptr[u8]:
-    """Room for more of the last part."""
+    """Space for more of the last part."""
     place = state.output + state.used
     part.size += size
     state.event[0].size += size

@@ -1,6 +1,6 @@
 """The layout of the tool buffer, on which the probes and the host agree.
 
-The buffer is a control block, a ring of grants and a pool of chunks. A wave that needs room draws a
+The buffer is a control block, a ring of grants and a pool of chunks. A wave that needs space draws a
 ticket, and finds under it a buffer descriptor for a chunk. It fills the chunk with records, says in the
 chunk's trailer how far it has come, and at last seals it with the ticket of its next chunk.
 """

@@ -1,4 +1,4 @@
-"""Judges a kept trace with the same model, and the same builder, as the run that recorded it."""
+"""Replays a stored trace through the same ordering model as the run that recorded it."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class _Buffers:
         return next((each for each in self.known if 0 <= address - each.address < each.size), None)
 
 
-def settle(
+def count_dispatch(
     builder: ResultBuilder, launch: Launch, races: RaceResult, early: EarlyUses, finish: Finish
 ) -> None:
     """Counts one dispatch, live or from a file. The caller has added `finish.gaps`."""
@@ -45,7 +45,8 @@ def settle(
     builder.add_dispatch(launch, races, completion, finish.dropped)
 
 
-def play(path: Path) -> tuple[EngineResult, CodeObject]:
+def replay_trace(path: Path) -> tuple[EngineResult, CodeObject]:
+    """Also gives the code object that the trace holds. Raises EngineError if the trace is damaged."""
     frames = read_frames(path)
     code, buffers = _code(frames), _Buffers()
     builder = ResultBuilder(code, cast(Device, buffers))
@@ -66,7 +67,7 @@ def play(path: Path) -> tuple[EngineResult, CodeObject]:
             raise damaged("a finding is about another kernel")
         buffers.known = [Allocation(*fields) for fields in finish.buffers]
         builder.add_gaps(GapKind.FROM_TRACE.gap(text=text) for text in finish.gaps)
-        settle(builder, launch, model.finish(), early, finish)
+        count_dispatch(builder, launch, model.finish(), early, finish)
     return builder.result(), code
 
 

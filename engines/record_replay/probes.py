@@ -1,24 +1,21 @@
-"""The gfx950 code that logs a kernel's accesses: `layout` says where to, and `segments` what."""
+"""The probes that log a kernel's accesses. `layout` defines the buffer, and `segments` the records."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
 
+from cdna.codeobject import CodeObject
+from cdna.device import Allocation, Device, Launch
+from cdna.flow import Block, Graph, Program
 from cdna.isa import Unit, registers
 from engines.patching.operands import Names, probe, reload
-from engines.record_replay import NAME, layout
+from engines.record_replay import layout
 from engines.record_replay.buffer import USUAL_CHUNKS, TraceBuffer
 from engines.record_replay.segments import Logged, LoggedSite, LogSegment, plan_segments
 from engines.sites import Sites, sites_in
 from patcher.probes import Clobber, Hook, Instrumentation, Probe, sgprs, vgprs
-
-if TYPE_CHECKING:
-    from cdna.codeobject import CodeObject
-    from cdna.device import Allocation, Device, Launch
-    from cdna.flow import Block, Graph, Program
 
 # `{log}` is the descriptor of the wave's chunk: its first dword is the cursor, and its third the limit,
 # which is 0 if the wave has no chunk. `{t}` is a pair of temporaries.
@@ -129,7 +126,7 @@ _EXIT = _probe([f"s_mov_b32 {{t[1]}}, {layout.ENDED}", *_seal()])
 _TRAP = Hook(_probe(_publish()))
 
 
-_MAKE_ROOM = [
+_NEXT_CHUNK_IF_FULL = [
     "s_cmp_lt_u32 {log[0]}, {log[2]}",
     "s_cbranch_scc1 done",
     "s_cmp_eq_u32 {log[2]}, 0",
@@ -226,7 +223,7 @@ def _outcome(step: LoggedSite, segment: LogSegment, names: Names) -> tuple[list[
     return ([reload(access, names, "{seen}"), _WAIT, *stores], []) if result is None else ([], stores)
 
 
-def _hook(step: LoggedSite, segment: LogSegment, makes_room: bool) -> Hook:
+def _hook(step: LoggedSite, segment: LogSegment, checks_space: bool) -> Hook:
     names = Names()
     before = [line for item in step.logged for line in _log(item, segment, names)]
     after: list[str] = []
@@ -237,19 +234,19 @@ def _hook(step: LoggedSite, segment: LogSegment, makes_room: bool) -> Hook:
         last = after = [*_UNLOCK, *tell]
     if step is segment.steps[-1]:
         last += _commit(segment, step.treatment.is_published)
-        last += _MAKE_ROOM if makes_room else ()
+        last += _NEXT_CHUNK_IF_FULL if checks_space else ()
     seen, vector = len(step.slots.get("seen", ())), step.instruction.unit is not Unit.SMEM
     return names.hook(_probe(before, seen, vector), _probe(after))
 
 
-def _hooks(segment: LogSegment, makes_room: bool) -> list[tuple[int, Hook]]:
+def _hooks(segment: LogSegment, checks_space: bool) -> list[tuple[int, Hook]]:
     """Each hook of a segment, with its offset in the block."""
     steps = [*(step for step in segment.steps[:-1] if step.logged), segment.steps[-1]]
-    return [(step.offset, _hook(step, segment, makes_room)) for step in steps]
+    return [(step.offset, _hook(step, segment, checks_space)) for step in steps]
 
 
 def _placed(sites: Sites) -> Iterator[tuple[Block, LogSegment, bool]]:
-    """Each segment, and whether its probe must see to room. Most need not, which keeps the code short."""
+    """Each segment, and whether its probe must check for free space. Most skip it, to save code."""
     segments = {block.index: found for block, found in plan_segments(sites)}
     unchecked: list[int] = []  # the most bytes since the last look, at the end of each block
     for block in sites.graph.blocks:
@@ -268,7 +265,7 @@ def _placed(sites: Sites) -> Iterator[tuple[Block, LogSegment, bool]]:
 
 @dataclass(frozen=True)
 class RecordingInstrumenter:
-    name: str = NAME
+    name: str = "record-replay"
     trace_version: int = layout.VERSION
 
     def instrument(self, code: CodeObject, program: Program, graph: Graph) -> Instrumentation | None:
@@ -277,8 +274,8 @@ class RecordingInstrumenter:
             return None
         known: dict[tuple[LogSegment, bool], list[tuple[int, Hook]]] = program.cache("record-replay hooks")
         hooks: dict[int, Hook] = {}
-        for block, segment, makes_room in _placed(sites):
-            key = segment, makes_room
+        for block, segment, checks_space in _placed(sites):
+            key = segment, checks_space
             for offset, hook in known.get(key) or known.setdefault(key, _hooks(*key)):
                 hooks[block.address + offset] = hook
         hooks |= dict.fromkeys(sites.traps, _TRAP)

@@ -1,4 +1,4 @@
-"""What a wave may have run, and must have run, between two sites that follow each other in its log."""
+"""Finds the instructions that a wave may, and must, have run between two consecutive sites of its log."""
 
 from __future__ import annotations
 

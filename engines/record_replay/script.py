@@ -1,4 +1,4 @@
-"""A kernel's segments as native tables: which events a record stands for, and where their operands are."""
+"""Encodes a kernel's segments as native tables, which give each record's events and their operands."""
 
 from __future__ import annotations
 

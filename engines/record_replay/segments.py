@@ -139,7 +139,7 @@ def _cut(
                     record = _Record()
         record.forget(written)
         done, wanted = position, _operands(step.instruction, step.treatment)
-        if not record.has_room(wanted):
+        if not record.has_space(wanted):
             yield record.segment
             record = _Record()
         record.add(step, wanted, may_skip=bool(modes) and VectorMode.VSKIP in modes[position])
@@ -176,7 +176,7 @@ class _Record:
             }
             self._held &= ~written
 
-    def has_room(self, wanted: _Wanted) -> bool:
+    def has_space(self, wanted: _Wanted) -> bool:
         rows = sum([(first, 1, True) not in self._slots for first in wanted.rows]) if wanted.rows else 0
         return (
             len(self.segment.steps) < STEPS_MAX

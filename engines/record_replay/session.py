@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from cdna.codeobject import CodeObject
 from cdna.device import Completion, Device, Launch, Schedule
@@ -12,30 +11,37 @@ from engines.engine import EngineOptions
 from engines.footprint import with_footprint
 from engines.gaps import Gap, GapKind
 from engines.ordering import OrderingModel, RaceResult
+from engines.patching.engine import PatchingEngine
 from engines.patching.session import DispatchOutcome, ProbedSession
 from engines.record_replay import layout
 from engines.record_replay.buffer import USUAL_CHUNKS, TraceBuffer
 from engines.record_replay.early_uses import EarlyUses
-from engines.record_replay.playback import settle
+from engines.record_replay.playback import count_dispatch
 from engines.record_replay.probes import INSTRUMENTER
-from engines.record_replay.replay import CausalOrder, Replay
+from engines.record_replay.replay import BACKLOG_BYTES, CausalOrder, Replay
 from engines.record_replay.script import Script
 from engines.record_replay.segments import plan_segments
 from engines.record_replay.trace import Finish, FrameKind, Start, TraceWriter
 from engines.sites import Sites
-
-if TYPE_CHECKING:
-    from engines.record_replay import RecordReplay
+from patcher.probes import Instrumenter
 
 _SPARE_CHUNKS = 128
 
 
-class Recording(ProbedSession):
+class RecordingSession(ProbedSession):
+    """`buffer_bytes` bounds the device's buffer, and `backlog_bytes` the events that wait on the host."""
+
     def __init__(
-        self, engine: RecordReplay, code: CodeObject, device: Device, options: EngineOptions
+        self,
+        instrumenter: Instrumenter,
+        code: CodeObject,
+        device: Device,
+        options: EngineOptions,
+        buffer_bytes: int = 4 << 30,
+        backlog_bytes: int = BACKLOG_BYTES,
     ) -> None:
-        super().__init__(code, device, options, INSTRUMENTER)
-        self._engine = engine
+        super().__init__(instrumenter, code, device, options)
+        self._buffer_bytes, self._backlog_bytes = buffer_bytes, backlog_bytes
         self._scripts: dict[str, Script] = {}
         self._is_in_dispatch = False
         self._trace: TraceWriter | None = None
@@ -71,7 +77,7 @@ class Recording(ProbedSession):
         self._keep(FrameKind.FINISH, finish)
         self._is_in_dispatch = False
         self.builder.add_gaps(gaps)
-        settle(self.builder, launch, races, early, finish)
+        count_dispatch(self.builder, launch, races, early, finish)
         return completion
 
     def close(self) -> None:
@@ -99,7 +105,7 @@ class Recording(ProbedSession):
         name = launch.kernel.name
         if name not in self._scripts:
             self._scripts[name] = Script(plan_segments(sites))
-        order = CausalOrder(consume, self._engine.backlog_bytes)
+        order = CausalOrder(consume, self._backlog_bytes)
         replay = Replay(self._scripts[name], launch, self.builder.dispatch_info(launch).lds_bytes, order)
         buffer = TraceBuffer(self.device, self._chunks(launch), refills=self.can_interrupt)
         try:
@@ -126,7 +132,7 @@ class Recording(ProbedSession):
 
     def _chunks(self, launch: Launch) -> int:
         """A buffer that is refilled need only serve the resident waves. Any other must serve them all."""
-        most = max(self._engine.buffer_bytes // layout.CHUNK_BYTES, 1)
+        most = max(self._buffer_bytes // layout.CHUNK_BYTES, 1)
         waves = math.prod(launch.workgroups) * launch.waves_per_workgroup
         wanted = 2 * waves + _SPARE_CHUNKS
         return min(most, min(wanted, USUAL_CHUNKS) if self.can_interrupt else max(wanted, USUAL_CHUNKS))
@@ -139,3 +145,6 @@ class Recording(ProbedSession):
     def _keep(self, kind: FrameKind, content: bytes | Start | Finish) -> None:
         if self._trace:
             self._trace.write(kind, content)
+
+
+ENGINE = PatchingEngine(INSTRUMENTER, RecordingSession)

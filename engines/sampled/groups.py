@@ -1,7 +1,5 @@
 """Gathers accesses into groups that one probe can serve, so that most sites cost nothing at all."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

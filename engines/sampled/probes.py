@@ -4,23 +4,19 @@
 drawn from below `{span}`.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from cdna.device import Allocation, Device, Launch
 from engines.patching import addresses, report_buffer
-from engines.patching.instrumenter import NotingInstrumenter
+from engines.patching.instrumenter import ReportingInstrumenter
 from engines.patching.operands import Names, copy_stored, probe
 from engines.patching.report_buffer import WAVE_BITS, ReportBuffer
-from engines.sampled import DEFAULT_PERIOD, NAME, watchpoints
+from engines.sampled import watchpoints
 from engines.sampled.groups import groups_of
 from engines.sampled.uses import has_value
 from engines.sampled.watchpoints import Mix
 from engines.sites import Class, Site, Sites
 from patcher.probes import CannotInstrument, Clobber, Hook, Instrumentation, Probe, sgprs
 
-if TYPE_CHECKING:
-    from cdna.device import Allocation, Device, Launch
+DEFAULT_PERIOD = 32  # a wave watches one access in so many
 
 # A small launch of a kernel with this few sites would often not be watched at all. So the waves of its first
 # workgroups start with a span of 0, which doubles at each watched access. Its low bits are a fraction.
@@ -30,7 +26,7 @@ _FRACTION_BITS = 11
 
 _STATE = {
     **report_buffer.STATE,
-    **report_buffer.DICE,
+    **report_buffer.RANDOM_STATE,
     "skip": sgprs(),
     "span": sgprs(),
     "generation": sgprs(),
@@ -50,7 +46,7 @@ _DRAW = [
     f"s_buffer_atomic_add {{stamp}}, {{book}}, {report_buffer.ENGINE_COUNTER} glc",
     "s_mov_b32 {r[2]}, {skip}",
     "s_lshl1_add_u32 {span}, {span}, 1",
-    report_buffer.ROLL,
+    report_buffer.NEXT_RANDOM,
     "s_waitcnt lgkmcnt(0)",
     "s_min_u32 {span}, {span}, {r[1]}",
     f"s_lshr_b32 {{r[1]}}, {{span}}, {_FRACTION_BITS}",
@@ -134,13 +130,13 @@ def _sample(group: list[Site], names: Names, has_flags: bool, granule: int) -> l
     ]
 
 
-def _hook(site: Site, group: list[Site] | None, sites: Sites, book: ReportBuffer, mix: Mix) -> Hook | None:
-    names, run = Names(), book.runs.get(site.address)
+def _hook(site: Site, group: list[Site] | None, sites: Sites, report: ReportBuffer, mix: Mix) -> Hook | None:
+    names, run = Names(), report.runs.get(site.address)
     lines = [*run.lines] if run else []
-    constants = book.constants(site) | {
-        "catches": book.catches_at,
-        "generations": book.end,
-        "watchpoints": book.end + watchpoints.GENERATION_BYTES,
+    constants = report.constants(site) | {
+        "hits": report.hits_at,
+        "generations": report.end,
+        "watchpoints": report.end + watchpoints.GENERATION_BYTES,
     }
     after: list[str] = []
     if site.kind is Class.BARRIER:
@@ -152,7 +148,7 @@ def _hook(site: Site, group: list[Site] | None, sites: Sites, book: ReportBuffer
     if group:
         lines += _sample(group, names, bool(sites.synchronizing), mix.granule)
         for index, member in enumerate(group):
-            constants[f"word{index}"] = watchpoints.word_of(member, book.index[member.address], mix.uses)
+            constants[f"word{index}"] = watchpoints.word_of(member, report.index[member.address], mix.uses)
     if site.address in sites.synchronizing and site.kind is not Class.LOAD:
         lines += watchpoints.NEXT_GENERATION
     probes = (probe(each, Clobber.SCC, **_TEMPORARIES) for each in (lines, after))
@@ -166,7 +162,7 @@ def _entry(is_short: bool) -> Probe | None:
     ]
     lines = [
         *report_buffer.OPEN,
-        *report_buffer.SEED_DICE,
+        *report_buffer.SEED_RANDOM,
         f"s_buffer_load_dword {{span}}, {{book}}, {report_buffer.LDS_AND_SETTING + 4}",
         "s_waitcnt lgkmcnt(0)",
         *(warm_up if is_short else ()),
@@ -183,14 +179,16 @@ def _entry(is_short: bool) -> Probe | None:
 _EXIT = probe(report_buffer.CLOSE, Clobber.NONE, **report_buffer.TEMPORARIES)
 
 
-class SamplingInstrumenter(NotingInstrumenter):
+class SamplingInstrumenter(ReportingInstrumenter):
     def place(self, sites: Sites) -> Instrumentation:
         if len(sites.watched) >> 32 - watchpoints.SITE_SHIFT:
             raise CannotInstrument("It has more sites than a watchpoint can name.")
-        book, groups = ReportBuffer(sites), dict(groups_of(sites))
+        report, groups = ReportBuffer(sites), dict(groups_of(sites))
         members = [site for group in groups.values() for site in group]
         mix = Mix.of(members)
-        made = {site.address: _hook(site, groups.get(site.address), sites, book, mix) for site in book.sites}
+        made = {
+            site.address: _hook(site, groups.get(site.address), sites, report, mix) for site in report.sites
+        }
         hooks = {address: hook for address, hook in made.items() if hook}
         return Instrumentation(hooks, _STATE, _entry(len(members) <= _SHORT_KERNEL), _EXIT)
 
@@ -200,4 +198,4 @@ class SamplingInstrumenter(NotingInstrumenter):
         )
 
 
-INSTRUMENTER = SamplingInstrumenter(NAME, trace_version=2)
+INSTRUMENTER = SamplingInstrumenter("sampled", trace_version=2)

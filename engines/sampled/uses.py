@@ -1,7 +1,5 @@
 """What an access does to memory, as far as watchpoints tell accesses apart."""
 
-from __future__ import annotations
-
 from enum import IntFlag
 
 from cdna.events import Effect

@@ -19,7 +19,7 @@ from engines.sampled.uses import CONFLICTS, WatchUse, has_value, use_of
 from engines.sites import Site
 from patcher.probes import sgprs, vgprs
 
-# After the notebook come the generations, which workgroups may share, and then a table of watchpoints for
+# After the report come the generations, which workgroups may share, and then a table of watchpoints for
 # each use, so that a read does not displace a write. Each part of a watchpoint is three dwords and the
 # stamp: the address and the wave; the word, the generation and the value's last dword; and its first three.
 # Then comes the ballot, by which one of the lanes that share the watchpoint is chosen.
@@ -49,7 +49,7 @@ TEMPORARIES = {
     "word": sgprs(),
     "stamp": sgprs(),
     "turn": sgprs(),
-    "rivals": sgprs(),
+    "conflicting": sgprs(),
     "table": sgprs(),
 }
 
@@ -97,21 +97,21 @@ def watch(granule: int, *, has_flags: bool, has_values: bool) -> list[str]:
     return [
         *_place(granule),
         *([*_OWN_GENERATION, "s_buffer_load_dword {generation}, {book}, {k[0]} glc"] if has_flags else ()),
-        f"s_bfe_u32 {{rivals}}, {{word}}, {len(WatchUse) << 16 | _CONFLICTS_SHIFT}",
+        f"s_bfe_u32 {{conflicting}}, {{word}}, {len(WatchUse) << 16 | _CONFLICTS_SHIFT}",
         "s_cbranch_scc0 set",
-        "rival:",
-        "s_ff1_i32_b32 {table}, {rivals}",
-        "s_bitset0_b32 {rivals}, {table}",
+        "next_use:",
+        "s_ff1_i32_b32 {table}, {conflicting}",
+        "s_bitset0_b32 {conflicting}, {table}",
         f"s_lshl_b32 {{table}}, {{table}}, {_TABLE_SHIFT}",
         "buffer_load_dwordx4 {w[0:3]}, {slot}, {book}, {table} offen sc1",
         f"buffer_load_dwordx4 {{w[4:7]}}, {{slot}}, {{book}}, {{table}} offen offset:{_SECOND} sc1",
         "s_waitcnt vmcnt(0) lgkmcnt(0)",
-        *_judge(has_flags),
+        *_keep_conflicting(has_flags),
         *compare,
         *_REPORT,
-        "judged:",
-        "s_cmp_eq_u32 {rivals}, 0",
-        "s_cbranch_scc0 rival",
+        "checked:",
+        "s_cmp_eq_u32 {conflicting}, 0",
+        "s_cbranch_scc0 next_use",
         *_set(has_values),
     ]
 
@@ -123,13 +123,13 @@ def _place(granule: int) -> list[str]:
         "v_add_u16 {slot}, {slot}, {x}",
         "s_mov_b32 {k[0]}, {watchpoints}",
         f"v_lshl_add_u32 {{slot}}, {{slot}}, {_WATCHPOINT_SHIFT}, {{k[0]}}",
-        # The bits of 2.0 are an offset past the notebook's end: other lanes load zeros and store nothing.
+        # The bits of 2.0 are an offset past the buffer's end: other lanes load zeros and store nothing.
         "v_cndmask_b32_e64 {slot}, 2.0, {slot}, {lanes}",
     ]
 
 
-def _judge(has_flags: bool) -> list[str]:
-    """Goes on with the conflicting lanes in `{hit}` and their width less one in `{w[1]}`, or to `judged`."""
+def _keep_conflicting(has_flags: bool) -> list[str]:
+    """Goes on with the conflicting lanes in `{hit}` and their width less one in `{w[1]}`, or to `checked`."""
     if has_flags:
         is_current = [
             f"v_bfe_u32 {{x}}, {{w[2]}}, {WAVE_BITS}, {_GENERATION_BITS}",
@@ -150,9 +150,9 @@ def _judge(has_flags: bool) -> list[str]:
     return [
         "v_cmp_ne_u32_e64 {hit}, 0, {w[4]}",
         *only_if("v_cmp_ne_u32_e64 {k}, {who}, {w[2]}"),
-        "s_cbranch_scc0 judged",
+        "s_cbranch_scc0 checked",
         *only_if(*is_current),
-        "s_cbranch_scc0 judged",
+        "s_cbranch_scc0 checked",
         *only_if("v_cmp_eq_u32_e64 {k}, {w[3]}, {w[7]}"),
         *only_if("v_cmp_eq_u32_e64 {k}, {w[1]}, {at[1]}"),
         # The ranges overlap if our last byte is no further past their first than both of them reach.
@@ -162,7 +162,7 @@ def _judge(has_flags: bool) -> list[str]:
         f"v_bfe_u32 {{w[1]}}, {{w[4]}}, {_WIDTH_SHIFT}, {_WIDTH_BITS}",
         "v_add_u32 {w[5]}, {k[0]}, {w[1]}",
         *only_if("v_cmp_le_u32_e64 {k}, {x}, {w[5]}"),
-        "s_cbranch_scc0 judged",
+        "s_cbranch_scc0 checked",
     ]
 
 
@@ -170,7 +170,7 @@ def _judge(has_flags: bool) -> list[str]:
 # `{w[3]}` gathers the differences.
 _COMPARE = [
     f"s_bitcmp1_b32 {{word}}, {_VALUE_BIT}",
-    "s_cbranch_scc0 caught",
+    "s_cbranch_scc0 conflict",
     f"buffer_load_dwordx4 {{theirs}}, {{slot}}, {{book}}, {{table}} offen offset:{_THIRD} sc1",
     "s_waitcnt vmcnt(0)",
     "v_cmp_eq_u32_e64 {r[0:1]}, {theirs[3]}, {w[3]}",
@@ -202,11 +202,11 @@ _COMPARE = [
     "s_and_b64 {r[0:1]}, {r[0:1]}, {k}",
     f"v_and_b32 {{x}}, {1 << _VALUE_BIT}, {{w[4]}}",
     *only_if("v_cmp_eq_u32_e64 {k}, 0, {x}", "s_or_b64 {k}, {k}, {r[0:1]}"),
-    "s_cbranch_scc0 judged",
-    "caught:",
+    "s_cbranch_scc0 checked",
+    "conflict:",
 ]
 
-# A site that meets itself has a catch of its own, so that it hides no other.
+# A site that meets itself has a hit of its own, so that it hides no other.
 _REPORT = [
     "v_max_u32 {x}, {at[0]}, {w[0]}",
     "s_ff1_i32_b64 {k[0]}, {hit}",
@@ -217,9 +217,9 @@ _REPORT = [
     f"s_lshr_b32 {{k[0]}}, {{word}}, {SITE_SHIFT}",
     "s_cmp_eq_u32 {r[3]}, {word}",
     "s_addc_u32 {k[0]}, {k[0]}, {k[0]}",
-    f"s_mul_i32 {{k[0]}}, {{k[0]}}, {report_buffer.CATCH_BYTES}",
-    "s_add_u32 {k[0]}, {k[0]}, {catches}",
-    *report_buffer.keep_catch(),
+    f"s_mul_i32 {{k[0]}}, {{k[0]}}, {report_buffer.HIT_BYTES}",
+    "s_add_u32 {k[0]}, {k[0]}, {hits}",
+    *report_buffer.keep_hit(),
 ]
 
 

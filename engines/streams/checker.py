@@ -1,4 +1,4 @@
-"""Finds operations that share bytes with no edge between them."""
+"""Finds host operations that touch the same bytes with no synchronization between them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Clock = dict[str, int]  # for each actor, how many of its operations are known t
 
 # Why a finding is only a warning, by its tag.
 _ESTIMATED, _SIGNALLED = "estimated", "signalled"
-_DOUBTS = {
+_CAVEATS = {
     _ESTIMATED: "The ranges are estimated, so the bytes may never be touched.",
     _SIGNALLED: "A flag in memory may order them, which cannot be seen here.",
 }
@@ -110,9 +110,9 @@ class StreamChecker:
         signalled = number <= self._announced.get(earlier.actor, 0) or (
             hears and earlier.signals() and later.listens()
         )
-        doubts = (_ESTIMATED,) * estimated + (_SIGNALLED,) * signalled
-        key = frozenset({(earlier.name, earlier.site), (later.name, later.site)}), doubts
-        self._count(key, lambda: _race(earlier, first, later, second, shared, doubts))
+        caveats = (_ESTIMATED,) * estimated + (_SIGNALLED,) * signalled
+        key = frozenset({(earlier.name, earlier.site), (later.name, later.site)}), caveats
+        self._count(key, lambda: _race(earlier, first, later, second, shared, caveats))
         return True
 
     def _use_after_free(self, free: Operation, freeing: Touch, user: Operation, touch: Touch) -> None:
@@ -161,7 +161,7 @@ def _race(
     later: Operation,
     second: Touch,
     shared: tuple[int, int],
-    doubts: tuple[str, ...],
+    caveats: tuple[str, ...],
 ) -> Finding:
     hazard = "-after-".join("read" if touch.use is Use.READ else "write" for touch in (second, first))
     message = (
@@ -170,28 +170,28 @@ def _race(
     )
     return Finding(
         kind=FindingKind.RACE,
-        severity=Severity.WARNING if doubts else Severity.ERROR,
+        severity=Severity.WARNING if caveats else Severity.ERROR,
         space="global",
         missing=Missing.STREAM_ORDER,
         group=f"{later.actor} after {earlier.actor}",
         accesses=(_access(earlier, first), _access(later, second)),
-        message=" ".join([message, *(_DOUBTS[doubt] for doubt in doubts)]),
+        message=" ".join([message, *(_CAVEATS[caveat] for caveat in caveats)]),
         bytes=Bytes(buffer=first.buffer, start=shared[0], size=shared[1] - shared[0]),
-        tags=(hazard, *doubts),
+        tags=(hazard, *caveats),
     )
 
 
 def _stale_use(free: Operation, freeing: Touch, user: Operation, touch: Touch) -> Finding:
     start, end = touch.ranges[0]
-    doubts = (_ESTIMATED,) * touch.estimated
+    caveats = (_ESTIMATED,) * touch.estimated
     message = f"{touch.buffer} is used after {free.name} has freed it."
     return Finding(
         kind=FindingKind.OUT_OF_BOUNDS,
-        severity=Severity.WARNING if doubts else Severity.ERROR,
+        severity=Severity.WARNING if caveats else Severity.ERROR,
         space="global",
         group=f"the free of {touch.buffer}",
         accesses=(_access(user, touch), _access(free, freeing)),
-        message=" ".join([message, *(_DOUBTS[doubt] for doubt in doubts)]),
+        message=" ".join([message, *(_CAVEATS[caveat] for caveat in caveats)]),
         bytes=Bytes(buffer=touch.buffer, start=start, size=end - start),
-        tags=("use-after-free", *doubts),
+        tags=("use-after-free", *caveats),
     )

@@ -1,4 +1,4 @@
-"""What a scheduler of asynchronous work tells a host checker. It knows nothing of HIP."""
+"""The interface through which a scheduler of asynchronous work informs a checker, independent of HIP."""
 
 from __future__ import annotations
 

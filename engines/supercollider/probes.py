@@ -4,23 +4,17 @@ Nothing between the two reads can order another wave's write before the access, 
 is a race. The kernel's own instruction is left alone, which is why one probe serves every kind of access.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from cdna.device import Allocation, Device, Launch
 from cdna.isa import MemoryAccess
 from cdna.isa.memory import Queue
 from engines.patching import addresses, report_buffer
-from engines.patching.instrumenter import NotingInstrumenter
+from engines.patching.instrumenter import ReportingInstrumenter
 from engines.patching.operands import Names, can_reload, probe, reload
 from engines.patching.report_buffer import ReportBuffer
 from engines.sites import Class, Role, Site, Sites
-from engines.supercollider import NAME
 from patcher.probes import Clobber, Hook, Instrumentation, sgprs, vgprs
-
-if TYPE_CHECKING:
-    from cdna.device import Allocation, Device, Launch
 
 _WIDEST = 16  # bytes of a scalar load that are compared
 _SLEEP = 4  # in units of 64 cycles
@@ -40,23 +34,29 @@ _WAITS = {
 
 
 def _drawn_delay(again: int | str) -> list[str]:
-    return ["delay:", *_DELAY, report_buffer.ROLL, f"s_cmp_lt_u32 {{dice}}, {again}", "s_cbranch_scc1 delay"]
+    return [
+        "delay:",
+        *_DELAY,
+        report_buffer.NEXT_RANDOM,
+        f"s_cmp_lt_u32 {{dice}}, {again}",
+        "s_cbranch_scc1 delay",
+    ]
 
 
 def _long_or_short(again: int) -> list[str]:
     """Two waves that both wait for long keep in step, so each draws whether it does."""
-    choice = [report_buffer.ROLL, "s_bitcmp1_b32 {dice}, 30", f"s_cselect_b32 {{k[0]}}, {again}, 0"]
+    choice = [report_buffer.NEXT_RANDOM, "s_bitcmp1_b32 {dice}, 30", f"s_cselect_b32 {{k[0]}}, {again}, 0"]
     return choice + _drawn_delay("{k[0]}")
 
 
-def _delays(sites: Sites, book: ReportBuffer) -> dict[int, list[str]]:
+def _delays(sites: Sites, report: ReportBuffer) -> dict[int, list[str]]:
     """Those that are drawn, by site."""
-    checked = [site for site in book.sites if is_checked(site, sites)]
+    checked = [site for site in report.sites if is_checked(site, sites)]
     if len(checked) <= _SHORT_KERNEL:
         # So few accesses have few chances to meet, and can afford to wait.
         delays = dict.fromkeys((site.address for site in checked), _long_or_short(_AGAIN_FOR_LONG))
     else:
-        varied = (site.address for run in book.runs.values() for site in run.accesses[::_VARIED])
+        varied = (site.address for run in report.runs.values() for site in run.accesses[::_VARIED])
         delays = dict.fromkeys(varied, _drawn_delay(_AGAIN))
     # Other workgroups are far ahead or behind, so one store to global memory waits much longer for them.
     if first := next((site for site in checked if site.kind is Class.STORE and site.may_touch_global), None):
@@ -101,18 +101,18 @@ def _check(access: MemoryAccess, names: Names, delay: list[str]) -> list[str]:
         lines += [compare, f"s_cbranch_{agrees} done" if is_last else f"s_cbranch_{differs} changed{piece}"]
     for piece in reversed(pieces):
         lines += [f"changed{piece}:", *addresses.locate(access, names, piece)]
-        lines += ["s_branch caught"] if piece else []
+        lines += ["s_branch conflict"] if piece else []
     if access.queue is Queue.SCALAR:
         place = ["s_mov_b64 {r[0:1]}, {k}"]
     else:
         reads = (f"v_readlane_b32 {{r[{half}]}}, {{at[{half}]}}, {{k[0]}}" for half in (0, 1))
         place = ["s_ff1_i32_b64 {k[0]}, vcc", *reads]
-    keep = ["s_mov_b64 {r[2:3]}, 0", "s_mov_b32 {k[0]}, {catch}", *report_buffer.keep_catch()]
-    return [*lines, "caught:", *place, *keep, "done:"]
+    keep = ["s_mov_b64 {r[2:3]}, 0", "s_mov_b32 {k[0]}, {site_hits}", *report_buffer.keep_hit()]
+    return [*lines, "conflict:", *place, *keep, "done:"]
 
 
-def _hook(site: Site, sites: Sites, book: ReportBuffer, delay: list[str]) -> Hook | None:
-    names, run = Names(), book.runs.get(site.address)
+def _hook(site: Site, sites: Sites, report: ReportBuffer, delay: list[str]) -> Hook | None:
+    names, run = Names(), report.runs.get(site.address)
     before, after = [*run.lines] if run else [], list[str]()
     clobbers, value = Clobber.SCC, sgprs()
     if site.access is not None and is_checked(site, sites):
@@ -126,25 +126,26 @@ def _hook(site: Site, sites: Sites, book: ReportBuffer, delay: list[str]) -> Hoo
         return None
     temporaries = addresses.TEMPORARIES | report_buffer.TEMPORARIES | {"first": value, "second": value}
     first = probe(before, Clobber.SCC if after else clobbers, **temporaries)
-    return names.hook(first, probe(after, clobbers, **temporaries), constants=book.constants(site))
+    return names.hook(first, probe(after, clobbers, **temporaries), constants=report.constants(site))
 
 
-_ENTRY = probe([*report_buffer.OPEN, *report_buffer.SEED_DICE], Clobber.SCC, **report_buffer.TEMPORARIES)
+_ENTRY = probe([*report_buffer.OPEN, *report_buffer.SEED_RANDOM], Clobber.SCC, **report_buffer.TEMPORARIES)
 _EXIT = probe(report_buffer.CLOSE, Clobber.NONE, **report_buffer.TEMPORARIES)
 
 
-class CollidingInstrumenter(NotingInstrumenter):
+class CollidingInstrumenter(ReportingInstrumenter):
     def place(self, sites: Sites) -> Instrumentation:
-        book = ReportBuffer(sites)
-        delays = _delays(sites, book)
+        report = ReportBuffer(sites)
+        delays = _delays(sites, report)
         made = {
-            site.address: _hook(site, sites, book, delays.get(site.address, _DELAY)) for site in book.sites
+            site.address: _hook(site, sites, report, delays.get(site.address, _DELAY))
+            for site in report.sites
         }
         hooks = {address: hook for address, hook in made.items() if hook}
-        return Instrumentation(hooks, report_buffer.STATE | report_buffer.DICE, _ENTRY, _EXIT)
+        return Instrumentation(hooks, report_buffer.STATE | report_buffer.RANDOM_STATE, _ENTRY, _EXIT)
 
     def blank_buffer(self, device: Device, launch: Launch, sites: Sites) -> Allocation:
         return ReportBuffer(sites).allocate(device, launch, 0)
 
 
-INSTRUMENTER = CollidingInstrumenter(NAME, trace_version=2)
+INSTRUMENTER = CollidingInstrumenter("supercollider", trace_version=2)

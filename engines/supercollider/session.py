@@ -1,17 +1,15 @@
 """Runs kernels that carry the supercollider's probes, and reports the changes that they saw."""
 
-from __future__ import annotations
-
 from cdna.codeobject import CodeObject
-from cdna.device import Device, Launch
+from cdna.device import Launch
 from cdna.isa import TARGETS, decode_range
-from engines.engine import EngineOptions
 from engines.findings import Bytes, Finding, FindingKind, Missing, Severity
 from engines.locations import describe
 from engines.ordering import RaceResult
 from engines.patching import report_buffer
+from engines.patching.engine import PatchingEngine
 from engines.patching.report_buffer import Hit, ReportBuffer
-from engines.patching.report_session import NotingSession, split
+from engines.patching.report_session import ReportingSession, split
 from engines.races import bytes_at
 from engines.sites import Class, Sites
 from engines.supercollider.probes import INSTRUMENTER
@@ -30,10 +28,8 @@ def _sleeps(code: CodeObject, start: int, end: int) -> list[int]:
     return [address for address, instruction in pairs if instruction.mnemonic == "s_sleep"]
 
 
-class Colliding(NotingSession):
-    def __init__(self, code: CodeObject, device: Device, options: EngineOptions) -> None:
-        super().__init__(code, device, options, INSTRUMENTER)
-        self.builder.add_note(_LIMITS)
+class SuperColliderSession(ReportingSession):
+    notes = (_LIMITS,)
 
     def delays(self, layout: KernelMap) -> set[int]:
         code = self.target.patched
@@ -46,33 +42,36 @@ class Colliding(NotingSession):
         return found
 
     def read(
-        self, launch: Launch, sites: Sites, book: ReportBuffer, data: bytes
+        self, launch: Launch, sites: Sites, report: ReportBuffer, data: bytes
     ) -> tuple[RaceResult, list[Finding]]:
-        executed = book.executed(data)
+        executed = report.executed(data)
         races = RaceResult((), executed, executed, report_buffer.accesses(data), 0, ())
-        return races, [self._finding(launch, catch) for catch in book.catches(data)]
+        return races, [self._finding(launch, hit) for hit in report.hits(data)]
 
-    def _finding(self, launch: Launch, catch: Hit) -> Finding:
-        site, (workgroup, wave) = catch.site, split(catch.who)
+    def _finding(self, launch: Launch, hit: Hit) -> Finding:
+        site, (workgroup, wave) = hit.site, split(hit.who)
         assert site.access is not None
         action, size = "read" if site.kind is Class.LOAD else "write", site.access.width
         access = describe(
             self.target.original, launch.kernel, site.address, action, launch.workgroup_at(workgroup), wave
         )
-        if catch.in_lds:
+        if hit.in_lds:
             space, missing = "lds", Missing.BARRIER
-            memory = Bytes(buffer=None, start=catch.address & 0xFFFFFFFF, size=size)
+            memory = Bytes(buffer=None, start=hit.address & 0xFFFFFFFF, size=size)
         else:
-            space, missing, memory = "global", Missing.ORDERING, bytes_at(self.device, catch.address, size)
+            space, missing, memory = "global", Missing.ORDERING, bytes_at(self.device, hit.address, size)
         return Finding(
             kind=FindingKind.RACE,
             severity=Severity.ERROR,
             space=space,
             missing=missing,
             group=f"{launch.kernel.name}: changes in {memory.buffer or space}",
-            count=catch.times,
+            count=hit.times,
             accesses=(access,),
             message=f"Another wave changed these bytes while this wave was delayed at its {action}; "
             "--engine record-replay names the other access.",
             bytes=memory,
         )
+
+
+ENGINE = PatchingEngine(INSTRUMENTER, SuperColliderSession)

@@ -93,3 +93,6 @@ def _check(program: Program, graph: Graph) -> Iterator[Finding]:
         yield wording.wait_states(pair, place)
     for handover in handovers(program, graph):
         yield wording.handover(handover, place)
+
+
+ENGINE = Waitcheck()

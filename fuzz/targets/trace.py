@@ -18,7 +18,8 @@ from cdna.device import Launch, Schedule
 from cdna.emulator import Emulator
 from cdna.toolchain import compile_hip
 from engines.engine import EngineError, EngineOptions
-from engines.record_replay import ENGINE, replay_trace
+from engines.record_replay.playback import replay_trace
+from engines.record_replay.session import ENGINE
 from engines.record_replay.trace import FrameKind, TraceWriter, read_frames
 from fuzz.targets import objects
 from fuzz.targets.programs import change_instructions

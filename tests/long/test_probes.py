@@ -42,15 +42,15 @@ def test_triton_passes_and_so_do_the_probes(engine, name):
     example = getattr(triton, name)()
     original = CodeObject(example.path.read_bytes())
     code = CodeObject(patch(original.data, PatchRequest(engine, fail_closed=True)).data)
-    evidence, output = run(engine, example, code)
-    assert all(engine == "inline-shadow" and gap.kind is GapKind.FLAG_ORDER for gap in evidence.gaps)
-    assert not evidence.findings
+    engine_result, output = run(engine, example, code)
+    assert all(engine == "inline-shadow" and gap.kind is GapKind.FLAG_ORDER for gap in engine_result.gaps)
+    assert not engine_result.findings
     example.check(output)
     if engine != "supercollider":  # whose delays reorder float atomics
         assert output.tobytes() == run("exact", example, original)[1].tobytes()
-    evidence, output = run("exact", example, code)
-    assert not evidence.gaps
-    for finding in evidence.findings:
+    engine_result, output = run("exact", example, code)
+    assert not engine_result.gaps
+    for finding in engine_result.findings:
         # To read back a store that another wave repeats with the same value is supercollider's very method.
         assert engine == "supercollider" and len({access.offset for access in finding.accesses}) == 1
     example.check(output)
@@ -73,9 +73,9 @@ def test_the_probes_are_clean_in_generated_programs(engine):
 def test_a_large_matmul_is_recorded_whole():
     example = triton.matmul(1024, 1024, 1024)
     code = CodeObject(example.path.read_bytes())
-    evidence, output = run("record-replay", example, code)
-    assert (evidence.findings, evidence.gaps) == ((), ())
-    assert evidence.coverage == run("exact", example, code)[0].coverage
+    engine_result, output = run("record-replay", example, code)
+    assert (engine_result.findings, engine_result.gaps) == ((), ())
+    assert engine_result.coverage == run("exact", example, code)[0].coverage
     example.check(output)
 
 

@@ -12,9 +12,10 @@ from cdna.device import Schedule
 from cdna.emulator import Emulator
 from cdna.flow import Program
 from cdna.isa import TARGETS, assemble
-from engines import exact, waitcheck
+from engines import exact
 from engines.engine import EngineOptions
 from engines.findings import FindingKind, Severity
+from engines.waitcheck import engine as waitcheck
 from fuzz.corpus.cases import TRUTH, load_cases
 from fuzz.corpus.trials import Conditions, check
 from tests.engines.waitcheck.compiled import iree_objects, triton_examples, triton_objects
@@ -33,9 +34,9 @@ CORPORA = {
 def test_compiler_output_has_no_finding(corpus, target):
     sites = 0
     for name, code in CORPORA[corpus](target).items():
-        evidence = waitcheck.ENGINE.analyze_static(code, EngineOptions())
-        assert (name, evidence.findings[:3], evidence.gaps) == (name, (), ())
-        sites += evidence.coverage.sites
+        engine_result = waitcheck.ENGINE.analyze_static(code, EngineOptions())
+        assert (name, engine_result.findings[:3], engine_result.gaps) == (name, (), ())
+        sites += engine_result.coverage.sites
     print(f"\n{corpus} {target}: {sites:,} sites, no finding")
     assert sites
 

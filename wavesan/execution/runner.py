@@ -140,12 +140,14 @@ def _execute(executor: Executor, extras: Extras) -> None:
 
 
 def _replay(trace: Path, result: RunResult) -> None:
+    from engines.record_replay.playback import replay_trace  # noqa: PLC0415 (loads the ordering model)
+
     with about(str(trace)):
-        replayed, objects = record_replay.replay_trace(trace)
+        replayed, code = replay_trace(trace)
     result.engine, result.replayed, result.needs_launch = RECORD_REPLAY, True, True
     result.add(replayed)
-    result.code |= {code.sha256: code for code in objects}
-    result.objects += [ObjectSeen(file=str(trace), hash=code.sha256, target=code.target) for code in objects]
+    result.code[code.sha256] = code
+    result.objects.append(ObjectSeen(file=str(trace), hash=code.sha256, target=code.target))
 
 
 def _intended(job: Job) -> tuple[str, ...]:

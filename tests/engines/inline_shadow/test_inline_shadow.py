@@ -10,8 +10,9 @@ from cdna.emulator import Emulator
 from engines.engine import EngineOptions
 from engines.exact import ENGINE as EXACT
 from engines.gaps import GapKind
-from engines.inline_shadow import ENGINE, layout
+from engines.inline_shadow import layout
 from engines.inline_shadow.probes import INSTRUMENTER
+from engines.inline_shadow.session import ENGINE
 from patcher.probes import DELETE, Hook, Instrumentation
 from patcher.rewrite import rewrite
 from tests.engines.patching.generated import (
@@ -299,7 +300,7 @@ def original():
 def summary(result):
     return {
         (each.kind, each.severity, each.space, each.missing, frozenset(at.offset for at in each.accesses))
-        for each in result.evidence.findings
+        for each in result.engine_result.findings
     }
 
 
@@ -310,7 +311,7 @@ def test_it_agrees_with_exact(original, name):
         assert run(ENGINE, code, name, seed=seed).is_clean
         ours, exact = (run(*each, name, bug=1, seed=seed) for each in ((ENGINE, code), (EXACT, original)))
         assert set() != summary(ours) <= summary(exact)
-        assert not ours.evidence.gaps
+        assert not ours.engine_result.gaps
 
 
 def test_generated_programs():
@@ -322,7 +323,7 @@ def test_its_slow_paths_have_no_race_of_their_own():
 
 
 def test_it_warns_of_a_wait_that_its_own_would_hide(original):
-    (finding,) = run(ENGINE, patched(ENGINE.name, original), "register_without_a_wait").evidence.findings
+    (finding,) = run(ENGINE, patched(ENGINE.name, original), "register_without_a_wait").engine_result.findings
     assert (finding.kind, finding.space, finding.severity) == ("missing-wait", "register", "warning")
 
 
@@ -338,7 +339,9 @@ class Moving:
 def test_it_warns_of_that_in_a_mutant_too(original):
     name = "register_without_a_wait"
     mutant = CodeObject(rewrite(original, Moving(), (name,)).data)
-    findings = run(ENGINE, CodeObject(rewrite(mutant, INSTRUMENTER, (name,)).data), name).evidence.findings
+    findings = run(
+        ENGINE, CodeObject(rewrite(mutant, INSTRUMENTER, (name,)).data), name
+    ).engine_result.findings
     assert ("missing-wait", "warning") in [(each.kind, each.severity) for each in findings]
 
 
@@ -347,14 +350,14 @@ def test_operations_past_counting_are_a_gap_and_no_race(original, monkeypatch):
     assert run(ENGINE, patched(ENGINE.name, original), name, groups=1).is_clean
     monkeypatch.setattr(layout, "_FEWEST_SITE_BITS", 16)
     code = CodeObject(rewrite(original, INSTRUMENTER, (name,)).data)
-    evidence = run(ENGINE, code, name, groups=1).evidence
-    assert not evidence.findings and evidence.gaps[0].kind is GapKind.SHADOW_COUNT_FULL
+    engine_result = run(ENGINE, code, name, groups=1).engine_result
+    assert not engine_result.findings and engine_result.gaps[0].kind is GapKind.SHADOW_COUNT_FULL
 
 
 def test_only_what_a_flag_may_order_is_left_undecided():
     code = patched(ENGINE.name, programs())
     locked, unlocked = run(ENGINE, code, "lock"), run(ENGINE, code, "lock", bug=1)
-    assert not locked.evidence.findings and locked.evidence.gaps[0].kind is GapKind.FLAG_ORDER
+    assert not locked.engine_result.findings and locked.engine_result.gaps[0].kind is GapKind.FLAG_ORDER
     assert unlocked.errors == {("race", "global")}
 
 
@@ -369,7 +372,7 @@ def test_workgroups_take_turns_in_slots_and_never_alias(monkeypatch):
     monkeypatch.setattr(layout, "_SLOTS_MAX", 13)
     assert run(ENGINE, code, "exchange", groups=24).is_clean
     monkeypatch.setattr(layout, "_SLOTS_MAX", 1)
-    crowded = run(ENGINE, code, "exchange", groups=24).evidence
+    crowded = run(ENGINE, code, "exchange", groups=24).engine_result
     assert not crowded.findings and crowded.gaps[0].kind is GapKind.SHADOW_SLOT_TAKEN
 
 
@@ -387,12 +390,12 @@ def test_more_pages_than_frames_are_a_gap(monkeypatch):
         with closing(Emulator()) as device, closing(ENGINE.open(code, device, EngineOptions())) as session:
             kernarg = struct.pack("<Q", device.allocate(groups << 22).address)
             session.dispatch(Launch(code.kernels[0], (64 * groups, 1, 1), (64, 1, 1), kernarg), Schedule())
-            evidence = session.result()
-        assert not evidence.findings
-        assert [gap.kind for gap in evidence.gaps] == [GapKind.SHADOW_FULL] * gaps
+            engine_result = session.result()
+        assert not engine_result.findings
+        assert [gap.kind for gap in engine_result.gaps] == [GapKind.SHADOW_FULL] * gaps
 
 
 def test_a_clock_that_runs_over_is_a_gap_and_no_race(monkeypatch):
     monkeypatch.setattr(layout, "clock_shift", lambda launch: 6)
-    evidence = run(ENGINE, patched(ENGINE.name, programs()), "exchange").evidence
-    assert not evidence.findings and evidence.gaps[0].kind is GapKind.SHADOW_CLOCK_FULL
+    engine_result = run(ENGINE, patched(ENGINE.name, programs()), "exchange").engine_result
+    assert not engine_result.findings and engine_result.gaps[0].kind is GapKind.SHADOW_CLOCK_FULL

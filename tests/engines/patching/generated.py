@@ -161,13 +161,13 @@ def _answer(engine, code, device, launch, schedule, start):
     device.write(start, bytes(_SOURCE) + bytes(range(16, 256)) * 8)
     with closing(engine.open(code, device, EngineOptions())) as session:
         session.dispatch(launch, schedule)
-        evidence = session.result()
+        engine_result = session.result()
     races = {
         (each.space, frozenset(access.offset for access in each.accesses)): each.missing
-        for each in evidence.findings
+        for each in engine_result.findings
         if each.kind in ("race", "missing-wait") and each.severity == "error"
     }
-    gaps = tuple(gap for gap in evidence.gaps if gap.kind is not GapKind.NO_ACCESS)
+    gaps = tuple(gap for gap in engine_result.gaps if gap.kind is not GapKind.NO_ACCESS)
     return Answer(races, gaps, device.read(start, _SOURCE))
 
 

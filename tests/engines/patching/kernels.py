@@ -311,17 +311,17 @@ def programs():
 
 @dataclass(frozen=True)
 class Result:
-    evidence: EngineResult
+    engine_result: EngineResult
     memory: bytes
     address: int
 
     @property
     def errors(self):
-        return {(each.kind, each.space) for each in self.evidence.findings if each.severity == "error"}
+        return {(each.kind, each.space) for each in self.engine_result.findings if each.severity == "error"}
 
     @property
     def is_clean(self):
-        return not self.evidence.findings and not self.evidence.gaps
+        return not self.engine_result.findings and not self.engine_result.gaps
 
 
 def launch_on(device, code, kernel, bug=0, groups=2, block=128):

@@ -62,9 +62,9 @@ def test_they_are_judged_rightly(name, code):
     engine = find_engine(name)
     equal = run(engine, code, "equal")
     assert equal.is_clean and equal.memory[:12] == bytes([7, 0, 0, 0] * 2 + [0] * 4)
-    assert any("earlier wavesan" in note for note in equal.evidence.notes)
+    assert any("earlier wavesan" in note for note in equal.engine_result.notes)
     assert run(engine, code, "racy", groups=4).errors == {("race", "global")}
-    assert "left out when the object was patched" in run(engine, code, "left_out").evidence.gaps[0].text
+    assert "left out when the object was patched" in run(engine, code, "left_out").engine_result.gaps[0].text
 
 
 def test_exact_runs_them_with_the_old_probes_dormant(code):

@@ -26,10 +26,10 @@ def test_every_access_is_left_alone_and_the_probes_are_clean(engine):
     for family in ACCESSES:
         expected = run(EXACT, original, family, block=96)
         for result in (run(engine, code, family, block=96), run(EXACT, code, family, block=96)):
-            assert (family, result.evidence.findings) == (family, ())
-            assert (family, result.evidence.gaps) == (family, ())
+            assert (family, result.engine_result.findings) == (family, ())
+            assert (family, result.engine_result.gaps) == (family, ())
             assert result.memory == expected.memory
-            assert result.evidence.wave_instructions > expected.evidence.wave_instructions
+            assert result.engine_result.wave_instructions > expected.engine_result.wave_instructions
 
 
 def test_exact_finds_no_fault_in_probes_that_synchronize(engine):
@@ -44,15 +44,15 @@ def test_exact_would_find_waves_that_share_a_chunk(monkeypatch):
     monkeypatch.setattr(layout, "grant", lambda chunk: first.append(chunk) or grant(first[0]))
     result = run(EXACT, patched("record-replay", programs()), "idle", bug=1)
     assert result.errors == {("race", "global")}
-    assert result.evidence.findings[0].bytes.buffer == "wavesan trace buffer"
+    assert result.engine_result.findings[0].bytes.buffer == "wavesan trace buffer"
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_false_alarm(engine, seed):
     for kernel in CORRECT:
         result = run(engine, patched(engine.name, programs()), kernel, seed=seed, groups=3)
-        assert (kernel, result.evidence.findings) == (kernel, ())
-        assert all(gap.kind is GapKind.FLAG_ORDER for gap in result.evidence.gaps)
+        assert (kernel, result.engine_result.findings) == (kernel, ())
+        assert all(gap.kind is GapKind.FLAG_ORDER for gap in result.engine_result.gaps)
 
 
 def test_probes_with_nobody_attached_do_no_harm(engine):
@@ -67,7 +67,7 @@ def test_probes_with_nobody_attached_do_no_harm(engine):
 @pytest.mark.parametrize("kernel", ["past_end", "long_spin", "fails"])
 def test_the_emulators_faults_are_at_original_offsets(engine, kernel):
     def faults(result):
-        found = (each for each in result.evidence.findings if each.kind != "race")
+        found = (each for each in result.engine_result.findings if each.kind != "race")
         return [(each.kind, {(access.offset, access.line) for access in each.accesses}) for each in found]
 
     expected = faults(run(EXACT, programs(), kernel, bug=1))
@@ -76,7 +76,9 @@ def test_the_emulators_faults_are_at_original_offsets(engine, kernel):
 
 
 def test_a_launch_that_touches_nothing_is_no_pass(engine):
-    assert "no valid access" in run(engine, patched(engine.name, programs()), "idle").evidence.gaps[0].text
+    assert (
+        "no valid access" in run(engine, patched(engine.name, programs()), "idle").engine_result.gaps[0].text
+    )
     assert run(engine, patched(engine.name, programs()), "idle", bug=1).is_clean
 
 
@@ -104,7 +106,7 @@ def test_a_kernel_that_cannot_be_patched_still_runs_and_is_a_gap():
     engine = find_engine("record-replay")
     sound, odd = (run(engine, code, name, groups=1) for name in ("sound", "odd"))
     assert sound.is_clean
-    assert odd.memory == sound.memory and odd.evidence.gaps[0].text.startswith("odd has no probes")
+    assert odd.memory == sound.memory and odd.engine_result.gaps[0].text.startswith("odd has no probes")
     assert engine.analyze_static(code, EngineOptions()).gaps
     surveyed = engine.analyze_static(code, EngineOptions(("sound",)))
     assert (surveyed.static, surveyed.coverage.sites, surveyed.gaps) == (True, 2, ())

@@ -6,8 +6,9 @@ import pytest
 
 from cdna.asmkernel import AsmKernel, build_kernels
 from engines.exact import ENGINE as EXACT
-from engines.findings import merged
-from engines.record_replay import ENGINE, replay_trace
+from engines.record_replay.playback import replay_trace
+from engines.record_replay.session import ENGINE
+from engines.result import merge_findings
 from tests.engines.patching.kernels import patched, run
 from tests.engines.record_replay.test_engine import Unattended, summary
 
@@ -93,7 +94,7 @@ def small_buffer(monkeypatch):
 @pytest.mark.parametrize("kernel", WRONG | WRONG_WITH_BUG)
 def test_it_finds_what_exact_finds(kernel):
     ours = recorded(kernel, bug=1)
-    assert ours.errors == {("missing-wait", "register")} and not ours.evidence.gaps
+    assert ours.errors == {("missing-wait", "register")} and not ours.engine_result.gaps
     assert summary(ours) == summary(run(EXACT, code(), kernel, bug=1, groups=1))
 
 
@@ -105,25 +106,27 @@ def test_a_path_that_no_wave_took_is_no_finding(kernel):
 @pytest.mark.parametrize("kernel", DOUBTFUL)
 def test_what_the_log_cannot_tell_is_a_warning_and_for_a_flag_a_gap(kernel):
     assert run(EXACT, code(), kernel, groups=1).is_clean
-    evidence = recorded(kernel).evidence
-    assert [(each.kind, each.severity) for each in evidence.findings] == [("missing-wait", "warning")]
-    assert bool(evidence.gaps) == (kernel == "flag_on_a_branch")
+    engine_result = recorded(kernel).engine_result
+    assert [(each.kind, each.severity) for each in engine_result.findings] == [("missing-wait", "warning")]
+    assert bool(engine_result.gaps) == (kernel == "flag_on_a_branch")
 
 
 @pytest.mark.parametrize("kernel", ["plain", "flag"])
 def test_on_the_emulator_each_use_counts_once_whether_or_not_a_probe_hides_it(kernel):
     (ours,), (exact,) = (
-        run(*each, kernel, groups=1).evidence.findings for each in ((ENGINE, probed()), (EXACT, code()))
+        run(*each, kernel, groups=1).engine_result.findings for each in ((ENGINE, probed()), (EXACT, code()))
     )
     assert (ours.count, ours.message) == (exact.count, exact.message)
 
 
 def test_a_trace_gives_the_same(tmp_path):
-    evidence = recorded("flag", trace=tmp_path / "trace").evidence
-    assert replay_trace(tmp_path / "trace")[0] == evidence
+    engine_result = recorded("flag", trace=tmp_path / "trace").engine_result
+    assert replay_trace(tmp_path / "trace")[0] == engine_result
 
 
 def test_a_doubt_in_one_dispatch_does_not_hide_an_error_in_another():
-    (doubt,) = recorded("branch_with_no_site").evidence.findings
-    (error,) = run(ENGINE, probed(), "branch_with_no_site", bug=1, groups=1).evidence.findings
-    assert [each.severity for each in (*merged([doubt, error]), *merged([error, doubt]))] == ["error"] * 2
+    (warning,) = recorded("branch_with_no_site").engine_result.findings
+    (error,) = run(ENGINE, probed(), "branch_with_no_site", bug=1, groups=1).engine_result.findings
+    assert [
+        each.severity for each in (*merge_findings([warning, error]), *merge_findings([error, warning]))
+    ] == ["error"] * 2

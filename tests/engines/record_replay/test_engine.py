@@ -1,10 +1,20 @@
+import dataclasses
+from functools import partial
+
 import pytest
 
+from cdna.device import Capability
 from cdna.emulator import Emulator
 from engines.exact import ENGINE as EXACT
-from engines.record_replay import ENGINE, RecordReplay, layout
+from engines.record_replay import layout
 from engines.record_replay.buffer import TraceBuffer
+from engines.record_replay.session import ENGINE, RecordingSession
 from tests.engines.patching.kernels import patched, programs, run
+
+
+def with_chunks(count):
+    session = partial(RecordingSession, buffer_bytes=count * layout.CHUNK_BYTES)
+    return dataclasses.replace(ENGINE, new_session=session)
 
 
 @pytest.fixture(scope="module")
@@ -15,18 +25,14 @@ def code():
 def summary(result):
     return {
         (each.kind, each.space, frozenset(access.offset for access in each.accesses))
-        for each in result.evidence.findings
+        for each in result.engine_result.findings
     }
 
 
-class Unattended:
+class Unattended(Emulator):
     """A device on which, as on a GPU, the host cannot answer a wave during a dispatch."""
 
-    def __init__(self):
-        self._emulator = Emulator()
-
-    def __getattr__(self, name):
-        return getattr(self._emulator, name)
+    capabilities = Emulator.capabilities & ~Capability.INTERRUPTS
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -39,7 +45,7 @@ def test_it_repeats_exacts_order_and_findings(code, kernel, seed):
 
 def test_equal_stores_are_counted_and_not_reported(code):
     result = run(ENGINE, code, "same_value")
-    assert result.is_clean and result.evidence.same_value_stores > 0
+    assert result.is_clean and result.engine_result.same_value_stores > 0
 
 
 def test_a_race_before_a_trap_is_found(code):
@@ -49,36 +55,40 @@ def test_a_race_before_a_trap_is_found(code):
 def test_a_long_spin_is_a_few_records(code):
     ours, exact = run(ENGINE, code, "long_spin"), run(EXACT, programs(), "long_spin")
     assert ours.is_clean
-    assert ours.evidence.coverage.records < 30 < 1000 < exact.evidence.coverage.records
+    assert ours.engine_result.coverage.records < 30 < 1000 < exact.engine_result.coverage.records
 
 
 def test_a_buffer_that_only_fits_the_resident_waves_is_reused(code):
-    small = RecordReplay(buffer_bytes=10 * layout.CHUNK_BYTES)
+    small = with_chunks(10)
     result = run(small, code, "exchange", groups=16, block=256)
     assert result.is_clean
-    assert result.evidence.coverage == run(ENGINE, code, "exchange", groups=16, block=256).evidence.coverage
+    assert (
+        result.engine_result.coverage
+        == run(ENGINE, code, "exchange", groups=16, block=256).engine_result.coverage
+    )
 
 
 @pytest.mark.parametrize("kernel", ["exchange", "lock", "hand_over", "long_spin"])
 def test_a_full_buffer_invents_no_race_and_is_no_pass(code, kernel):
     expected = run(EXACT, programs(), kernel).memory
     for chunks in (1, 2, 3):
-        engine = RecordReplay(buffer_bytes=chunks * layout.CHUNK_BYTES)
+        engine = with_chunks(chunks)
         result = run(engine, code, kernel, seed=chunks, device=Unattended())
-        assert not result.evidence.findings
-        assert "trace buffer was full" in result.evidence.gaps[0].text and result.evidence.coverage.dropped
+        assert not result.engine_result.findings
+        assert (
+            "trace buffer was full" in result.engine_result.gaps[0].text
+            and result.engine_result.coverage.dropped
+        )
         assert result.memory == expected
 
 
 def test_what_was_recorded_before_the_buffer_filled_is_judged(code):
-    result = run(
-        RecordReplay(buffer_bytes=4 * layout.CHUNK_BYTES), code, "exchange", bug=1, device=Unattended()
-    )
-    assert result.errors == {("race", "lds")} and result.evidence.gaps
+    result = run(with_chunks(4), code, "exchange", bug=1, device=Unattended())
+    assert result.errors == {("race", "lds")} and result.engine_result.gaps
 
 
 def test_a_device_that_cannot_be_interrupted_records_all_that_fits(code):
-    engine = RecordReplay(buffer_bytes=64 * layout.CHUNK_BYTES)
+    engine = with_chunks(64)
     assert run(engine, code, "exchange", device=Unattended()).is_clean
 
 
@@ -90,8 +100,8 @@ def test_records_that_never_arrive_invent_no_race_and_are_no_pass(code, monkeypa
 
     monkeypatch.setattr(TraceBuffer, "collect", lossy)
     result = run(ENGINE, code, "exchange")
-    assert not result.evidence.findings
-    assert "cannot be told" in result.evidence.gaps[0].text and result.evidence.coverage.dropped
+    assert not result.engine_result.findings
+    assert "cannot be told" in result.engine_result.gaps[0].text and result.engine_result.coverage.dropped
 
 
 def test_overwritten_records_are_a_gap(code, monkeypatch):
@@ -102,7 +112,7 @@ def test_overwritten_records_are_a_gap(code, monkeypatch):
 
     monkeypatch.setattr(TraceBuffer, "collect", spoilt)
     result = run(ENGINE, code, "exchange")
-    assert not result.evidence.findings and "overwritten" in result.evidence.gaps[0].text
+    assert not result.engine_result.findings and "overwritten" in result.engine_result.gaps[0].text
 
 
 def test_grants_wrap_around_their_ring(monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 from cdna.device import Schedule
 from cdna.emulator import Emulator
 from cdna.events import AddressForm, EventKind, Sink, Space
-from engines.record_replay import ENGINE
+from engines.record_replay.session import ENGINE
 from engines.record_replay.trace import FrameKind, read_frames
 from engines.sites import discover
 from tests.engines.patching.kernels import ACCESSES, every_access, launch_on, patched, run
@@ -74,7 +74,7 @@ def test_replayed_events_are_the_emulators(family, tmp_path):
     sites = discover(code, code.kernel(family))
     events, origin, memory = observed(code, family)
     result = run(ENGINE, patched(ENGINE.name, code), family, block=96, trace=tmp_path / "trace")
-    assert (result.evidence.findings, result.evidence.gaps) == ((), ())
+    assert (result.engine_result.findings, result.engine_result.gaps) == ((), ())
     assert result.memory == memory
     replayed = b"".join(
         content for kind, content in read_frames(tmp_path / "trace") if kind is FrameKind.EVENTS

@@ -3,20 +3,22 @@ import random
 import pytest
 
 from engines.engine import EngineError
-from engines.record_replay import ENGINE, TRACE_MAGIC, is_trace, replay_trace
+from engines.record_replay import TRACE_MAGIC, is_trace
+from engines.record_replay.playback import replay_trace
+from engines.record_replay.session import ENGINE
 from engines.record_replay.trace import FrameKind, TraceWriter, read_frames
 from tests.engines.patching.kernels import patched, programs, run
 
 
 def record(path, kernel, bug=1):
-    return run(ENGINE, patched(ENGINE.name, programs()), kernel, bug=bug, trace=path).evidence
+    return run(ENGINE, patched(ENGINE.name, programs()), kernel, bug=bug, trace=path).engine_result
 
 
 @pytest.mark.parametrize(("kernel", "bug"), [("lock", 0), ("lock", 1), ("past_end", 1), ("idle", 0)])
-def test_a_replay_gives_the_evidence_of_the_run(tmp_path, kernel, bug):
-    evidence = record(tmp_path / "trace", kernel, bug)
-    replayed, (code,) = replay_trace(tmp_path / "trace")
-    assert (replayed, code.data) == (evidence, programs().data)
+def test_a_replay_gives_the_result_of_the_run(tmp_path, kernel, bug):
+    engine_result = record(tmp_path / "trace", kernel, bug)
+    replayed, code = replay_trace(tmp_path / "trace")
+    assert (replayed, code.data) == (engine_result, programs().data)
     assert [path.name for path in tmp_path.iterdir()] == ["trace"] and is_trace(tmp_path / "trace")
 
 

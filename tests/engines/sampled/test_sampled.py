@@ -1,3 +1,6 @@
+import dataclasses
+from functools import partial
+
 import pytest
 
 from cdna.asmkernel import AsmKernel, build_kernels
@@ -5,12 +8,13 @@ from cdna.emulator import Emulator
 from engines.engine import EngineError
 from engines.exact import ENGINE as EXACT
 from engines.patching.report_buffer import ReportBuffer
-from engines.sampled import ENGINE, PERIOD_VARIABLE, Sampled, watchpoints
+from engines.sampled import watchpoints
+from engines.sampled.session import ENGINE, PERIOD_VARIABLE, SampledSession
 from engines.sampled.uses import WatchUse
 from tests.engines.patching.generated import answers, without_polls
 from tests.engines.patching.kernels import ACCESSES, every_access, patched, programs, run
 
-EVERYTHING = Sampled(period=1)
+EVERYTHING = dataclasses.replace(ENGINE, new_session=partial(SampledSession, period=1))
 
 
 @pytest.fixture(scope="module")
@@ -19,14 +23,14 @@ def code():
 
 
 def pairs(result):
-    return {frozenset(access.offset for access in each.accesses) for each in result.evidence.findings}
+    return {frozenset(access.offset for access in each.accesses) for each in result.engine_result.findings}
 
 
 def test_it_names_both_accesses_of_a_race_that_exact_finds(code):
     result = run(EVERYTHING, code, "exchange", bug=1)
     assert result.errors == {("race", "lds")}
     assert pairs(result) <= pairs(run(EXACT, programs(), "exchange", bug=1))
-    first, second = result.evidence.findings[0].accesses
+    first, second = result.engine_result.findings[0].accesses
     assert first.workgroup == second.workgroup and first.wave != second.wave
 
 
@@ -128,11 +132,11 @@ def test_a_torn_watchpoint_is_no_finding(code, monkeypatch, stamps, is_found):
         return allocation
 
     monkeypatch.setattr(ReportBuffer, "allocate", planted)
-    assert bool(run(ENGINE, code, "idle", bug=1, block=64, device=device).evidence.findings) == is_found
+    assert bool(run(ENGINE, code, "idle", bug=1, block=64, device=device).engine_result.findings) == is_found
 
 
 def test_the_report_says_what_share_was_watched(code):
-    whole, some = (run(engine, code, "exchange").evidence for engine in (EVERYTHING, ENGINE))
+    whole, some = (run(engine, code, "exchange").engine_result for engine in (EVERYTHING, ENGINE))
     assert whole.notes[0] == "This is a sample: 328 of 328 accesses (100.0%) were watched."
     assert some.notes[0].startswith(f"This is a sample: {some.coverage.records} of 328 accesses")
     assert 0 < some.coverage.records < 100

@@ -8,7 +8,7 @@ from cdna.asmkernel import AsmKernel, build_kernels
 from cdna.flow import Pending, Program
 from cdna.flow.outstanding import counter_event
 from engines.engine import EngineOptions
-from engines.waitcheck import ENGINE
+from engines.waitcheck.engine import ENGINE
 from engines.waitcheck.prefilter import is_clean
 
 LOAD = "global_load_dword v{}, v0, s[0:1]"
