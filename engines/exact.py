@@ -43,7 +43,7 @@ class _Session:
         """The probes of a patched object get their buffer, so that they are checked at work."""
         if manifest_of(self._code) is None:
             return nullcontext()
-        from engines.patching.attachment import attach
+        from engines.patching.attachment import attach  # noqa: PLC0415 (it loads the patcher)
 
         return attach(self._code, self._device, self.module, launch)
 

@@ -1,145 +1,102 @@
-"""Explains what the emulator itself found as findings."""
+"""Turns the faults of an emulated dispatch into findings. A checker's fault supplies its own text."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any, Self
 
-from cdna import emulator
 from cdna.codeobject import CodeObject
-from cdna.device import Device, Fault, Launch
-from cdna.isa import access_of
-from engines.findings import Access, Bytes, Finding, FindingKind, Missing, Severity
-from engines.locations import describe, instruction_at, mention
-from engines.races import bytes_at, wait_for
+from cdna.device import Allocation, Device, Dim3, Fault, Launch
+from cdna.emulator import RanOffCode, Trap
+from engines.findings import Access, Finding, FindingKind, Severity
+from engines.locations import describe
 
-_STUCK_WAVES_SHOWN = 64
-_USES = {"address": "an address", "branch": "a branch", "store": "arithmetic that is stored"}
+
+class Blame(Enum):
+    """Whose a fault is that an instruction of a probe had."""
+
+    KERNEL = auto()
+    PROBE = auto()
+    NOBODY = auto()  # the probe read the kernel's operands, and met what the kernel then meets itself
+
+
+class CheckerFault(Fault):
+    """What a checker reports. It is a frozen dataclass."""
+
+    def finding(self, explainer: FaultExplainer) -> Finding:
+        raise NotImplementedError
+
+    @property
+    def sites(self) -> tuple[int, ...]:
+        return (self.site,)
+
+    def moved(self, original: Callable[[int], int]) -> Self:
+        """The same fault at the addresses of a patched kernel's original."""
+        return replace(self, site=original(self.site))
+
+    def blame(self, probes: Container[int], tool_buffer: Allocation | None) -> Blame:
+        return Blame.NOBODY if any(site in probes for site in self.sites) else Blame.KERNEL
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueFault(CheckerFault):
+    """`site` uses a value that it must not, which the instruction at `origin` made."""
+
+    origin: int
+
+    @property
+    def sites(self) -> tuple[int, ...]:
+        return self.origin, self.site
+
+    def moved(self, original: Callable[[int], int]) -> Self:
+        return replace(self, site=original(self.site), origin=original(self.origin))
+
+
+@dataclass(frozen=True)
+class FaultExplainer:
+    code: CodeObject
+    launch: Launch
+    device: Device | None
+
+    def access(
+        self, site: int, action: str, workgroup: Dim3 | None = None, wave: int | None = None
+    ) -> Access:
+        return describe(self.code, self.launch.kernel, site, action, workgroup, wave)
+
+    def accesses(self, fault: CheckerFault, *actions: str) -> tuple[Access, ...]:
+        """One for each of the fault's sites."""
+        pairs = zip(fault.sites, actions, strict=True)
+        return tuple(self.access(site, action, fault.workgroup, fault.wave) for site, action in pairs)
+
+    def finding(self, fault: Fault, kind: FindingKind, message: str, **fields: Any) -> Finding:
+        """An error at the fault's site, in a group with all of the same message, unless `fields` differ."""
+        defaults = {
+            "severity": Severity.ERROR,
+            "group": f"{self.launch.kernel.name}: {message}",
+            "accesses": (self.access(fault.site, "at", fault.workgroup, fault.wave),),
+        }
+        return Finding(kind=kind, message=message, count=fault.count, **defaults | fields)
 
 
 def findings_of(
     faults: Iterable[Fault], code: CodeObject, launch: Launch, device: Device | None
 ) -> list[Finding]:
     """A missing instruction and a spent budget are no findings: they only leave the dispatch unfinished."""
-    explainer = _Explainer(code, launch, device)
-    return [finding for fault in faults if (finding := explainer.finding(fault))]
+    explainer = FaultExplainer(code, launch, device)
+    return [finding for fault in faults if (finding := _finding(fault, explainer))]
 
 
-@dataclass(frozen=True)
-class _Explainer:
-    code: CodeObject
-    launch: Launch
-    device: Device | None
-
-    def finding(self, fault: Fault) -> Finding | None:
-        match fault:
-            case emulator.EarlyUse():
-                return self._early_use(fault)
-            case emulator.OutOfBounds():
-                return self._out_of_bounds(fault)
-            case emulator.Hang():
-                return self._hang(fault)
-            case emulator.LdsOutOfRange():
-                message = (
-                    f"The access lies beyond the workgroup's {fault.limit:,} bytes of LDS, "
-                    "where a read gives 0 and a write is dropped."
-                )
-                memory = Bytes(buffer=None, start=fault.address, size=fault.size)
-                return self._make(
-                    fault, FindingKind.OUT_OF_BOUNDS, "lds", message, memory=memory, severity=Severity.WARNING
-                )
-            case emulator.RegisterOutOfRange():
-                message = f"The kernel's descriptor does not allocate {fault.register}."
-                return self._make(fault, FindingKind.OUT_OF_BOUNDS, "register", message)
-            case emulator.RanOffCode():
-                message = "Control goes on from here to an address that holds no code."
-                return self._make(fault, FindingKind.OUT_OF_BOUNDS, "code", message)
-            case emulator.UninitializedUse():
-                accesses = self._access(fault, fault.load, "read"), self._access(fault, fault.site, "use")
-                message = (
-                    f"No wave has written the LDS that is read, and its value reaches {_USES[fault.use]}."
-                )
-                return self._make(fault, FindingKind.UNINITIALIZED_READ, "lds", message, accesses)
-            case emulator.Trap():
-                message = f"The wave trapped with code {fault.code}, as for a failed assert or an abort."
-                message += f" It said: {fault.message.strip()}" if fault.message else ""
-                return self._make(fault, FindingKind.TRAP, None, message)
-        return None
-
-    def _access(self, actor: Fault | emulator.StuckWave, site: int, action: str) -> Access:
-        return describe(self.code, self.launch.kernel, site, action, actor.workgroup, actor.wave)
-
-    def _make(
-        self,
-        fault: Fault,
-        kind: FindingKind,
-        space: str | None,
-        message: str,
-        accesses: tuple[Access, ...] = (),
-        memory: Bytes | None = None,
-        severity: Severity = Severity.ERROR,
-    ) -> Finding:
-        return Finding(
-            kind=kind,
-            severity=severity,
-            space=space,
-            group=f"{self.launch.kernel.name}: {message}",
-            count=fault.count,
-            accesses=accesses or (self._access(fault, fault.site, "at"),),
-            message=message,
-            bytes=memory,
-        )
-
-    def _early_use(self, fault: emulator.EarlyUse) -> Finding:
-        load = self._access(fault, fault.load, "load")
-        use = self._access(fault, fault.site, "overwrite" if fault.overwrites else "use")
-        instruction = instruction_at(self.code, fault.load)
-        access = access_of(instruction) if instruction else None
-        wait = wait_for(access.queue) if access else "s_waitcnt"
-        verb = "overwritten" if fault.overwrites else "used"
-        return Finding(
-            kind=FindingKind.MISSING_WAIT,
-            severity=Severity.ERROR,
-            space="register",
-            missing=Missing.WAIT,
-            group=f"{self.launch.kernel.name}: {wait} after {load.offset:#x}",
-            count=fault.count,
-            accesses=(load, use),
-            message=f"A register is {verb} before its load is in: {wait} belongs before {mention(use)}.",
-            place=describe(self.code, self.launch.kernel, fault.site),
-            distance=fault.distance,
-            tags=("latency",),
-        )
-
-    def _out_of_bounds(self, fault: emulator.OutOfBounds) -> Finding:
-        action, near = "write" if fault.writes else "read", fault.allocation
-        memory = Bytes(buffer=None, start=fault.address, size=fault.size)
-        if fault.space == "scratch":
-            message = f"The {action} lies outside the lane's scratch memory."
-        elif near is None:
-            message = (
-                f"The {action} is to {'a null pointer' if fault.address < 1 << 16 else 'no allocation'}."
-            )
-        elif fault.read_only:
-            memory = bytes_at(self.device, fault.address, fault.size)
-            message = f"The write is to {near.name or 'memory'}, which is read-only."
-        else:
-            memory = Bytes(buffer=near.name or None, start=fault.address - near.address, size=fault.size)
-            side = "before the start" if fault.address < near.address else "past the end"
-            message = f"The {action} lies {side} of {near.name or 'a buffer'}, which has {near.size:,} bytes."
-        accesses = (self._access(fault, fault.site, action),)
-        return self._make(fault, FindingKind.OUT_OF_BOUNDS, fault.space, message, accesses, memory)
-
-    def _hang(self, fault: emulator.Hang) -> Finding:
-        # One wave for each place comes first, so that a long list never hides a place.
-        firsts = {wave.site: wave for wave in reversed(fault.waves)}
-        ranked = sorted(fault.waves, key=lambda wave: (firsts[wave.site] is not wave, wave.at_barrier))
-        shown = ranked[: max(_STUCK_WAVES_SHOWN, len(firsts))]
-        waiting = sum(wave.at_barrier for wave in fault.waves)
-        message = f"No wave can ever end. Spinning: {len(fault.waves) - waiting:,}; at a barrier: {waiting:,}"
-        if fault.unstarted:
-            message += f"; workgroups with no room to start until others end: {fault.unstarted:,}"
-        accesses = tuple(
-            self._access(wave, wave.site, "waits" if wave.at_barrier else "spins") for wave in shown
-        )
-        return self._make(fault, FindingKind.HANG, None, f"{message}.", accesses)
+def _finding(fault: Fault, explainer: FaultExplainer) -> Finding | None:
+    match fault:
+        case CheckerFault():
+            return fault.finding(explainer)
+        case RanOffCode():
+            message = "Control goes on from here to an address that holds no code."
+            return explainer.finding(fault, FindingKind.OUT_OF_BOUNDS, message, space="code")
+        case Trap():
+            message = f"The wave trapped with code {fault.code}, as for a failed assert or an abort."
+            message += f" It said: {fault.message}" if fault.message else ""
+            return explainer.finding(fault, FindingKind.TRAP, message)
+    return None

@@ -7,14 +7,12 @@ from typing import Any
 from cdna import isa, native
 from cdna.codeobject import Descriptor
 from cdna.device import DeviceError, Launch
-from cdna.emulator.core.layout import PRIVATE_APERTURE, SHARED_APERTURE, Dispatch
+from cdna.emulator.core.layout import NO_HEAP, PRIVATE_APERTURE, SHARED_APERTURE, Dispatch
 from cdna.emulator.core.reporting import ROW_BYTES
 
 QUEUE_OFFSET = 64  # the queue follows the packet
 GRID_OFFSET = QUEUE_OFFSET + 256  # and the state of a cooperative grid's barrier follows the queue
 PACKET_BYTES = GRID_OFFSET + 48
-# Where the heap of a device malloc is said to be. Nothing is, so a kernel that needs one is noticed.
-NO_HEAP = range(0x0FFF_0000_0000, 0x0FFF_0100_0000)
 
 _KERNARG_PADDING = 64  # compilers read a little past the last argument
 _KERNEL_DISPATCH = 2 | 1 << 8 | 2 << 9 | 2 << 11  # an AQL header: barrier, and fences at system scope

@@ -10,6 +10,7 @@ from cdna import isa
 from cdna.codeobject import CodeObject
 from cdna.device import Allocation, Capability, Completion, DeviceError, Launch, Module, Schedule, Stop
 from cdna.emulator import abi, results
+from cdna.emulator.faults import StoppingFault
 from cdna.emulator.hostcall import Hostcall, buffer_size
 from cdna.emulator.loader import LoadedModule
 from cdna.emulator.memory import ARENA, DeviceMemory
@@ -161,9 +162,10 @@ class Emulator:
             run = DispatchRun(workers, dispatch, launch, program, self._memory)
             last = run.to_the_end(supervision)
             printed = tuple(host.printed) if host else ()
-            seen = results.collect_faults(workers, launch, program, self._memory, last)
-            faults = tuple(results.with_assert_text(fault, printed) for fault in seen)
-            stop, reason = next(filter(None, map(results.stop_for, faults)), (None, ""))
+            faults = tuple(results.collect_faults(workers, run, program, printed, last))
+            stop, reason = next(
+                (each.stop() for each in faults if isinstance(each, StoppingFault)), (None, "")
+            )
             if stop is None and run.finished != dispatch.workgroups:
                 stop, reason = Stop.UNKNOWN, f"{launch.kernel.demangled} did not finish."
             touched = results.collect_footprint(workers, regions)

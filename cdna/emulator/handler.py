@@ -11,17 +11,15 @@ from typing import Any
 
 
 class OperandUse(IntEnum):
-    """What an instruction does with a value that came from unwritten LDS.
+    """What an instruction does with its operands, for observers that follow values.
 
-    Which bits depend on such a value needs no description. While one is in a register, the instructions
-    that touch it run a second time on a twin of the wave that read other garbage, and what differs
-    afterwards depends on it. So selects, masks, shifts and lane moves are exact, as long as a handler is
-    a function of the registers in `Instruction.reads` and changes only those in `Instruction.writes`.
+    An observer may run a handler again on a copy of the wave. So a handler must be a function of the
+    registers in `Instruction.reads`, and change only those in `Instruction.writes`.
     """
 
-    COMPUTE = 0  # arithmetic: storing the result is a finding
-    MOVE = 1  # moves, selects, lane permutes, and/or, shifts, bit fields and packing: still a copy
-    COMPARE = 2  # v_cmp* and s_cmp*: two garbage values often compare alike, so the outcome always counts
+    COMPUTE = 0  # arithmetic
+    MOVE = 1  # moves, selects, lane permutes, and/or, shifts, bit fields and packing
+    COMPARE = 2  # v_cmp* and s_cmp*
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,10 @@ from typing import Any, NoReturn
 
 from cdna import native
 from cdna.emulator.handler import HandlerVariant
+from cdna.emulator.observer import installed
 from wavesan_support.cache import DiskCache
+
+_WITH_HOOKS = "cdna.emulator.core"
 
 _Pack = tuple[str, ...]  # the keys of its variants, sorted
 
@@ -65,13 +68,16 @@ class _Packs:
 
     def _link(self, pack: _Pack, functions: Any) -> None:
         name = f"{self._package}.{_digest(' '.join(pack))}"
-        library = native.load_library(name, functions, sources=[self._package])
+        if self._package == _WITH_HOOKS:
+            library = installed().load_library(name, functions, self._package)
+        else:
+            library = native.load_library(name, functions, sources=[self._package])
         self._addresses |= {key: library.address(key) for key in pack}
 
     @property
     def _catalogue(self) -> str:
         # Two installations that shared one would keep dropping each other's packs.
-        owner = _digest(f"{__file__} {os.environ.get('WAVESAN_CPU')}")
+        owner = _digest(f"{__file__} {os.environ.get('WAVESAN_CPU')} {installed().names}")
         return f"{self._package}.{owner}.v2"
 
     def _read_catalogue(self) -> list[_Pack]:

@@ -38,7 +38,7 @@ class Hostcall:
         self._payloads = _HEADERS + packets * _HEADER.size
         self._messages: dict[int, bytes] = {}
         self._begun = 0
-        self._room = _MOST_TEXT
+        self._bytes_left = _MOST_TEXT
         # A link is an index under a tag, so that the link to packet 0 is not null.
         pointers = address + _HEADERS, address + self._payloads, address + _SIGNAL
         _BUFFER.pack_into(memory, 0, *pointers, packets, 0, packets - 1)
@@ -73,8 +73,8 @@ class Hostcall:
             self._messages[number] = message
             return number << 8
         text = render(message[8:])
-        if self._room > 0:
-            self._room -= len(text) + 1
+        if self._bytes_left > 0:
+            self._bytes_left -= len(text) + 1
             self.printed.append(Printed(text.decode(errors="replace"), error=any(message[:1])))
         return len(text)
 

@@ -8,14 +8,17 @@ from typing import Any
 from cdna import isa, native
 from cdna.codeobject import CodeObject, Kernel
 from cdna.device import DeviceError
-from cdna.emulator.core.layout import Action, FaultKind, SlowPath, Step
+from cdna.emulator.core.layout import Action, FaultKind, Step
 from cdna.emulator.handlers import load_handlers
-from cdna.emulator.semantics import Semantics, meaning_of
-from cdna.emulator.steps import RegisterFile, record, stop_record
+from cdna.emulator.observer import KernelCode, observers
+from cdna.emulator.registers import RegisterFile
+from cdna.emulator.semantics import Semantics, semantics_of
+from cdna.emulator.steps import record, stop_record
 from cdna.isa import Flow, Instruction, access_of
 from cdna.isa.memory import MemoryOperation, Queue, Scope
 from cdna.isa.waitcnt import counted_as
 
+_STEP_BYTES = native.sizeof(Step)
 _FALLS_THROUGH = (Flow.NEXT, Flow.BRANCH, Flow.CALL, Flow.INDIRECT_CALL)
 
 
@@ -33,11 +36,13 @@ class PreparedKernel:
         self.file = RegisterFile.of(kernel.descriptor)
         self._tgsplit = bool(kernel.descriptor.tg_split)
         self.instructions: dict[int, Instruction] = {}
+        self.code = KernelCode(code, kernel, self.file, self.instructions)
         self.communicates = False  # its workgroups may, so they must share one thread
         self._reader = _Reader(code, kernel)
         self._pages, self.table = mapped(2 * code.image_size + 8)
         self._steps = memoryview(self._pages)[: code.image_size // 4 * 8].cast("Q")
         self._batches: list[mmap.mmap] = []
+        self._tags: dict[int, Any] = {}  # by site
         self.exits: dict[int, int] = {}  # from a site to where it would leave the code
         self.entry = self.step_at(self._reader.start, self._reader.start)
 
@@ -50,7 +55,7 @@ class PreparedKernel:
         return self._steps[address // 4]
 
     def _allocate(self, records: list[bytes]) -> Any:
-        pages, start = mapped(len(records) * native.sizeof(Step))
+        pages, start = mapped(len(records) * _STEP_BYTES)
         pages.write(b"".join(records))
         self._batches.append(pages)
         return (native.ctype(Step) * len(records)).from_address(start)
@@ -62,22 +67,30 @@ class PreparedKernel:
         return ctypes.addressof(step)
 
     def _prepare(self, found: dict[int, Instruction]) -> None:
-        placed = [(address, each, meaning_of(each)) for address, each in sorted(found.items())]
-        handlers = load_handlers(meaning.variant for *_, meaning in placed if meaning and meaning.variant)
+        placed = [(address, each, semantics_of(each)) for address, each in sorted(found.items())]
+        handlers = load_handlers(
+            semantics.variant for *_, semantics in placed if semantics and semantics.variant
+        )
         lacking = stop_record(FaultKind.MISSING)
         steps = self._allocate([record(each, how, self.file) if how else lacking for _, each, how in placed])
         self.instructions |= found
         self.communicates |= any(map(_communicates, set(found.values())))
         for index, (address, _, _) in enumerate(placed):
-            self._steps[address // 4] = ctypes.addressof(steps) + index * native.sizeof(Step)
-        for step, (address, instruction, meaning) in zip(steps, placed, strict=True):
+            self._steps[address // 4] = ctypes.addressof(steps) + index * _STEP_BYTES
+        for step, (address, instruction, semantics) in zip(steps, placed, strict=True):
             step.site = address
-            if meaning is not None:
-                step.handler = handlers[meaning.variant] if meaning.variant else 0
-                self._link(step, address, instruction, meaning)
+            if semantics is not None:
+                step.handler = handlers[semantics.variant] if semantics.variant else 0
+                self._link(step, address, instruction, semantics)
+        for observer in observers():
+            for site, tag in observer.select(self.code, found).items():
+                step = native.ctype(Step).from_address(self._steps[site // 4])
+                tags = self._tags.setdefault(site, (ctypes.c_uint64 * len(observers()))())
+                tags[observer.handle.index], step.tags = tag, ctypes.addressof(tags)
+                step.slow_path |= observer.handle.tag_bit
 
-    def _link(self, step: Any, address: int, instruction: Instruction, meaning: Semantics) -> None:
-        if _falls_through(instruction, meaning):
+    def _link(self, step: Any, address: int, instruction: Instruction, semantics: Semantics) -> None:
+        if _falls_through(instruction, semantics):
             following = address + instruction.size
             if following in self.instructions and following not in self._reader.other_kernels:
                 step.next = self._steps[following // 4]
@@ -89,8 +102,8 @@ class PreparedKernel:
         if self.switch_at is not None:
             step.switches = address in self.switch_at
         if self.probes is not None and address in self.probes:
-            step.care &= ~SlowPath.WATCHED
-            if meaning.action is Action.SLEEP and not step.switches:
+            step.probe = True
+            if semantics.action is Action.SLEEP and not step.switches:
                 step.action = Action.ALU
 
 
@@ -120,13 +133,16 @@ class _Reader:
                 if instruction.displacement is not None:
                     waiting.append(address + instruction.size + instruction.displacement)
                 address += instruction.size
-                if not _falls_through(instruction, meaning_of(instruction)) or address in self.other_kernels:
+                if (
+                    not _falls_through(instruction, semantics_of(instruction))
+                    or address in self.other_kernels
+                ):
                     break
         return found
 
 
-def _falls_through(instruction: Instruction, meaning: Semantics | None) -> bool:
-    return instruction.flow in _FALLS_THROUGH or (meaning is not None and meaning.action is Action.ALU)
+def _falls_through(instruction: Instruction, semantics: Semantics | None) -> bool:
+    return instruction.flow in _FALLS_THROUGH or (semantics is not None and semantics.action is Action.ALU)
 
 
 def _communicates(instruction: Instruction) -> bool:
@@ -159,4 +175,4 @@ def missing(code: CodeObject, kernels: Iterable[Kernel] | None = None) -> tuple[
     seen: set[Instruction] = set()
     for start in starts:
         seen.update(reader.explore(start, ()).values())
-    return tuple(sorted({name_of(each) for each in seen if meaning_of(each) is None}))
+    return tuple(sorted({name_of(each) for each in seen if semantics_of(each) is None}))

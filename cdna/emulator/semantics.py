@@ -36,7 +36,7 @@ class Semantics:
     variant: HandlerVariant | None = None
     fields: tuple[int, ...] = ()
     use: OperandUse = OperandUse.MOVE
-    twins: bool = False  # the handler is a function of the wave's registers alone
+    pure: bool = False  # the handler is a function of the wave's registers alone
 
 
 def is_switch_point(instruction: Instruction) -> bool:
@@ -45,14 +45,14 @@ def is_switch_point(instruction: Instruction) -> bool:
 
 
 @cache
-def meaning_of(instruction: Instruction) -> Semantics | None:
+def semantics_of(instruction: Instruction) -> Semantics | None:
     """None for an instruction that the emulator lacks."""
     if not instruction.valid:
         return None
     if access := access_of(instruction):
-        return _memory_meaning(instruction, access)
+        return _memory_semantics(instruction, access)
     if instruction.flow is not Flow.NEXT:
-        return _flow_meaning(instruction)
+        return _flow_semantics(instruction)
     name = _SAME_HANDLER.get(instruction.mnemonic, instruction.mnemonic)
     if name in _NO_EFFECT:
         return Semantics(Action.ALU, _NOTHING)
@@ -64,11 +64,11 @@ def meaning_of(instruction: Instruction) -> Semantics | None:
         # The second byte of s_set_gpr_idx_on is no source: it selects the operands to index.
         return Semantics(Action.ALU, HandlerVariant(control.control_handler, (name,)), (instruction.raw[1],))
     if binding := alu.bind(instruction):
-        return Semantics(Action.ALU, binding.variant, binding.fields, binding.use, twins=True)
+        return Semantics(Action.ALU, binding.variant, binding.fields, binding.use, pure=True)
     return None
 
 
-def _flow_meaning(instruction: Instruction) -> Semantics | None:
+def _flow_semantics(instruction: Instruction) -> Semantics | None:
     match instruction.flow:
         case Flow.JUMP | Flow.BRANCH if instruction.mnemonic != "s_cbranch_i_fork":
             return Semantics(Action.BRANCH)
@@ -87,12 +87,12 @@ def _flow_meaning(instruction: Instruction) -> Semantics | None:
     return None
 
 
-def _memory_meaning(instruction: Instruction, access: MemoryAccess) -> Semantics | None:
+def _memory_semantics(instruction: Instruction, access: MemoryAccess) -> Semantics | None:
     name = _SAME_HANDLER.get(instruction.mnemonic, instruction.mnemonic)
     if access.operation is MemoryOperation.UNMODELLED or name == "s_sendmsghalt":
         return None
     if name in PERMUTES:
-        return Semantics(Action.MEMORY, HandlerVariant(permutes.permute_handler, (name,)), twins=True)
+        return Semantics(Action.MEMORY, HandlerVariant(permutes.permute_handler, (name,)), pure=True)
     if name in control.CONTROL_MNEMONICS:
         return Semantics(Action.MEMORY, HandlerVariant(control.control_handler, (name,)))
     if not access.touches_memory:

@@ -2,13 +2,11 @@
 
 import ctypes
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from cdna import native
-from cdna.codeobject import Descriptor
 from cdna.emulator import state
 from cdna.emulator.core.layout import (
-    FIRST_SCALAR,
     PRIVATE_APERTURE,
     REGISTERS,
     SHARED_APERTURE,
@@ -18,6 +16,7 @@ from cdna.emulator.core.layout import (
     Step,
 )
 from cdna.emulator.core.permutes import swizzle_constants
+from cdna.emulator.registers import RegisterFile
 from cdna.emulator.semantics import PERMUTES, Semantics, is_switch_point
 from cdna.events import EventKind
 from cdna.isa import (
@@ -68,32 +67,7 @@ _EVENTS = {
 _CROSS_LANE = ("v_readlane", "v_readfirstlane", "v_writelane", "v_permlane", *PERMUTES)
 _SOURCES = {role: index for index, role in enumerate(state.SOURCE_ROLES)} | {"soffset": 0}
 _INDEXED_ROLES = {"src0": 0, "src1": 1, "src2": 2, "vdst": 3}
-_SPECIAL_SGPRS = 6  # a descriptor counts VCC, XNACK_MASK and FLAT_SCRATCH
 _INTERRUPT = 1  # the message of s_sendmsg
-
-
-class RegisterFile(NamedTuple):
-    """What a kernel descriptor allocates."""
-
-    accum_offset: int
-    rows: int
-    sgprs: int
-
-    @classmethod
-    def of(cls, descriptor: Descriptor) -> "RegisterFile":
-        return cls(descriptor.accum_offset, descriptor.vector_registers, descriptor.sgprs - _SPECIAL_SGPRS)
-
-    def place(self, number: int) -> int:
-        """A register of cdna.isa's numbering, as an index into a wave's scalars or its rows."""
-        if number >= names.AGPR0:
-            return number - names.AGPR0 + self.accum_offset
-        return number - names.VGPR0 if number >= names.VGPR0 else number
-
-    def members(self, mask: int) -> int:
-        """A set of cdna.isa's registers, as the bits of a RegisterSet."""
-        rows = (mask & names.ALL_VGPRS) >> names.VGPR0 | mask >> names.AGPR0 << self.accum_offset
-        scalars = mask & names.ALL_SCALARS | (mask >> names.SCC & 1) << state.SCC
-        return rows & (1 << FIRST_SCALAR) - 1 | scalars << FIRST_SCALAR
 
 
 @cache
@@ -113,18 +87,18 @@ def crosses_lanes(instruction: Instruction) -> bool:
     )
 
 
-def stop_record(problem: FaultKind) -> bytes:
-    return bytes(native.ctype(Step)(action=Action.STOP, operand=problem))
+def stop_record(kind: FaultKind) -> bytes:
+    return bytes(native.ctype(Step)(action=Action.STOP, operand=kind))
 
 
 @lru_cache(maxsize=1 << 16)
-def record(instruction: Instruction, meaning: Semantics, file: RegisterFile) -> bytes:
+def record(instruction: Instruction, semantics: Semantics, file: RegisterFile) -> bytes:
     """All of a Step but its place in the code and the address of its handler."""
-    step = native.ctype(Step)(action=meaning.action, use=meaning.use, twins=meaning.twins)
+    step = native.ctype(Step)(action=semantics.action, use=semantics.use, pure=semantics.pure)
     step.switches = is_switch_point(instruction)
     step.scalar = instruction.unit in (Unit.SALU, Unit.SMEM)
     step.crosses_lanes = crosses_lanes(instruction)
-    step.op.fields[: len(meaning.fields)] = meaning.fields
+    step.op.fields[: len(semantics.fields)] = semantics.fields
     named = _fill_operands(step, instruction, file)
     reads, writes = instruction.reads, instruction.writes
     if access := access_of(instruction):
@@ -136,9 +110,9 @@ def record(instruction: Instruction, meaning: Semantics, file: RegisterFile) -> 
             reads |= mask
     elif wait := wait_of(instruction):
         step.operand = wait.vmcnt | wait.lgkmcnt << 8
-    elif meaning.action is Action.BRANCH:
+    elif semantics.action is Action.BRANCH:
         step.saddr, step.op.constants[0], step.operand = _CONDITIONS.get(instruction.mnemonic, _NEVER)
-    elif meaning.action is Action.STOP:
+    elif semantics.action is Action.STOP:
         step.operand = FaultKind.TRAP
     touches = reads | writes
     if instruction.mnemonic.startswith("s_movrel"):  # it reaches one SGPR of the many that it might
@@ -149,21 +123,21 @@ def record(instruction: Instruction, meaning: Semantics, file: RegisterFile) -> 
         )
     if beyond := named & ~_allocated(file):
         step.beyond = (beyond & -beyond).bit_length()
-    step.care = _care(step, instruction)
+    step.slow_path = _slow_path(step, instruction)
     return bytes(step)
 
 
-def _care(step: Any, instruction: Instruction) -> int:
-    care = SlowPath.DOUBTING | SlowPath.WATCHED
+def _slow_path(step: Any, instruction: Instruction) -> int:
+    reasons: int = SlowPath.ALL_FOLLOWED
     if step.beyond or step.names_conditions:
-        care |= SlowPath.ALWAYS
+        reasons |= SlowPath.ALWAYS
     if step.results and not step.to_lds:
-        care |= SlowPath.HOSTILE
+        reasons |= SlowPath.HOSTILE
     if not step.scalar:
-        care |= SlowPath.SKIPPING
+        reasons |= SlowPath.SKIPPING
     if instruction.unit is Unit.VALU:
-        care |= SlowPath.INDEXING
-    return care
+        reasons |= SlowPath.INDEXING
+    return reasons
 
 
 def _fill_operands(step: Any, instruction: Instruction, file: RegisterFile) -> int:

@@ -1,7 +1,6 @@
 """The native state of a host thread that runs a dispatch, as Python sees it."""
 
 import ctypes
-import struct
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -14,22 +13,19 @@ from cdna.emulator.core.layout import (
     Footprint,
     ResidentWave,
     ResidentWorkgroup,
-    Traced,
     WaveStatus,
 )
 from cdna.emulator.core.reporting import BUFFER_BYTES
-from cdna.emulator.hang import TraceEntry
-from cdna.emulator.memory import host_bytes
+from cdna.emulator.observer import installed
 from cdna.emulator.program import mapped
 from cdna.events import Sink
 
-_TRACED = struct.Struct("<5Q2I")
 _EDGES = 4096  # of ranges, fetched at once
 
 
 @cache
 def _core() -> native.Library:
-    return native.load_library("emulator", scheduler.EXPORTS)
+    return installed().load_library("emulator", scheduler.EXPORTS)
 
 
 class EmulatorWorker:
@@ -37,14 +33,14 @@ class EmulatorWorker:
 
     def __init__(self, dispatch: Any, sink: Sink | None, footprint: bool) -> None:
         self._library = _core()
-        self._pages, start = mapped(native.sizeof(EmulatorThread) + 64 + BUFFER_BYTES)
+        self._pages, start = mapped(installed().extent.thread + BUFFER_BYTES)
         self._groups = (ctypes.c_uint64 * dispatch.capacity)()
         self._footprints = (native.ctype(Footprint) * (FOOTPRINTS * dispatch.region_count * footprint))()
         self.state = state = native.ctype(EmulatorThread).from_address(start)
         state.dispatch, state.window = ctypes.addressof(dispatch), dispatch.first_window
         state.groups = ctypes.addressof(self._groups)
         state.footprints = ctypes.addressof(self._footprints) if footprint else 0
-        state.chunk = state.cursor = start + native.sizeof(EmulatorThread) + 63 & ~63
+        state.chunk = state.cursor = start + installed().extent.thread
         if sink is not None:
             state.consume, state.context = sink.consume, sink.context
         self.status = WaveStatus.OUT_OF_FUEL
@@ -54,12 +50,6 @@ class EmulatorWorker:
 
     def widen(self) -> bool:
         return bool(self._library["widen"](self.state))
-
-    def watch(self, length: int) -> None:
-        self._library["watch"](self.state, length)
-
-    def is_traced(self) -> bool:
-        return bool(self._library["is_traced"](self.state))
 
     def flush(self) -> None:
         self._library["flush"](self.state)
@@ -74,7 +64,7 @@ class EmulatorWorker:
         return native.ctype(ResidentWave).from_address(self.state.current)
 
     def live_waves(self) -> Iterator[tuple[int, Any]]:
-        """The index of each one's workgroup, and its Slot."""
+        """The index of each one's workgroup, and its ResidentWave."""
         for address in self._groups[: self.state.resident]:
             group = native.ctype(ResidentWorkgroup).from_address(address)
             for index in range(group.waves):
@@ -94,8 +84,3 @@ class EmulatorWorker:
             count = self._library["list_ranges"](footprint, edges, _EDGES)
             ranges += map(range, edges[0:count:2], edges[1:count:2])
         return ranges
-
-
-def trace_of(slot: Any) -> list[TraceEntry]:
-    data = host_bytes(ctypes.addressof(slot.trace), slot.traced * native.sizeof(Traced))
-    return list(map(TraceEntry._make, _TRACED.iter_unpack(data)))

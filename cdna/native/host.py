@@ -40,7 +40,7 @@ def _ctype(of: Type) -> Any:
 
 def dtype(annotation: Any) -> Any:
     """The NumPy dtype with the same layout."""
-    import numpy as np
+    import numpy as np  # noqa: PLC0415 (a check that makes no array starts faster)
 
     return np.dtype(ctype(annotation))
 

@@ -16,7 +16,7 @@ class Machine:
     """The host's code generator and linker. Code that it has linked stays for the life of the process."""
 
     def __init__(self) -> None:
-        from llvmlite import binding
+        from llvmlite import binding  # noqa: PLC0415 (loading LLVM would slow every command's start)
 
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()

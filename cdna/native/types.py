@@ -39,7 +39,7 @@ class VectorMark:
 
 @dataclass(frozen=True)
 class Number:
-    """A scalar (`lanes` is 0) or a vector."""
+    """A scalar (`lanes` is 0) or a vector. values.py makes it callable, as a conversion."""
 
     kind: Literal["u", "i", "f", "b"]
     bits: int
@@ -61,11 +61,6 @@ class Number:
     def suffix(self) -> str:
         """Its spelling in the name of an overloaded intrinsic."""
         return (f"v{self.lanes}" if self.lanes else "") + ("f" if self.kind == "f" else "i") + str(self.bits)
-
-    def __call__(self, value: Any) -> Any:
-        from cdna.native.values import convert  # values are made of types
-
-        return convert(value, self)
 
     def __repr__(self) -> str:
         name = "boolean" if self.kind == "b" else f"{self.kind}{self.bits}"

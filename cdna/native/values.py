@@ -345,6 +345,7 @@ def _bind(apply: Callable[[str, Any, Any], Value], name: str, reflected: bool = 
     return method
 
 
+Number.__call__ = lambda of, value: convert(value, of)  # type: ignore[method-assign,operator]
 for _name in _ARITHMETIC:
     setattr(Numeric, f"__{_name}__", _bind(_arithmetic, _name))
     setattr(Numeric, f"__r{_name}__", _bind(_arithmetic, _name, reflected=True))

@@ -16,11 +16,11 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from cdna import emulator
 from cdna.device import Launch
 from cdna.events import EventKind, Queue, Space
 from cdna.isa import wait_of
 from cdna.isa.waitcnt import WaitRule, counted_as
+from engines.checkers.missing_wait import EarlyUse
 from engines.faults import findings_of
 from engines.findings import Finding, Severity
 from engines.gaps import Gap, GapKind
@@ -169,8 +169,8 @@ class EarlyUses:
                 gaps.append(GapKind.HIDDEN_WAIT.gap(self._launch.kernel, address=finding.accesses[1].offset))
         return findings, gaps
 
-    def _faults(self, candidates: _Candidates) -> dict[_Hit, emulator.EarlyUse]:
-        faults: dict[_Hit, emulator.EarlyUse] = {}
+    def _faults(self, candidates: _Candidates) -> dict[_Hit, EarlyUse]:
+        faults: dict[_Hit, EarlyUse] = {}
         width, height, _ = self._launch.workgroups
         for hits, count in self._counts.items():
             workgroup, wave = struct.unpack("<IH", self._firsts[hits])
@@ -179,12 +179,12 @@ class EarlyUses:
                     faults[hit] = replace(known, count=known.count + count)
                     continue
                 pair = candidates.pairs[hit.load, hit.use]
-                faults[hit] = emulator.EarlyUse(
+                faults[hit] = EarlyUse(
                     site=hit.use,
                     workgroup=(workgroup % width, workgroup // width % height, workgroup // (width * height)),
                     wave=wave,
                     count=count,
-                    load=hit.load,
+                    origin=hit.load,
                     distance=pair.load.distance,
                     overwrites=not pair.reads,
                 )

@@ -13,8 +13,10 @@ from typing import cast
 from msgspec import Struct, structs
 
 from cdna.device import Completion, Device, Fault, Launch, Module, Schedule
-from cdna.emulator import BudgetSpent, EarlyUse, Emulator, LdsOutOfRange, MissingInstruction, UninitializedUse
+from cdna.emulator import BudgetSpent, Emulator, MissingInstruction
 from cdna.events import Sink
+from engines.checkers.bounds import LdsOutOfRange
+from engines.faults import CheckerFault
 from fuzz.reference import ReferenceConflict, model_launches
 from fuzz.reference.stream import steps
 from wavesan.execution.executor import Executor, nth_schedule, run_unchecked
@@ -152,9 +154,7 @@ def _untimed_job(recipe: Recipe, folder: Path) -> Job:
 
 
 def _sites(fault: Fault) -> frozenset[int]:
-    return frozenset(
-        (fault.site, fault.load) if isinstance(fault, EarlyUse | UninitializedUse) else [fault.site]
-    )
+    return frozenset(fault.sites if isinstance(fault, CheckerFault) else [fault.site])
 
 
 def _describe(conflict: ReferenceConflict) -> str:

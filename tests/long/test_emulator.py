@@ -12,7 +12,9 @@ from triton.backends.compiler import GPUTarget
 from benchmarks import vendor
 from cdna.codeobject import CodeObject
 from cdna.device import Launch, Schedule
-from cdna.emulator import EarlyUse, Emulator, MissingInstruction, RanOffCode, RegisterOutOfRange, missing
+from cdna.emulator import Emulator, MissingInstruction, RanOffCode, missing
+from engines.checkers.bounds import RegisterOutOfRange
+from engines.checkers.missing_wait import EarlyUse
 from tests.cdna.emulator.harness import run, zeros
 
 pytestmark = pytest.mark.long

@@ -1,4 +1,4 @@
-"""The meaning of every scalar, vector and matrix instruction, one family a file."""
+"""The semantics of every scalar, vector and matrix instruction, one family a file."""
 
 from typing import Any
 
@@ -22,31 +22,31 @@ from cdna.isa import Instruction
 
 __all__ = ["bind"]
 
-_MEANINGS: dict[str, AluSemantics] = {
-    **scalar.MEANINGS,
-    **integer.MEANINGS,
-    **compare.MEANINGS,
-    **floating.MEANINGS,
-    **transcendental.MEANINGS,
-    **division.MEANINGS,
-    **convert.MEANINGS,
-    **narrow.MEANINGS,
-    **packed.MEANINGS,
-    **dot.MEANINGS,
-    **crosslane.MEANINGS,
-    **matrix.MEANINGS,
+_SEMANTICS: dict[str, AluSemantics] = {
+    **scalar.SEMANTICS,
+    **integer.SEMANTICS,
+    **compare.SEMANTICS,
+    **floating.SEMANTICS,
+    **transcendental.SEMANTICS,
+    **division.SEMANTICS,
+    **convert.SEMANTICS,
+    **narrow.SEMANTICS,
+    **packed.SEMANTICS,
+    **dot.SEMANTICS,
+    **crosslane.SEMANTICS,
+    **matrix.SEMANTICS,
 }
 
 
 def bind(instruction: Instruction) -> Binding | None:
-    """The handler of an ALU instruction; None for one that has no meaning here."""
-    meaning = _MEANINGS.get(instruction.mnemonic)
-    if meaning is None:
+    """The handler of an ALU instruction; None for one that the emulator lacks."""
+    semantics = _SEMANTICS.get(instruction.mnemonic)
+    if semantics is None:
         return None
-    form = OperandForm.of(instruction, leave_out=meaning.fields)
-    fields = tuple(instruction.modifier(name) for name in meaning.fields)
-    return Binding(HandlerVariant(make, (instruction.mnemonic, *form)), fields, meaning.use)
+    form = OperandForm.of(instruction, leave_out=semantics.fields)
+    fields = tuple(instruction.modifier(name) for name in semantics.fields)
+    return Binding(HandlerVariant(make, (instruction.mnemonic, *form)), fields, semantics.use)
 
 
 def make(mnemonic: str, *form: Any) -> Any:
-    return _MEANINGS[mnemonic].handler(OperandForm(*form))
+    return _SEMANTICS[mnemonic].handler(OperandForm(*form))

@@ -1,4 +1,4 @@
-"""Vector compares and class tests. Each has a `v_cmpx` twin that also writes EXEC."""
+"""Vector compares and class tests. Each has a `v_cmpx` form that also writes EXEC."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -53,7 +53,7 @@ def _tests() -> Iterator[tuple[str, str, _Test]]:
         yield f"class_f{width}", f"u{width} u32", partial(_in_class, formats.named(f"f{width}"))
 
 
-MEANINGS: dict[str, Lanewise] = {
+SEMANTICS: dict[str, Lanewise] = {
     f"{prefix}_{name}": Lanewise(f"{sources} -> {result}", test, OperandUse.COMPARE)
     for name, sources, test in _tests()
     for prefix, result in (("v_cmp", "mask"), ("v_cmpx", "exec"))

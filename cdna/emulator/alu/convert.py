@@ -57,7 +57,7 @@ def _stochastic(of: FloatFormat, value: Vector, noise: Vector) -> Vector:
     return formats.encode(value, of, noise=noise)
 
 
-MEANINGS: dict[str, Lanewise] = {
+SEMANTICS: dict[str, Lanewise] = {
     # To floats
     **{f"v_cvt_f32_{kind}": Lanewise(f"{kind} -> f32", f32) for kind in ("i32", "u32", "f64")},
     **{f"v_cvt_f64_{kind}": Lanewise(f"{kind} -> f64", f64, rounds=False) for kind in ("i32", "u32", "f32")},

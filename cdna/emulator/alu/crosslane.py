@@ -50,7 +50,7 @@ def _swap_groups(size: int, wave: Wave, op: Op, form: OperandForm) -> None:
 
 _NOTHING = Procedure(lambda wave, op, form: None)
 
-MEANINGS: dict[str, Procedure] = {
+SEMANTICS: dict[str, Procedure] = {
     "v_readlane_b32": Procedure(_read_lane, OperandUse.MOVE),
     "v_readfirstlane_b32": Procedure(_read_first_lane, OperandUse.MOVE),
     "v_writelane_b32": Procedure(_write_lane, OperandUse.MOVE),

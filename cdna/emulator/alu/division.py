@@ -66,7 +66,7 @@ def _fix_up(quotient: Vector, denominator: Vector, numerator: Vector) -> Vector:
     return from_bits(result)
 
 
-MEANINGS: dict[str, Lanewise] = {
+SEMANTICS: dict[str, Lanewise] = {
     **{f"v_div_scale_{f}": Lanewise(f"{f} {f} {f} -> {f} mask", _scale) for f in ("f32", "f64")},
     **{
         f"v_div_fmas_{f}": Lanewise(f"{f} {f} {f} vcc -> {f}", _fma_and_scale, denormals=Denormals.KEEP)

@@ -50,19 +50,22 @@ def _dots(count: int, element: str) -> dict[str, Lanewise]:
     """The VOP3P form, and the `c` form that adds to its destination."""
     parts = f"{element}x{count} {element}x{count}"
     if "f" in element:
-        total, meaning = "f32", partial(Lanewise, compute=_float_dot, rounds=False, denormals=Denormals.KEEP)
+        total, semantics = (
+            "f32",
+            partial(Lanewise, compute=_float_dot, rounds=False, denormals=Denormals.KEEP),
+        )
     else:
-        total, meaning = f"{element[0]}32", partial(Lanewise, compute=_dot, saturates=True)
+        total, semantics = f"{element[0]}32", partial(Lanewise, compute=_dot, saturates=True)
     return {
-        f"v_dot{count}_{total}_{element}": meaning(f"{parts} {total} -> {total}"),
-        f"v_dot{count}c_{total}_{element}": meaning(f"{parts} old -> {total}"),
+        f"v_dot{count}_{total}_{element}": semantics(f"{parts} {total} -> {total}"),
+        f"v_dot{count}c_{total}_{element}": semantics(f"{parts} old -> {total}"),
     }
 
 
 _SHAPES = (2, "f16"), (2, "bf16"), (2, "i16"), (2, "u16"), (4, "i8"), (4, "u8"), (8, "i4"), (8, "u4")
 
-MEANINGS: dict[str, Lanewise] = {
-    **{key: meaning for shape in _SHAPES for key, meaning in _dots(*shape).items()},
+SEMANTICS: dict[str, Lanewise] = {
+    **{key: semantics for shape in _SHAPES for key, semantics in _dots(*shape).items()},
     "v_sad_u8": Lanewise("u8x4 u8x4 u32 -> u32", _sad, saturates=True),
     "v_sad_hi_u8": Lanewise(
         "u8x4 u8x4 u32 -> u32", lambda a, b, c: (_sad(a, b, 0) << 16) + c, saturates=True

@@ -128,7 +128,7 @@ def _of_format(f: str) -> dict[str, Lanewise]:
 _THREE_HALVES = "f16 f16 f16 -> f16"
 _MAD_F16 = Lanewise(_THREE_HALVES, _unfused_half, denormals=Denormals.FLUSH)
 
-MEANINGS: dict[str, Lanewise] = {
+SEMANTICS: dict[str, Lanewise] = {
     **_of_format("f16"),
     **_of_format("f32"),
     **_of_format("f64"),

@@ -1,4 +1,4 @@
-"""What selects the code of a handler beside the mnemonic, and what every meaning offers."""
+"""The operand form that, with the mnemonic, selects a handler's code, and the interface of ALU semantics."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class AluSemantics(Protocol):
 
 @dataclass(frozen=True)
 class Procedure:
-    """A meaning that reads and writes the wave by itself."""
+    """Semantics given as a function that reads and writes the wave's registers itself."""
 
     body: Callable[[Wave, Op, OperandForm], None]
     use: OperandUse = OperandUse.COMPUTE

@@ -113,7 +113,7 @@ def _extremes(kind: str) -> dict[str, Lanewise]:
 
 _COPY = move("u32 -> u32", lambda a: a)
 
-MEANINGS: dict[str, Lanewise] = {
+SEMANTICS: dict[str, Lanewise] = {
     "v_mov_b32": _COPY,
     "v_accvgpr_read_b32": _COPY,
     "v_accvgpr_write_b32": _COPY,

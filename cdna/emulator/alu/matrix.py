@@ -221,7 +221,7 @@ def _multiply_doubles(shape: MatrixShape, wave: Wave, op: Op, form: OperandForm)
         wave.rows[op.vdst + 2 * pair], wave.rows[op.vdst + 2 * pair + 1] = words[0::2], words[1::2]
 
 
-def _meaning(shape: MatrixShape) -> Procedure:
+def _semantics(shape: MatrixShape) -> Procedure:
     if shape.a == "f64":
         return Procedure(partial(_multiply_doubles, shape))
     if shape.size == 4:
@@ -231,4 +231,4 @@ def _meaning(shape: MatrixShape) -> Procedure:
     )
 
 
-MEANINGS: dict[str, Procedure] = {shape.mnemonic: _meaning(shape) for shape in shapes()}
+SEMANTICS: dict[str, Procedure] = {shape.mnemonic: _semantics(shape) for shape in shapes()}

@@ -153,8 +153,8 @@ def _smaller(wide: str, pair: str) -> dict[str, AluSemantics]:
 # How two values of each wide format come as sources.
 _PAIRS = {"f32": "f32 f32", "f16": "f16x2", "bf16": "bf16x2"}
 
-MEANINGS: dict[str, AluSemantics] = {
+SEMANTICS: dict[str, AluSemantics] = {
     **_eight_bit("fp8"),
     **_eight_bit("bf8"),
-    **{key: meaning for wide, pair in _PAIRS.items() for key, meaning in _smaller(wide, pair).items()},
+    **{key: semantics for wide, pair in _PAIRS.items() for key, semantics in _smaller(wide, pair).items()},
 }

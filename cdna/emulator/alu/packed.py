@@ -36,9 +36,9 @@ _FLOATING = (
     "fma_f32",
 )
 
-MEANINGS: dict[str, Lanewise] = {
-    **{f"v_pk_{name}": _on_both_halves(integer.MEANINGS[f"v_{name}"]) for name in _INTEGER},
-    **{f"v_pk_{name}": _on_both_halves(floating.MEANINGS[f"v_{name}"]) for name in _FLOATING},
+SEMANTICS: dict[str, Lanewise] = {
+    **{f"v_pk_{name}": _on_both_halves(integer.SEMANTICS[f"v_{name}"]) for name in _INTEGER},
+    **{f"v_pk_{name}": _on_both_halves(floating.SEMANTICS[f"v_{name}"]) for name in _FLOATING},
     **{
         f"v_pk_{name}3_f16": _on_both_halves(
             Lanewise("f16 f16 f16 -> f16", partial(floating.propagating, extreme), rounds=False)

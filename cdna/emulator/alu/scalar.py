@@ -191,10 +191,14 @@ def _compares(name: str, relation: Callable[[Any, Any], Any]) -> dict[str, AluSe
     }
 
 
-MEANINGS: dict[str, AluSemantics] = {
+SEMANTICS: dict[str, AluSemantics] = {
     **_of_width(32),
     **_of_width(64),
-    **{key: meaning for name, test in _RELATIONS.items() for key, meaning in _compares(name, test).items()},
+    **{
+        key: semantics
+        for name, test in _RELATIONS.items()
+        for key, semantics in _compares(name, test).items()
+    },
     "s_cmp_eq_u64": Scalar("u64 u64 -> scc", operator.eq, OperandUse.COMPARE),
     "s_cmp_lg_u64": Scalar("u64 u64 -> scc", operator.ne, OperandUse.COMPARE),
     **{

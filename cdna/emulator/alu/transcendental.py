@@ -98,7 +98,7 @@ def _without_denormals(compute: Callable[[Any], Any]) -> Lanewise:
     return Lanewise("f32 -> f32", compute, rounds=False, denormals=Denormals.FLUSH)
 
 
-MEANINGS: dict[str, Lanewise] = {
+SEMANTICS: dict[str, Lanewise] = {
     **{
         f"v_{name}_f16": Lanewise("f16 -> f16", f, rounds=False)
         for name, f in (_ROOTS | _POWERS | _WAVES).items()

@@ -148,8 +148,8 @@ def _locate_in_buffer(slot: ResidentWave, step: Step, extra: u32) -> u64:
     if step.offen:
         offsets += wave.rows[step.vaddr + step.idxen]
     # The scalar offset counts towards the range, and the access must end within it.
-    room = i64(records) - i64(soffset + extra + span.width)
-    inside = native.pack(offsets <= u32(room)) if room >= 0 else u64(0)
+    last = i64(records) - i64(soffset + extra + span.width)
+    inside = native.pack(offsets <= u32(last)) if last >= 0 else u64(0)
     start = buffer_base(wave, step) + soffset
     swizzled = wave.scalars[step.saddr + 1] & _SWIZZLE
     if native.likely(not (step.idxen | flags & _ADD_LANE | swizzled)):

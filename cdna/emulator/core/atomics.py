@@ -5,12 +5,11 @@ from typing import Any
 
 from cdna import native
 from cdna.emulator.core.lanes import offsets_of
-from cdna.emulator.core.layout import DATA_ROWS, EmulatorThread, FaultKind, ResidentWave, Span, Step
-from cdna.emulator.core.lds import make_twin, record_doubts
+from cdna.emulator.core.layout import EmulatorThread, ResidentWave, Span, Step
 from cdna.emulator.core.regions import announce, notice_poll
-from cdna.emulator.core.reporting import report
+from cdna.emulator.observer import observers
 from cdna.emulator.state import LANES, Row
-from cdna.events import Effect, Space
+from cdna.events import Effect
 from cdna.isa.memory import Atomic
 from cdna.native import Ptr, f16, f32, f64, function, i32, i64, u16, u32, u64, vector
 
@@ -114,35 +113,17 @@ def make_atomic(atomic: Atomic, element: str) -> Any:
     def operate(slot: ResidentWave, step: Step, span: Span) -> None:
         thread = slot.thread
         data, returned = thread.data + span.row, thread.loaded + span.row
-        twin_data, twin_returned = native.local(Row, 2 * DATA_ROWS), native.local(Row, DATA_ROWS)
-        if span.space == Space.LDS:
-            make_twin(slot)
-            for row in range(DATA_ROWS - span.row):
-                twin_data[row] = data[row] ^ thread.data_doubts[span.row + row]
-            update(thread, slot.group.twin_lds, span, twin_data, twin_returned)
+        for observer in observers():
+            observer.before_atomic(slot, step, span, update)
         thread.changed = 0
         failed = update(thread, span.base, span, data, returned)
-        if span.space == Space.LDS:
-            record_doubts(thread, span, twin_returned)
-            if atomic not in BITWISE and thread.doubtful:
-                _report_unwritten(slot, step, span)
+        for observer in observers():
+            observer.after_atomic(slot, step, span)
         if failed:
-            announce(thread, span, failed, Effect.FAILED_EXCHANGE)
+            announce(slot, step, span, failed, Effect.FAILED_EXCHANGE)
         if failed != span.lanes:
             effect = u32(Effect.FETCH_UPDATE) if step.results else u32(Effect.UPDATE)
-            announce(thread, span, span.lanes & ~failed, effect)
+            announce(slot, step, span, span.lanes & ~failed, effect)
         notice_poll(slot, step, span, native.pointer(u32, returned)[native.trailing_zeros(span.lanes)])
 
     return operate
-
-
-@function
-def _report_unwritten(slot: ResidentWave, step: Step, span: Span) -> None:
-    """The atomic is itself arithmetic that is stored. One report is enough, so the twin forgets."""
-    report(slot, FaultKind.UNWRITTEN_STORE, step.site, step.site, 0, 0)
-    slot.thread.doubtful = 0
-    lanes = span.lanes
-    while lanes:
-        offset = offsets_of(span)[native.trailing_zeros(lanes)]
-        lanes &= lanes - 1
-        native.copy(slot.group.twin_lds + offset, slot.group.lds + offset, span.width)

@@ -28,8 +28,8 @@ def control_handler(name: str) -> Any:
 
 def _set_mode(slot: ResidentWave, mode: u32) -> None:
     slot.wave.mode = mode
-    care = u32(mode & _INDEXING != 0) * SlowPath.INDEXING | u32(mode & _SKIPPING != 0) * SlowPath.SKIPPING
-    slot.care = slot.care & ~(SlowPath.INDEXING | SlowPath.SKIPPING) | care
+    bits = u32(mode & _INDEXING != 0) * SlowPath.INDEXING | u32(mode & _SKIPPING != 0) * SlowPath.SKIPPING
+    slot.slow_path = slot.slow_path & ~(SlowPath.INDEXING | SlowPath.SKIPPING) | bits
 
 
 def _field(step: Step) -> tuple[u32, u32, u32]:

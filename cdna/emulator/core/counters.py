@@ -1,12 +1,13 @@
-"""Memory instructions from their issue to their wait, and registers that are used in between."""
+"""Keeps memory instructions in queues from their issue until the wait that completes them."""
 
 from cdna import native
 from cdna.emulator.core import sets
-from cdna.emulator.core.layout import RING, Action, FaultKind, IssuedAccess, ResidentWave, Step
-from cdna.emulator.core.lds import direct_load_offsets, write_lds
-from cdna.emulator.core.reporting import report
+from cdna.emulator.core.lanes import write_lanes
+from cdna.emulator.core.layout import RING, IssuedAccess, ResidentWave, Step
+from cdna.emulator.core.lds import direct_load_offsets
+from cdna.emulator.observer import observers
 from cdna.emulator.state import ALL_LANES, Row, active_lanes, write_row
-from cdna.events import Queue
+from cdna.events import Queue, Space
 from cdna.isa.registers import M0
 from cdna.isa.waitcnt import IN_ORDER, LGKMCNT_MAX, VMCNT_MAX
 from cdna.native import Ptr, function, inline, u32, u64
@@ -19,7 +20,7 @@ def direct_load_base(slot: ResidentWave, step: Step) -> u32:
 
 
 @inline
-def make_room(slot: ResidentWave, step: Step) -> None:
+def wait_if_full(slot: ResidentWave, step: Step) -> None:
     """A counter that is full holds the wave until its oldest instruction is complete."""
     ring = slot.rings[step.queue]
     capacity = u64(LGKMCNT_MAX) if step.queue == Queue.DS else u64(VMCNT_MAX)
@@ -85,10 +86,10 @@ def _land(slot: ResidentWave, entry: IssuedAccess, rows: Ptr[Row]) -> None:
         span = slot.thread.span
         span.offsets = direct_load_offsets(entry.step, entry.lds_base)
         span.lanes, span.width, span.row = entry.lanes, 4 * entry.step.results, 0
-        doubtful = slot.thread.doubtful  # about the instruction that is waiting for room, not this one
-        slot.thread.doubtful = 0
-        write_lds(slot, span, rows)
-        slot.thread.doubtful = doubtful
+        span.base, span.space = slot.group.lds, Space.LDS
+        for observer in observers():
+            observer.land(slot, entry.step, span, rows)
+        write_lanes(span.base, span, rows)
     else:
         put_results(slot, entry.step, rows, entry.lanes)
 
@@ -141,25 +142,3 @@ def wait(slot: ResidentWave, vmcnt: u32, lgkmcnt: u32) -> None:
         if lgkmcnt == 0:
             slot.flat_scalar_tail = flat.tail
         _complete(slot, Queue.FLAT, max(flat.head, min(slot.flat_vector_tail, slot.flat_scalar_tail)))
-
-
-@function
-def check_early_use(slot: ResidentWave, step: Step) -> None:
-    """Reports the loads in flight whose registers a step reads or overwrites."""
-    lanes = u64(ALL_LANES) if step.crosses_lanes else active_lanes(slot.wave)
-    for queue in range(_QUEUES):
-        ring = slot.rings[queue]
-        in_order = step.action == Action.MEMORY and step.queue == queue
-        in_order = in_order and (queue == Queue.DS or queue == Queue.VECTOR)
-        for position in range(ring.head, ring.tail):
-            entry = ring.entries[position % RING]
-            load = entry.step
-            if not entry.lanes or not sets.overlap(load.writes, step.touches):
-                continue
-            if not load.scalar and entry.lanes & lanes == 0:
-                continue
-            distance = slot.executed - entry.issued
-            if sets.overlap(load.writes, step.reads):
-                report(slot, FaultKind.READ_EARLY, step.site, load.site, distance, 0)
-            elif not in_order:
-                report(slot, FaultKind.OVERWRITTEN_EARLY, step.site, load.site, distance, 0)

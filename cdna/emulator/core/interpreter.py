@@ -1,20 +1,18 @@
 """Runs one wave until its turn is over."""
 
 from cdna import native
-from cdna.emulator.core import counters, doubts, sets
+from cdna.emulator.core import counters, sets
 from cdna.emulator.core.layout import (
     FIRST_SCALAR,
-    REGISTERS,
     Action,
-    FaultKind,
     ResidentWave,
     SlowPath,
     Step,
-    Traced,
     WaveStatus,
 )
-from cdna.emulator.core.reporting import close_event, emit, mix, open_event, report
-from cdna.emulator.state import ALL_LANES, EXECZ, LANES, VCCZ, active_lanes, read_pair, scalar64, write_pair
+from cdna.emulator.core.reporting import close_event, emit, open_event, report
+from cdna.emulator.observer import observers
+from cdna.emulator.state import ALL_LANES, EXECZ, VCCZ, active_lanes, read_pair, scalar64, write_pair
 from cdna.events import EventKind
 from cdna.isa.registers import COUNT, M0, VCC, VGPR0
 from cdna.native import function, inline, u32, u64
@@ -25,7 +23,7 @@ _PREEMPTION_LAPS = 1 << 16
 
 @function
 def run_wave(slot: ResidentWave, deadline: u64) -> u32:
-    """Gives a Status. `deadline` is the wave's instruction count at which its fuel is spent."""
+    """Gives a WaveStatus. `deadline` is the wave's instruction count at which its fuel is spent."""
     step = slot.step
     slot.status = WaveStatus.RUNNING
     while True:
@@ -37,11 +35,11 @@ def run_wave(slot: ResidentWave, deadline: u64) -> u32:
             slot.passed += 1
             slot.laps = 0
         slot.executed += 1
-        if native.unlikely(slot.care & step.care):
-            step = _careful_step(slot, step, deadline)
+        if native.unlikely(slot.slow_path & step.slow_path):
+            step = _slow_step(slot, step, deadline)
         else:
             if native.unlikely(sets.overlap(step.touches, slot.pending)):
-                counters.check_early_use(slot, step)
+                _early_use(slot, step)
             if step.action == Action.ALU:
                 native.call(step.handler, None, slot, step)
                 step = step.next
@@ -50,6 +48,18 @@ def run_wave(slot: ResidentWave, deadline: u64) -> u32:
         if slot.status != WaveStatus.RUNNING:
             slot.step = step
             return slot.status
+
+
+@function
+def _early_use(slot: ResidentWave, step: Step) -> None:
+    for observer in observers():
+        observer.early_use(slot, step)
+
+
+@function
+def _bad_register(slot: ResidentWave, step: Step, register: u32) -> None:
+    for observer in observers():
+        observer.bad_register(slot, step, register)
 
 
 @function
@@ -94,17 +104,15 @@ def _drain(slot: ResidentWave) -> None:
 @inline
 def _access(slot: ResidentWave, step: Step) -> None:
     thread = slot.thread
-    counters.make_room(slot, step)
+    counters.wait_if_full(slot, step)
     if thread.consume:
         open_event(slot, step.event, step.site, 0, step.named_queue, step.scope)
     if step.handler:
         native.call(step.handler, None, slot, step)
     if thread.consume:
         close_event(thread)
-    if native.unlikely(thread.doubtful):
-        thread.doubtful = 0
-        if step.results and not step.to_lds:
-            doubts.doubt_results(slot, step, thread.doubts)
+    for observer in observers():
+        observer.after_memory(slot, step)
     counters.issue(slot, step)
     if step.interrupts:
         slot.status = WaveStatus.INTERRUPT
@@ -134,34 +142,31 @@ def _jump(slot: ResidentWave, step: Step, deadline: u64) -> Step:
 
 
 @function
-def _careful_step(slot: ResidentWave, step: Step, deadline: u64) -> Step:
-    thread, care = slot.thread, slot.care & step.care
-    if care & SlowPath.SKIPPING:
+def _slow_step(slot: ResidentWave, step: Step, deadline: u64) -> Step:
+    thread, reasons = slot.thread, slot.slow_path & step.slow_path
+    if reasons & SlowPath.SKIPPING:
         return step.next
     if step.beyond:
-        report(slot, FaultKind.REGISTER_BOUNDS, step.site, 0, step.beyond - 1, 0)
+        _bad_register(slot, step, step.beyond - 1)
     lanes = active_lanes(slot.wave)
     if step.names_conditions:
         write_pair(slot.wave, VCCZ, u64(read_pair(slot.wave, VCC) == 0))
         write_pair(slot.wave, EXECZ, u64(lanes == 0))
-    if care & SlowPath.INDEXING:
+    if reasons & SlowPath.INDEXING:
         step = _indexed(slot, step)
     if sets.overlap(step.touches, slot.pending):
-        counters.check_early_use(slot, step)
-    if care & SlowPath.HOSTILE:
-        counters.make_room(slot, step)
+        _early_use(slot, step)
+    if reasons & SlowPath.HOSTILE:
+        counters.wait_if_full(slot, step)
         counters.copy_results(slot, step, thread.saved)
-    doubtful = care & SlowPath.DOUBTING != 0 and sets.overlap(step.touches, slot.doubted)
-    if doubtful:
-        doubts.before_step(slot, step)
-    if care & SlowPath.WATCHED:
-        _begin_trace(slot, step, lanes)
+    for observer in observers():
+        if reasons & (observer.handle.follow_bit | observer.handle.tag_bit):
+            observer.before_step(slot, step)
     following = _perform(slot, step, deadline)
-    if care & SlowPath.WATCHED:
-        _end_trace(slot, step)
-    if doubtful and step.twins:
-        doubts.after_step(slot, step, lanes)
-    if care & SlowPath.HOSTILE:
+    for observer in observers():
+        if reasons & (observer.handle.follow_bit | observer.handle.tag_bit):
+            observer.after_step(slot, step, lanes)
+    if reasons & SlowPath.HOSTILE:
         counters.put_results(slot, step, thread.saved, ALL_LANES)
     return following
 
@@ -183,7 +188,7 @@ def _indexed(slot: ResidentWave, step: Step) -> Step:
             if row + extent <= slot.thread.dispatch.rows:
                 first[0] = row
             else:
-                report(slot, FaultKind.REGISTER_BOUNDS, step.site, 0, min(VGPR0 + row, COUNT - 1), 0)
+                _bad_register(slot, step, min(VGPR0 + row, COUNT - 1))
         for row in range(first[0], min(first[0] + extent, FIRST_SCALAR)):
             if is_read:
                 sets.put(shifted.reads, row, True)
@@ -191,32 +196,3 @@ def _indexed(slot: ResidentWave, step: Step) -> Step:
                 sets.put(shifted.writes, row, True)
     shifted.touches.rows = shifted.reads.rows | shifted.writes.rows
     return shifted
-
-
-@inline
-def _begin_trace(slot: ResidentWave, step: Step, lanes: u64) -> None:
-    traced = slot.trace[slot.traced]
-    traced.site, traced.lanes, traced.changed = step.site, lanes, 0
-    traced.low, traced.high = ALL_LANES, 0
-    traced.opaque = slot.care & (SlowPath.SKIPPING | SlowPath.INDEXING)
-    slot.thread.traced = traced
-
-
-@function
-def _end_trace(slot: ResidentWave, step: Step) -> None:
-    traced, digest = slot.thread.traced, u64(0)
-    active = native.unpack(u64(ALL_LANES) if step.crosses_lanes else traced.lanes, LANES)
-    register = sets.next_member(step.writes, 0)
-    while register < REGISTERS:
-        if register >= FIRST_SCALAR:
-            value = u64(slot.wave.scalars[register - FIRST_SCALAR])
-        else:
-            lanes = u64(native.select(active, slot.wave.rows[register], 0))
-            value = native.reduce("add", mix(lanes << 6 | native.iota(u64, LANES)))
-        digest = mix(digest) + value
-        register = sets.next_member(step.writes, register + 1)
-    traced.digest = digest
-    slot.thread.traced = native.at(Traced, 0)
-    slot.traced += 1
-    if slot.traced == slot.thread.trace_length:
-        slot.care &= ~SlowPath.WATCHED

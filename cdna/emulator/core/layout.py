@@ -18,15 +18,16 @@ REGISTERS = FIRST_SCALAR + 128
 MAX_WAVES = 16
 DATA_ROWS = 4  # no lane moves more than 16 bytes at once
 RING = 64
-TRACE_CAPACITY = 4096
+MAX_OBSERVERS = 28
 FAULT_CAPACITY = 1 << 16
 FOOTPRINTS = 3  # for each region: of loads, stores and atomics, in the order of cdna.events.Effect
 
 # The upper halves of FLAT addresses that mean LDS and scratch.
 SHARED_APERTURE = 0x10000
 PRIVATE_APERTURE = 0x20000
+# Where the heap of a device malloc is said to be. Nothing is, so a kernel that needs one is noticed.
+NO_HEAP = range(0x0FFF_0000_0000, 0x0FFF_0100_0000)
 
-SCRATCH_PLANES = 3  # a wave's private memory, then its doubts, then their pedigrees; see stack.py
 SCRATCH = 2  # a `Span.space` besides those of cdna.events.Space
 
 
@@ -49,10 +50,13 @@ class SlowPath(IntEnum):
 
     ALWAYS = 1
     HOSTILE = 2
-    DOUBTING = 4  # a register holds a value from unwritten LDS
-    WATCHED = 8  # the wave is traced for the proof of a hang
-    SKIPPING = 16  # s_setvskip
-    INDEXING = 32  # s_set_gpr_idx_on
+    SKIPPING = 4  # s_setvskip
+    INDEXING = 8  # s_set_gpr_idx_on
+    # The lowest of a bit for each observer. Every step has all of the first, and every wave all of the second.
+    FOLLOWED = 16
+    TAGGED = FOLLOWED << MAX_OBSERVERS
+    ALL_FOLLOWED = TAGGED - FOLLOWED
+    ALL_TAGGED = ALL_FOLLOWED << MAX_OBSERVERS
 
 
 class WaveStatus(IntEnum):
@@ -72,18 +76,12 @@ class WaveStatus(IntEnum):
 
 
 class FaultKind(IntEnum):
-    READ_EARLY = 0
-    OVERWRITTEN_EARLY = 1
-    GLOBAL_BOUNDS = 2
-    SCRATCH_BOUNDS = 3
-    LDS_BOUNDS = 4
-    REGISTER_BOUNDS = 5
-    UNWRITTEN_ADDRESS = 6
-    UNWRITTEN_BRANCH = 7
-    UNWRITTEN_STORE = 8
-    TRAP = 9
-    RAN_OFF = 10
-    MISSING = 11
+    """The emulator's own. Those of an observer have its index in their upper byte."""
+
+    TRAP = MAX_OBSERVERS << 8
+    RAN_OFF = TRAP + 1
+    MISSING = TRAP + 2
+    NO_HEAP = TRAP + 3
 
 
 class RegisterSet(Struct):
@@ -99,14 +97,16 @@ class Step(Struct):
     next: Ref["Step"]
     action: u8
     switches: u8
-    care: u8
+    probe: u8  # the patcher added it
     queue: u8
     event: u8
     scope: u8
-    operand: u16  # WAIT: as in its event; BRANCH: the truth that takes it; STOP: a Problem
+    operand: u16  # WAIT: as in its event; BRANCH: the truth that takes it; STOP: a FaultKind
+    slow_path: u64
     site: u64
-    target: Ref["Step"]
     touches: RegisterSet
+    target: Ref["Step"]
+    tags: Ptr[u64]  # one for each observer; null if none has tagged it
 
     # Memory instructions. `op.sources[0]` is soffset, and `op.sdst` or `op.vdst` the result.
     offset: i32
@@ -136,8 +136,8 @@ class Step(Struct):
     format: u8  # of MTBUF: its data format, and its number format from bit 4
     typed: u8  # MTBUF
 
-    use: u8  # a handler.Use
-    twins: u8  # its handler is a function of the Wave alone
+    use: u8  # a handler.OperandUse
+    pure: u8  # its handler is a function of the Wave alone
     crosses_lanes: u8
     names_conditions: u8  # VCCZ or EXECZ is a source
     beyond: u16  # 1 + the first register that it names beyond the allocation, in cdna.isa's numbering
@@ -194,18 +194,6 @@ class Ring(Struct):
     entries: Annotated[Array[IssuedAccess], RING]
 
 
-class Traced(Struct):
-    """One executed instruction of a watched wave."""
-
-    site: u64
-    lanes: u64
-    digest: u64  # of what it left in registers
-    low: u64  # the host memory that it touched
-    high: u64
-    changed: u32  # it changed that memory, and another wave could see it
-    opaque: u32  # its operands are not the ones that it names
-
-
 class Occurrence(Struct):
     """A fault: its first instance, and how often it was seen."""
 
@@ -217,11 +205,11 @@ class Occurrence(Struct):
     stamp: u64
     workgroup: u32
     wave: u16
-    problem: u16
+    kind: u16
 
 
 class ResidentWave(Struct):
-    """A resident wave. The large arrays at the end cost no memory until they are used."""
+    """A running wave's state. The observers' records follow it, and then its scratch."""
 
     wave: Wave
     pending: RegisterSet  # what loads have yet to fill
@@ -232,42 +220,32 @@ class ResidentWave(Struct):
     passed: u64  # switch points
     quantum: u32  # switch points left in this turn
     laps: u32  # branches taken since the last switch point
-    care: u32
+    slow_path: u64
     status: u32
     index: u32
     overlapped: u32  # two loads in flight fill one register
-    scratch: u64  # the first of SCRATCH_PLANES
-    scratch_doubted: u64  # some doubt has been stored there
+    scratch: u64
     wanted: u64
     barrier_site: u64
     polls: Annotated[Array[u64], 2]
     polled_at: u64
     idle_until: u64  # it counts as waiting until it has passed so many switch points
-    traced: u64
     flat_vector_tail: u64  # the FLAT ring's tail at the last vmcnt(0)
     flat_scalar_tail: u64  # and at the last lgkmcnt(0)
     rings: Annotated[Array[Ring], 4]
-
-    doubted: RegisterSet  # registers that differ in the twin
-    doubts: Wave  # the twin's registers xor the wave's; only doubted rows are valid
-    computed: Annotated[Array[u64], REGISTERS]  # lanes whose doubt went through arithmetic
-    origins: Annotated[Array[u64], REGISTERS]  # the site that read the unwritten LDS
     staged: Annotated[Array[Row], 4, RING, DATA_ROWS]  # what a hostile schedule holds back
-    trace: Annotated[Array[Traced], TRACE_CAPACITY]
 
 
 class ResidentWorkgroup(Struct):
-    """A resident workgroup."""
+    """A running workgroup's state. The observers' records follow it, then its LDS, and then its waves."""
 
     slots: Annotated[Array[Ref[ResidentWave]], MAX_WAVES]
     lds: u64
-    twin_lds: u64  # a copy in which unwritten bytes differ; valid once `twinned`
     next_free: Ref["ResidentWorkgroup"]
     turns: u64
     index: u32
     place: u32  # unique among resident workgroups
     garbage: u32
-    twinned: u32
     waves: u32
     live: u32  # a bit for each wave
     runnable: u32
@@ -308,17 +286,12 @@ class EmulatorThread(Struct):
 
     data: Annotated[Array[Row], DATA_ROWS]  # what an instruction stores
     loaded: Annotated[Array[Row], DATA_ROWS]
-    doubts: Annotated[Array[Row], DATA_ROWS]  # how either differs in the twin; valid if `doubtful`
-    data_doubts: Annotated[Array[Row], DATA_ROWS]  # those of an atomic's data, as it also loads
-    pedigrees: Annotated[Array[Row], DATA_ROWS]  # of `doubts` that go to or come from scratch, or 0
     saved: Annotated[Array[Row], DATA_ROWS]
     span: Span
     dispatch: Ref[Dispatch]
-    doubtful: u32
     changed: u32  # by the last atomic
     lds_lanes: u64  # of the last FLAT or direct-to-LDS instruction
     footprints: Ptr[Footprint]  # if asked for
-    traced: Ref[Traced]  # the instruction now running, if it is watched
 
     consume: u64
     context: u64
@@ -335,7 +308,6 @@ class EmulatorThread(Struct):
     position: u32
     idle_slices: u32  # in a row
     busy: u32  # in this slice, a wave has done more than repeat a poll
-    trace_length: u32
     slice: u64  # switch points left for the workgroup at `position`
     turn_start: u64
     passed: u64
@@ -346,6 +318,5 @@ class EmulatorThread(Struct):
 
     shifted: Step
     fault_count: u64
-    twin: Wave
     fault_index: Annotated[Array[u32], 2 * FAULT_CAPACITY]
     faults: Annotated[Array[Occurrence], FAULT_CAPACITY]

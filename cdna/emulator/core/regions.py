@@ -1,13 +1,12 @@
-"""Sorts global addresses into allocations, and keeps what is asked for about the bytes that were touched."""
+"""Finds the allocation of each global address, tells observers of accesses, and keeps the footprint."""
 
 from cdna import native
-from cdna.emulator.core.lanes import offsets_of, read_lanes
+from cdna.emulator.core.lanes import offsets_of
 from cdna.emulator.core.layout import (
-    DATA_ROWS,
     FOOTPRINTS,
+    NO_HEAP,
     SCRATCH,
     Dispatch,
-    EmulatorThread,
     FaultKind,
     Footprint,
     MappedRegion,
@@ -16,6 +15,7 @@ from cdna.emulator.core.layout import (
     Step,
 )
 from cdna.emulator.core.reporting import add_part, mix, report
+from cdna.emulator.observer import observers
 from cdna.emulator.state import LANES, Row
 from cdna.events import Effect, Space
 from cdna.native import Ptr, Vector, boolean, function, inline, u8, u32, u64
@@ -47,7 +47,7 @@ def find_region(dispatch: Dispatch, step: Step, address: u64) -> MappedRegion:
 
 @function
 def next_span(slot: ResidentWave, step: Step, span: Span, writes: boolean) -> boolean:
-    """Moves the next lanes that share a region out of `span.remaining`; reports those that have none."""
+    """Moves the next lanes that share a region out of `span.remaining`, and drops those that have none."""
     addresses = native.pointer(u64, native.field_pointer(span, "addresses"))
     while span.remaining:
         first = addresses[native.trailing_zeros(span.remaining)]
@@ -60,20 +60,29 @@ def next_span(slot: ResidentWave, step: Step, span: Span, writes: boolean) -> bo
             span.base, span.region, span.space = low & ~3, region, Space.GLOBAL
             span.offsets, span.readable = u32(span.addresses) - u32(span.base), region.end - span.base
             return True
-        report(slot, FaultKind.GLOBAL_BOUNDS, step.site, 0, first, span.width)
+        miss(slot, step, span.remaining & -span.remaining, first, span.width)
         span.remaining &= span.remaining - 1
     return False
 
 
+@function
+def miss(slot: ResidentWave, step: Step, lanes: u64, address: u64, width: u32) -> None:
+    """A lane has a global address that it may not access."""
+    if NO_HEAP.start <= address < NO_HEAP.stop:
+        report(slot, FaultKind.NO_HEAP, step.site, 0, 0, 0)
+    for observer in observers():
+        observer.bad_address(slot, step, Space.GLOBAL, lanes, address, width)
+
+
 @inline
 def clip_to_scratch(slot: ResidentWave, step: Step, span: Span, offsets: Vector, lanes: u64) -> None:
-    """Makes a span of the lanes that stay in their private memory, and reports the others."""
+    """Makes a span of the lanes that stay in their private memory."""
     size = slot.thread.dispatch.scratch_size
     outside = lanes if size < span.width else native.pack(offsets > size - span.width) & lanes
     if native.unlikely(outside):
-        report(
-            slot, FaultKind.SCRATCH_BOUNDS, step.site, 0, offsets[native.trailing_zeros(outside)], span.width
-        )
+        first = offsets[native.trailing_zeros(outside)]
+        for observer in observers():
+            observer.bad_address(slot, step, SCRATCH, outside, first, span.width)
     span.offsets = offsets + native.iota(u32, LANES) * size
     span.readable = 0
     span.base, span.space, span.lanes = slot.scratch, SCRATCH, lanes & ~outside
@@ -81,49 +90,30 @@ def clip_to_scratch(slot: ResidentWave, step: Step, span: Span, offsets: Vector,
 
 @inline
 def announce(
-    thread: EmulatorThread, span: Span, lanes: u64, effect: u32, values: Ptr[Row] | None = None
+    slot: ResidentWave, step: Step, span: Span, lanes: u64, effect: u32, values: Ptr[Row] | None = None
 ) -> None:
-    """Tells whoever listens of an access. A store is announced before it is made."""
-    stored = native.pointer(Row, 0 if values is None else values)
+    """Tells the sink and the observers of an access. A store is announced before it is made."""
+    thread, stored = slot.thread, native.pointer(Row, 0 if values is None else values)
     if thread.consume and span.space != SCRATCH and (span.space == Space.LDS or not span.region.silent):
         add_part(thread, span, lanes, effect, stored)
-    if native.unlikely(native.address(thread.footprints) | native.address(thread.traced)):
-        _keep_details(thread, span, lanes, effect, stored)
-
-
-@function
-def _keep_details(thread: EmulatorThread, span: Span, lanes: u64, effect: u32, stored: Ptr[Row]) -> None:
-    active = native.unpack(lanes, LANES)
-    private = span.space == SCRATCH  # all lanes then count as the first, so that variables stay apart
-    offsets = span.offsets - native.iota(u32, LANES) * (thread.dispatch.scratch_size if private else 0)
-    low = span.base + native.reduce("min", native.select(active, offsets, 0xFFFFFFFF))
-    high = span.base + native.reduce("max", native.select(active, offsets, 0)) + span.width
-    if thread.traced:
-        traced = thread.traced
-        traced.low, traced.high = min(traced.low, low), max(traced.high, high)
-        if stored:
-            traced.changed |= u32(not private and _would_change(span, stored))
-        elif effect != Effect.LOAD:
-            traced.changed |= thread.changed
-    if thread.footprints and span.space == Space.GLOBAL:
+    if native.unlikely(native.address(thread.footprints)) and span.space == Space.GLOBAL:
         region = native.pointer(MappedRegion, span.region) - thread.dispatch.regions
-        _mark(thread.footprints[FOOTPRINTS * region + min(effect, Effect.UPDATE)], span, lanes, low, high)
+        _mark(thread.footprints[FOOTPRINTS * region + min(effect, Effect.UPDATE)], span, lanes)
+    for observer in observers():
+        observer.access(slot, step, span, lanes, effect, stored)
 
 
-@inline
-def _would_change(span: Span, stored: Ptr[Row]) -> boolean:
-    old = native.local(Row, DATA_ROWS)
-    read_lanes(span.base, span, old)
-    significant = u32(0xFFFFFFFF) >> 32 - 8 * min(span.width, 4)
-    differing = u64(0)
-    for row in range(span.width + 3 >> 2):
-        differing |= native.pack((old[row] ^ stored[row]) & significant != 0)
-    return differing & span.lanes != 0
+def reach(span: Span, offsets: Vector, lanes: u64) -> tuple[u64, u64]:
+    """The start and the end of the host memory that some lanes of a span access."""
+    active = native.unpack(lanes, LANES)
+    low = span.base + native.reduce("min", native.select(active, offsets, 0xFFFFFFFF))
+    return low, span.base + native.reduce("max", native.select(active, offsets, 0)) + span.width
 
 
 @function
-def _mark(footprint: Footprint, span: Span, lanes: u64, low: u64, high: u64) -> None:
+def _mark(footprint: Footprint, span: Span, lanes: u64) -> None:
     start = span.region.start
+    low, high = reach(span, span.offsets, lanes)
     if not footprint.bits:
         size = (span.region.end - start >> 3) + 32
         footprint.bits = native.pointer(u8, native.external("calloc", u64, size, 1))

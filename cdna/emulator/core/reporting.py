@@ -1,4 +1,4 @@
-"""What a run tells the outside: events for the observer, and faults."""
+"""Writes events to a thread's sink, and counts faults."""
 
 from cdna import native
 from cdna.emulator.core.layout import FAULT_CAPACITY, EmulatorThread, ResidentWave, Span
@@ -6,7 +6,7 @@ from cdna.emulator.state import LANES, Row
 from cdna.events import AddressForm, Event, Part, Space
 from cdna.native import Ptr, function, i32, i64, inline, u32, u64
 
-CHUNK_BYTES = 16 << 10  # small enough that the observer finds it in the first-level cache
+CHUNK_BYTES = 16 << 10  # small enough that the sink finds it in the first-level cache
 MAX_PARTS = 255
 ROW_BYTES = 4 * LANES
 BUFFER_BYTES = CHUNK_BYTES + (MAX_PARTS + 1) * (native.sizeof(Part) + 5 * ROW_BYTES)
@@ -20,14 +20,14 @@ def mix(value: u64) -> u64:
 
 
 @function
-def report(slot: ResidentWave, problem: u32, site: u64, other: u64, detail: u64, size: u64) -> None:
+def report(slot: ResidentWave, kind: u32, site: u64, other: u64, detail: u64, size: u64) -> None:
     """Counts a fault, once for each execution of the instruction."""
     thread = slot.thread
     stamp = mix(u64(slot.group.index) << 4 | slot.index) + slot.executed
-    place = mix(mix(site << 4 | problem) + other)
+    place = mix(mix(site << 16 | kind) + other)
     while thread.fault_index[place % (2 * FAULT_CAPACITY)]:
         known = thread.faults[thread.fault_index[place % (2 * FAULT_CAPACITY)] - 1]
-        if known.site == site and known.other == other and known.problem == problem:
+        if known.site == site and known.other == other and known.kind == kind:
             known.count += u64(known.stamp != stamp)
             known.stamp = stamp
             return
@@ -37,7 +37,7 @@ def report(slot: ResidentWave, problem: u32, site: u64, other: u64, detail: u64,
     new = thread.faults[thread.fault_count]
     thread.fault_count += 1
     thread.fault_index[place % (2 * FAULT_CAPACITY)] = thread.fault_count
-    new.site, new.other, new.problem = site, other, problem
+    new.site, new.other, new.kind = site, other, kind
     new.detail, new.size = detail, size
     new.workgroup, new.wave = slot.group.index, slot.index
     new.count, new.stamp = 1, stamp

@@ -5,9 +5,8 @@ from typing import Any
 from cdna import native
 from cdna.emulator.core.addressing import buffer_base, buffer_stride
 from cdna.emulator.core.atomics import make_atomic
-from cdna.emulator.core.layout import FaultKind, ResidentWave, Step
-from cdna.emulator.core.regions import announce, find_region, notice_poll
-from cdna.emulator.core.reporting import report
+from cdna.emulator.core.layout import ResidentWave, Step
+from cdna.emulator.core.regions import announce, find_region, miss, notice_poll
 from cdna.emulator.core.transfers import store_span
 from cdna.emulator.state import read_pair, scalar32
 from cdna.events import Effect, Space
@@ -34,7 +33,7 @@ def _locate(slot: ResidentWave, step: Step, mode: AddressMode, writes: bool) -> 
     # Compilers widen a scalar load as far as its alignment shows that it stays in the page.
     widened = not writes and address & u64(step.width) - 1 == 0
     if not region or (address + width > region.end and not widened) or (writes and not region.writable):
-        report(slot, FaultKind.GLOBAL_BOUNDS, step.site, 0, address, width)
+        miss(slot, step, 1, address, width)
         return False
     span.offsets, span.base, span.lanes = 0, address, 1
     span.region, span.space, span.row = region, Space.GLOBAL, 0
@@ -56,7 +55,7 @@ def scalar_load_handler(mode: AddressMode) -> Any:
         native.fill(results, 0, step.width)
         if found:
             native.copy(results, span.base, span.width)
-            announce(slot.thread, span, span.lanes, Effect.LOAD)
+            announce(slot, step, span, span.lanes, Effect.LOAD)
             notice_poll(slot, step, span, results[0])
 
     return load

@@ -8,7 +8,7 @@ would hold, whenever those few only wait.
 
 from cdna import native
 from cdna.emulator.core.interpreter import run_wave
-from cdna.emulator.core.layout import EmulatorThread, ResidentWave, ResidentWorkgroup, SlowPath, WaveStatus
+from cdna.emulator.core.layout import EmulatorThread, ResidentWave, ResidentWorkgroup, WaveStatus
 from cdna.emulator.core.regions import list_ranges
 from cdna.emulator.core.reporting import flush, mix
 from cdna.emulator.core.workgroups import give_back, release_groups, start_group, take_group
@@ -21,7 +21,7 @@ _PATIENCE = 1 << 21  # switch points for each resident workgroup, with no wave e
 
 @function
 def run(thread: EmulatorThread, fuel: u64) -> u32:
-    """Runs about `fuel` instructions and gives a Status. Where a run pauses has no effect on its order."""
+    """Runs about `fuel` instructions and gives a WaveStatus. Where a run pauses has no effect on its order."""
     deadline = thread.executed + fuel
     while thread.executed < deadline:
         if not thread.current:
@@ -137,36 +137,9 @@ def _retire(thread: EmulatorThread, group: ResidentWorkgroup) -> None:
     thread.window = max(thread.window - 1, thread.dispatch.first_window)
 
 
-@function
-def watch(thread: EmulatorThread, length: u32) -> None:
-    """Traces the next `length` instructions of every resident wave; 0 stops that."""
-    thread.trace_length = length
-    for position in range(thread.resident):
-        group = thread.groups[position]
-        for index in range(group.waves):
-            slot = group.slots[index]
-            slot.traced = 0
-            slot.care = slot.care | SlowPath.WATCHED if length else slot.care & ~SlowPath.WATCHED
-
-
-@function
-def is_traced(thread: EmulatorThread) -> boolean:
-    """Whether each live wave has filled its trace, or has been at a barrier all along."""
-    for position in range(thread.resident):
-        group = thread.groups[position]
-        for index in range(group.waves):
-            traced = group.slots[index].traced
-            waits = traced == 0 and group.runnable >> index & 1 == 0
-            if traced != thread.trace_length and not waits:
-                return False
-    return True
-
-
 EXPORTS = {
     "run": run,
     "widen": widen,
-    "watch": watch,
-    "is_traced": is_traced,
     "flush": flush,
     "release_groups": release_groups,
     "list_ranges": list_ranges,

@@ -1,18 +1,20 @@
 """Handlers of vector loads, stores and atomics: one for each way to address and each operation."""
 
+from functools import partial
 from typing import Any
 
 from cdna import native
-from cdna.emulator.core import addressing, formats, stack
+from cdna.emulator.core import addressing, formats
 from cdna.emulator.core.atomics import make_atomic
 from cdna.emulator.core.counters import direct_load_base
 from cdna.emulator.core.lanes import read_lanes, write_lanes
-from cdna.emulator.core.layout import DATA_ROWS, SCRATCH, EmulatorThread, ResidentWave, Span, Step
-from cdna.emulator.core.lds import check_written, clip_to_lds, direct_load_offsets, write_lds
+from cdna.emulator.core.layout import DATA_ROWS, EmulatorThread, ResidentWave, Span, Step
+from cdna.emulator.core.lds import clip_to_lds, direct_load_offsets
 from cdna.emulator.core.permutes import transpose
 from cdna.emulator.core.regions import announce, notice_poll
+from cdna.emulator.observer import observers
 from cdna.emulator.state import Row, active_lanes, write_row
-from cdna.events import Effect, Space
+from cdna.events import Effect
 from cdna.isa.memory import AddressMode, Atomic
 from cdna.native import Ptr, function, i32, inline, u32
 
@@ -28,29 +30,17 @@ _VISITORS = {
 
 @function
 def _load_span(slot: ResidentWave, step: Step, span: Span) -> None:
-    thread = slot.thread
-    rows = thread.loaded + span.row
-    announce(thread, span, span.lanes, Effect.LOAD)
+    rows = slot.thread.loaded + span.row
     read_lanes(span.base, span, rows)
-    if span.space == Space.LDS:
-        check_written(slot, span)
-    elif span.space == SCRATCH:
-        if native.unlikely(slot.scratch_doubted):
-            stack.load_doubts(slot, span)
-    else:
-        notice_poll(slot, step, span, native.pointer(u32, rows)[native.trailing_zeros(span.lanes)])
+    announce(slot, step, span, span.lanes, Effect.LOAD)
+    notice_poll(slot, step, span, native.pointer(u32, rows)[native.trailing_zeros(span.lanes)])
 
 
 @function
 def store_span(slot: ResidentWave, step: Step, span: Span) -> None:
     rows = slot.thread.data + span.row
-    announce(slot.thread, span, span.lanes, Effect.STORE, rows)
-    if span.space == Space.LDS:
-        write_lds(slot, span, rows)
-    else:
-        write_lanes(span.base, span, rows)
-        if native.unlikely(span.space == SCRATCH and slot.thread.doubtful | slot.scratch_doubted != 0):
-            stack.store_doubts(slot, span)
+    announce(slot, step, span, span.lanes, Effect.STORE, rows)
+    write_lanes(span.base, span, rows)
 
 
 @inline
@@ -66,7 +56,7 @@ def _collect_data(slot: ResidentWave, step: Step) -> None:
     thread = slot.thread
     for row in range(step.stored):
         thread.data[row] = slot.wave.rows[step.data[row]]
-    if step.width < 4:  # an observer compares whole dwords
+    if step.width < 4:  # a sink compares whole dwords
         shift = u32(16) if step.high_half else u32(0)
         thread.data[0] = thread.data[0] >> shift & (u32(1) << 8 * step.width) - 1
 
@@ -107,8 +97,8 @@ def load_handler(mode: AddressMode, transposed_bits: int) -> Any:
         _VISITORS[mode](slot, step, False, _load_span)
         if transposed_bits or step.width < 4:
             reshape(step, thread.loaded)
-            if thread.doubtful:
-                reshape(step, thread.doubts)
+            for observer in observers():
+                observer.reshape(slot, partial(reshape, step))
         _deliver(slot, step)
 
     return load
@@ -127,9 +117,9 @@ def direct_load_handler(mode: AddressMode) -> Any:
         clip_to_lds(slot, step, span, offsets, active_lanes(slot.wave))
         thread.lds_lanes = span.lanes
         if span.lanes:
-            announce(thread, span, span.lanes, Effect.STORE, thread.loaded)
+            announce(slot, step, span, span.lanes, Effect.STORE, thread.loaded)
             if not thread.dispatch.hostile:
-                write_lds(slot, span, thread.loaded)
+                write_lanes(span.base, span, thread.loaded)
 
     return load_to_lds
 
@@ -149,12 +139,8 @@ def atomic_handler(mode: AddressMode, atomic: Atomic, element: str) -> Any:
 
     @function
     def update(slot: ResidentWave, step: Step) -> None:
-        thread = slot.thread
-        _begin(thread, step)
+        _begin(slot.thread, step)
         _collect_data(slot, step)
-        for row in range(DATA_ROWS):
-            thread.data_doubts[row] = thread.doubts[row] if thread.doubtful else u32(0)
-        thread.doubtful = 0
         _VISITORS[mode](slot, step, True, operate)
         _deliver(slot, step)
 

@@ -3,9 +3,8 @@
 import mmap
 
 from cdna import native
-from cdna.emulator.core import sets, stack
+from cdna.emulator.core import sets
 from cdna.emulator.core.layout import (
-    SCRATCH_PLANES,
     Dispatch,
     EmulatorThread,
     ResidentWave,
@@ -14,14 +13,12 @@ from cdna.emulator.core.layout import (
 )
 from cdna.emulator.core.lds import fill_with_garbage, garbage_pattern
 from cdna.emulator.core.reporting import emit, mix
-from cdna.emulator.state import LANES, SCC, Row, Wave, write_pair
+from cdna.emulator.observer import installed, observers
+from cdna.emulator.state import LANES, SCC, Row, write_pair
 from cdna.events import EventKind, Queue
 from cdna.isa.registers import EXEC, FLAT_SCRATCH, TTMP0
 from cdna.native import Vector, f32, function, i32, inline, u32, u64
 
-_HEADER_BYTES = 256
-# An odd number of cache lines, so that the same register of each wave falls into another set.
-_SLOT_BYTES = (native.sizeof(ResidentWave) + 63 & ~63) | 64
 NO_RESERVE = 0x4000  # MAP_NORESERVE
 _MAP_FAILED = 2**64 - 1
 
@@ -30,8 +27,17 @@ def _waves_for(items: u32) -> u32:
     return (items + LANES - 1) // LANES
 
 
+def _wave_bytes() -> int:
+    """An odd number of cache lines, so that the same register of each wave falls into another set."""
+    return installed().extent.wave | 64
+
+
 def _slot_bytes(dispatch: Dispatch) -> u64:
-    return u64(dispatch.scratch_size) * LANES * SCRATCH_PLANES + _SLOT_BYTES
+    return u64(dispatch.scratch_size) * LANES * installed().extent.scratch_planes + _wave_bytes()
+
+
+def _head_bytes(dispatch: Dispatch) -> u64:
+    return u64(dispatch.lds_allocated) * installed().extent.lds_planes + installed().extent.group
 
 
 def _most_waves(dispatch: Dispatch) -> u32:
@@ -39,7 +45,7 @@ def _most_waves(dispatch: Dispatch) -> u32:
 
 
 def _group_bytes(dispatch: Dispatch) -> u64:
-    return _slot_bytes(dispatch) * _most_waves(dispatch) + 2 * dispatch.lds_allocated + _HEADER_BYTES
+    return _slot_bytes(dispatch) * _most_waves(dispatch) + _head_bytes(dispatch)
 
 
 @function
@@ -55,16 +61,13 @@ def take_group(thread: EmulatorThread) -> ResidentWorkgroup:
     if start == _MAP_FAILED:
         return native.at(ResidentWorkgroup, 0)
     group = native.at(ResidentWorkgroup, start)
-    group.lds = start + _HEADER_BYTES
-    group.twin_lds = group.lds + dispatch.lds_allocated
+    group.lds = start + installed().extent.group
     group.place = thread.made
     thread.made += 1
     for index in range(_most_waves(dispatch)):
-        slot = native.at(
-            ResidentWave, group.twin_lds + dispatch.lds_allocated + index * _slot_bytes(dispatch)
-        )
+        slot = native.at(ResidentWave, start + _head_bytes(dispatch) + index * _slot_bytes(dispatch))
         slot.thread, slot.group, slot.index = thread, group, index
-        slot.scratch = native.address(slot) + _SLOT_BYTES
+        slot.scratch = native.address(slot) + _wave_bytes()
         group.slots[index] = slot
     return group
 
@@ -99,8 +102,10 @@ def start_group(thread: EmulatorThread, group: ResidentWorkgroup, index: u32) ->
     seed = mix(dispatch.seed + index)
     group.index, group.waves, group.garbage = index, _waves_for(items), garbage_pattern(seed)
     group.live = group.runnable = (u32(1) << group.waves) - 1
-    group.turns, group.twinned, group.idle = 0, 0, 0
+    group.turns, group.idle = 0, 0
     fill_with_garbage(group, dispatch.lds_allocated)
+    for observer in observers():
+        observer.start_workgroup(thread, group)
     for number in range(group.waves):
         slot = group.slots[number]
         _reset(slot, dispatch)
@@ -118,6 +123,8 @@ def start_group(thread: EmulatorThread, group: ResidentWorkgroup, index: u32) ->
         plane = _quotient(line, sizes[1])
         packed = flat - line * sizes[0] | line - plane * sizes[1] << 10 | plane << 20
         wave.rows[0] = packed & dispatch.id_mask
+        for observer in observers():
+            observer.start_wave(slot)
         emit(slot, EventKind.START, dispatch.entry.site, group.waves)
 
 
@@ -128,13 +135,9 @@ def _quotient(dividend: Vector, divisor: u32) -> Vector:
 
 @inline
 def _reset(slot: ResidentWave, dispatch: Dispatch) -> None:
-    if slot.care & SlowPath.DOUBTING:
-        sets.clear(slot.doubted)
-        native.fill(slot.doubts, 0, native.offsetof(Wave, "rows"))
-    stack.forget_doubts(slot)
-    slot.care = u32(SlowPath.ALWAYS | SlowPath.HOSTILE) if dispatch.hostile else u32(SlowPath.ALWAYS)
+    slot.slow_path = u64(dispatch.hostile) * SlowPath.HOSTILE | SlowPath.ALWAYS | SlowPath.ALL_TAGGED
     slot.step, slot.wave.mode = dispatch.entry, dispatch.mode
-    slot.executed, slot.passed, slot.laps, slot.overlapped, slot.traced = 0, 0, 0, 0, 0
+    slot.executed, slot.passed, slot.laps, slot.overlapped = 0, 0, 0, 0
     slot.polls[0], slot.polls[1], slot.polled_at, slot.idle_until = 0, 0, 0, 0
     slot.flat_vector_tail, slot.flat_scalar_tail = 0, 0
     sets.clear(slot.pending)

@@ -3,7 +3,8 @@ import pytest
 
 from cdna.asmkernel import AsmKernel, build_kernels
 from cdna.device import Schedule
-from cdna.emulator import MissingInstruction, RanOffCode, RegisterOutOfRange, Trap, missing
+from cdna.emulator import MissingInstruction, RanOffCode, Trap, missing
+from engines.checkers.bounds import RegisterOutOfRange
 from tests.cdna.emulator.harness import LANES, build, run, save, zeros
 
 

@@ -7,8 +7,9 @@ import pytest
 
 from cdna.asmkernel import AsmKernel
 from cdna.device import DeviceError, Launch, Schedule
-from cdna.emulator import Emulator, OutOfBounds
+from cdna.emulator import Emulator
 from cdna.toolchain import compile_hip
+from engines.checkers.bounds import OutOfBounds
 from tests.cdna.emulator.harness import LANES, WAIT, build, run, save, zeros
 
 KERNEL = 'extern "C" __attribute__((global)) void'

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cdna.device import Schedule
-from cdna.emulator import LdsOutOfRange, OutOfBounds
+from engines.checkers.bounds import LdsOutOfRange, OutOfBounds
 from tests.cdna.emulator.harness import LANES, WAIT, build, descriptor, random_words, run, save, zeros
 
 DATA = random_words(512)

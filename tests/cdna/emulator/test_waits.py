@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cdna.device import Schedule
-from cdna.emulator import EarlyUse
+from engines.checkers.missing_wait import EarlyUse
 from tests.cdna.emulator.harness import LANES, WAIT, build, run, save, zeros
 
 GLOBAL = "global_load_dword v4, v2, s[8:9]\n"
@@ -59,7 +59,7 @@ def test_a_register_is_unusable_until_its_wait(body, early, hostile):
 def test_the_fault_names_both_instructions_and_their_distance():
     result = run(GLOBAL + "s_nop 0\ns_nop 0\nv_mov_b32 v4, 1", zeros(128), groups=2, block=128)
     fault = result.fault
-    assert (result.mnemonic(fault.load), result.mnemonic(fault.site)) == ("global_load_dword", "v_mov_b32")
+    assert (result.mnemonic(fault.origin), result.mnemonic(fault.site)) == ("global_load_dword", "v_mov_b32")
     assert (fault.distance, fault.overwrites, fault.count) == (3, True, 4)
 
 

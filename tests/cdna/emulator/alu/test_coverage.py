@@ -3,7 +3,7 @@
 import pytest
 
 from cdna.emulator import alu
-from cdna.emulator.semantics import meaning_of
+from cdna.emulator.semantics import semantics_of
 from cdna.isa import GFX950, TARGETS, Encoding, Unit, assemble, decode
 from cdna.isa.forms import table_of
 from tests.cdna.emulator.alu import footprint
@@ -41,7 +41,7 @@ def test_only_what_no_compute_kernel_uses_is_lacking(target):
     arithmetic = [
         each for each in every if each.unit in (Unit.SALU, Unit.VALU) and each.encoding is not Encoding.SOPP
     ]
-    assert {each.mnemonic for each in arithmetic if meaning_of(each) is None} == LACKING & set(
+    assert {each.mnemonic for each in arithmetic if semantics_of(each) is None} == LACKING & set(
         table.mnemonics
     )
 

@@ -1,7 +1,8 @@
 import pytest
 
 from cdna.device import Launch, Schedule
-from cdna.emulator import BudgetSpent, Emulator, Hang
+from cdna.emulator import BudgetSpent, Emulator
+from engines.checkers.hang.checker import Hang
 from tests.cdna.emulator.harness import WAIT, build, listing, run, zeros
 
 POLL = "global_load_dword v4, v3, s[8:9] sc1"

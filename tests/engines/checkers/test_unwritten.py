@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cdna.device import Schedule
-from cdna.emulator import UninitializedUse
+from engines.checkers.uninitialized.checker import UninitializedUse
 from tests.cdna.emulator.harness import WAIT, build, run, save, zeros
 
 # v4 is written in the lower 32 lanes only; v5 has a written byte and three of padding.
@@ -63,7 +63,7 @@ ADD = "v_add_u32 v4, 1, v4\n"
 )
 def test_only_a_value_that_matters_is_reported(body, use, hostile):
     result = run(build(READ + body, lds=512, scratch=4), zeros(), schedule=Schedule(hostile=hostile))
-    assert [(type(fault), fault.use) for fault in result.execution.faults] == [
+    assert [(type(fault), fault.use.name.lower()) for fault in result.execution.faults] == [
         (UninitializedUse, use)
     ] * bool(use)
 
@@ -71,7 +71,7 @@ def test_only_a_value_that_matters_is_reported(body, use, hostile):
 @pytest.mark.parametrize("copy", ["", COPY_THROUGH_FLAT], ids=["straight", "through the stack"])
 def test_the_fault_names_the_read(copy):
     result = run(build(READ + ADD + copy + save("v4"), lds=256, scratch=4), zeros(), groups=5)
-    assert (result.mnemonic(result.fault.load), result.fault.count) == ("ds_read_b32", 5)
+    assert (result.mnemonic(result.fault.origin), result.fault.count) == ("ds_read_b32", 5)
 
 
 def test_data_that_looks_like_the_garbage_is_still_data():

@@ -15,9 +15,10 @@ from typing import NamedTuple
 
 from cdna.emulator.core.layout import FIRST_SCALAR
 from cdna.emulator.memory import DeviceMemory
-from cdna.emulator.program import PreparedKernel
+from cdna.emulator.observer import KernelCode
+from cdna.emulator.registers import RegisterFile
 from cdna.emulator.state import ALL_LANES
-from cdna.emulator.steps import RegisterFile, crosses_lanes
+from cdna.emulator.steps import crosses_lanes
 from cdna.isa import Flow, Instruction, access_of, registers
 from cdna.isa.memory import MemoryOperation, Queue
 
@@ -27,7 +28,7 @@ _OUTSIDE_INFLUENCE = ("s_memtime", "s_memrealtime")
 
 
 class TraceEntry(NamedTuple):
-    """As core.layout.Traced."""
+    """As trace.Traced."""
 
     site: int
     lanes: int
@@ -64,7 +65,7 @@ class _Loop:
 
 
 def prove(
-    traces: Sequence[Callable[[], list[TraceEntry]]], program: PreparedKernel, memory: DeviceMemory
+    traces: Sequence[Callable[[], list[TraceEntry]]], program: KernelCode, memory: DeviceMemory
 ) -> Proof | None:
     """`traces` are those of all waves that are not at a barrier throughout; each is read only if needed."""
     loops = []
@@ -97,9 +98,7 @@ def _overlap_test(ranges: list[tuple[int, int]]) -> Callable[[TraceEntry], bool]
     return lambda entry: reaches[bisect_left(lows, entry.high)] > entry.low
 
 
-def _find_loop(
-    trace: list[TraceEntry], program: PreparedKernel, is_tools: Callable[[int], bool]
-) -> _Loop | None:
+def _find_loop(trace: list[TraceEntry], program: KernelCode, is_tools: Callable[[int], bool]) -> _Loop | None:
     if any(entry.opaque for entry in trace):
         return None
     shapes = [

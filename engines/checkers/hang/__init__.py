@@ -1,0 +1,1 @@
+"""Finds dispatches in which no wave can ever end."""

@@ -1,0 +1,1 @@
+"""Finds values from unwritten LDS that reach an address, a branch, or arithmetic that is stored."""
