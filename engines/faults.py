@@ -72,7 +72,7 @@ class FaultExplainer:
 
     def finding(self, fault: Fault, kind: FindingKind, message: str, **fields: Any) -> Finding:
         """An error at the fault's site, in a group with all of the same message, unless `fields` differ."""
-        defaults = {
+        defaults: dict[str, Any] = {
             "severity": Severity.ERROR,
             "group": f"{self.launch.kernel.name}: {message}",
             "accesses": (self.access(fault.site, "at", fault.workgroup, fault.wave),),

@@ -161,7 +161,7 @@ def _declared(record: type[W] | None) -> type[W]:
 
 
 class Observer:
-    """A checker overrides the hooks that it needs, the native ones with `@inline`. No hook changes a result."""
+    """A checker overrides the hooks that it needs, the native ones with `@inline`."""
 
     def __init__(self, handle: Handle[Any, Any, Any] | None = None) -> None:
         self.handle = handle or Handle()
@@ -203,7 +203,7 @@ class Observer:
     def bad_address(
         self, slot: ResidentWave, step: Step, space: int, lanes: u64, first: u64, width: u32
     ) -> None:
-        """These lanes leave their space, so they read 0 and store nothing. `first` is the lowest's address."""
+        """These lanes leave their space, and read 0 or store nothing. `first` is the lowest one's address."""
 
     def access(
         self, slot: ResidentWave, step: Step, span: Span, lanes: u64, effect: u32, rows: Ptr[Row]
@@ -211,7 +211,7 @@ class Observer:
         """After a load or an atomic, and before a store. `rows` is what a store writes, and else null."""
 
     def land(self, slot: ResidentWave, step: Step, span: Span, rows: Ptr[Row]) -> None:
-        """In a hostile schedule, a direct-to-LDS load is about to write what `access` was told at its issue."""
+        """In a hostile schedule, a direct-to-LDS load now writes what `access` was told at its issue."""
 
     def before_atomic(self, slot: ResidentWave, step: Step, span: Span, update: Any) -> None:
         """`update(thread, base, span, data, returned)` does the same operation on other memory."""
@@ -241,7 +241,7 @@ def installed() -> Installed:
     points = sorted(set(entry_points(group=GROUP)), key=lambda point: point.name)
     if not 0 < len(points) <= MAX_OBSERVERS:
         raise DeviceError(
-            f"The emulator needs 1 to {MAX_OBSERVERS} checkers and finds {len(points)}; install wavesan again."
+            f"The emulator needs 1 to {MAX_OBSERVERS} checkers and finds {len(points)}; reinstall wavesan."
         )
     observers, end = tuple(point.load() for point in points), Extent()
     for index, handle in enumerate(each.handle for each in observers):

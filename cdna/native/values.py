@@ -345,7 +345,11 @@ def _bind(apply: Callable[[str, Any, Any], Value], name: str, reflected: bool = 
     return method
 
 
-Number.__call__ = lambda of, value: convert(value, of)  # type: ignore[method-assign,operator]
+def _convert_to(of: Number, value: Any) -> Any:
+    return convert(value, of)
+
+
+Number.__call__ = _convert_to  # type: ignore[method-assign]
 for _name in _ARITHMETIC:
     setattr(Numeric, f"__{_name}__", _bind(_arithmetic, _name))
     setattr(Numeric, f"__r{_name}__", _bind(_arithmetic, _name, reflected=True))

@@ -52,7 +52,7 @@ class SlowPath(IntEnum):
     HOSTILE = 2
     SKIPPING = 4  # s_setvskip
     INDEXING = 8  # s_set_gpr_idx_on
-    # The lowest of a bit for each observer. Every step has all of the first, and every wave all of the second.
+    # The lowest of a bit for each observer. Steps have all of the first kind, and waves of the second.
     FOLLOWED = 16
     TAGGED = FOLLOWED << MAX_OBSERVERS
     ALL_FOLLOWED = TAGGED - FOLLOWED

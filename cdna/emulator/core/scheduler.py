@@ -21,7 +21,7 @@ _PATIENCE = 1 << 21  # switch points for each resident workgroup, with no wave e
 
 @function
 def run(thread: EmulatorThread, fuel: u64) -> u32:
-    """Runs about `fuel` instructions and gives a WaveStatus. Where a run pauses has no effect on its order."""
+    """Runs about `fuel` instructions and gives a WaveStatus. A pause does not change the order of waves."""
     deadline = thread.executed + fuel
     while thread.executed < deadline:
         if not thread.current:
