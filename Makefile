@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint bench lock
+.PHONY: setup demo test lint docs bench lock
 
 # Byte code is written here because a machine may forbid Python to cache it, and then every start is slow.
 setup: $(READY)
@@ -25,6 +25,11 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Regenerates the list of commands, and the output that the manual shows under its examples.
+docs: setup
+	$(BIN)/python -m tools.command_reference
+	$(BIN)/python -m tools.doc_examples
 
 # `make bench` runs every benchmark; `make bench ONLY="a b"` runs benchmarks/a.py and b.py.
 bench: setup
