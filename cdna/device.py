@@ -20,6 +20,10 @@ class DeviceError(Exception):
     """The device cannot do what was asked; the message is one sentence for the user."""
 
 
+class StopDispatch(Exception):
+    """A `progress` hook raises this to end a dispatch at once, and keep what it has shown."""
+
+
 @dataclass(frozen=True)
 class Launch:
     """One dispatch of one kernel.
@@ -60,6 +64,14 @@ class Allocation:
 
 
 @dataclass(frozen=True)
+class Order:
+    """An extreme order of waves: each runs as far as it can before the next one gets a turn."""
+
+    last_workgroup_first: bool
+    last_wave_first: bool  # within a workgroup
+
+
+@dataclass(frozen=True)
 class Schedule:
     """How the emulator orders and bounds a dispatch. A real device ignores all but `seconds`."""
 
@@ -68,6 +80,8 @@ class Schedule:
     threads: int = 1
     workgroups: int | None = None  # run only this many of the grid's workgroups
     seconds: float | None = None
+    order: Order | None = None  # in place of the seeded one
+    undoable: bool = False  # the Completion is to have its footprint, and the bytes that were overwritten
 
 
 class Capability(Flag):
@@ -101,6 +115,7 @@ class Stop(Enum):
     TIME_LIMIT = auto()
     INSTRUCTION_BUDGET = auto()
     WORKGROUP_LEFT_OUT = auto()  # it may wait for a workgroup that `Schedule.workgroups` excludes
+    INTERRUPTED = auto()  # by StopDispatch
     UNKNOWN = auto()  # as for a dispatch in a trace, which stores only the sentence
 
 
@@ -140,6 +155,7 @@ class Completion:
     reason: str = ""  # `stop`, as one sentence for the user
     faults: tuple[Fault, ...] = ()
     footprint: tuple[Touched, ...] | None = None  # only if it was asked for
+    overwritten: tuple[tuple[int, bytes], ...] | None = None  # by address, if the schedule was undoable
     printed: tuple[Printed, ...] = ()  # up to about a megabyte
     wave_instructions: int = 0
     workgroups: int = 0  # that ran to their end

@@ -5,8 +5,9 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
-from cdna.codeobject import CodeObject
+from cdna.codeobject import CodeObject, Kernel
 from cdna.device import Capability, Completion, Device, Launch, Schedule
+from engines.communication import Communication
 from engines.engine import EngineError, EngineOptions
 from engines.faults import findings_of
 from engines.locations import manifest_of
@@ -46,6 +47,9 @@ class _Session:
         from engines.patching.attachment import attach  # noqa: PLC0415 (it loads the patcher)
 
         return attach(self._code, self._device, self.module, launch)
+
+    def communication(self, kernel: Kernel) -> Communication:
+        return self._builder.communication(kernel)
 
     def result(self) -> EngineResult:
         return self._builder.result()

@@ -21,6 +21,7 @@ class GapKind(Enum):
     # Any engine
     UNFINISHED = "{reason}"  # the device says why the dispatch stopped
     NO_ACCESS = "{kernel} made no valid access beyond its arguments, so nothing was checked for races."
+    NO_STORE = "{kernel} can store but never did, so little of it was checked; are its arguments right?"
     UNMODELLED_RAN = "{kernel} ran `{instruction}` at {address:#x}, whose effect on memory is not modelled."
     UNMODELLED = "{kernel} has `{instruction}`, whose effect is not modelled."
     UNKNOWN_FLOW = "The code of {kernel} cannot be followed."
@@ -69,6 +70,9 @@ class GapKind(Enum):
     EMPTY_SAMPLE = "The sample missed every access of {kernel}; lower {variable}."
 
     # A run as a whole
+    INTERRUPTED = "The run was interrupted, so the rest of it was not checked."
+    NO_KERNEL = "There is no kernel to check."
+    SUBSET = "Only {done:,} of the {total:,} workgroups of {kernel} ran."
     NO_DISPATCH = "No kernel was launched."
     ONLY_LOADED = "Code was loaded, but no kernel was launched."
     NO_TRITON_LAUNCH = "No Triton kernel was launched."
@@ -83,7 +87,7 @@ class GapKind(Enum):
     PROGRAM_TIMED_OUT = "The time limit passed before the program ended."
     NO_HIP_CALL = "The program made no HIP call: it may not use HIP, or may be linked to it statically."
     PROGRAM_LAUNCHED_NOTHING = "The program launched no kernel."
-    STILL_RUNNING = "{program} (process {pid}) was still running when the program ended."
+    STILL_RUNNING = "{program} (process {pid}) was still running when the program ended, and was killed."
     ENDED_IN_CALL = "{program} (process {pid}) ended in the middle of {call}."
     WORK_NEVER_RAN = "{program} ended while a host function held up work, which never ran."
     UNSUPPORTED_CALL = "{program} called {call} in a way that wavesan cannot serve."
@@ -100,6 +104,10 @@ class GapKind(Enum):
         if kernel is None:
             return Gap(self, None, self.value.format(**facts))
         return Gap(self, kernel.name, self.value.format(kernel=kernel.demangled, **facts))
+
+
+# A kernel had no work. Any one run of it that has work closes these.
+IDLE = (GapKind.NO_ACCESS, GapKind.NO_STORE)
 
 
 class Gap(Struct, frozen=True):

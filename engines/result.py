@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from engines.findings import Finding, Missing, Severity
-from engines.gaps import Gap
+from engines.gaps import IDLE, Gap
 
 
 class Coverage(Struct, frozen=True, kw_only=True):
@@ -24,6 +24,7 @@ class EngineResult(Struct, frozen=True, kw_only=True):
     coverage: Coverage = Coverage()
     gaps: tuple[Gap, ...] = ()
     notes: tuple[str, ...] = ()  # sampling, blind spots and the like: reported, and no gap
+    worked: frozenset[str] = frozenset()  # the kernels that ran and were not idle
     wave_instructions: int = 0
     same_value_stores: int = 0
     static: bool = False  # nothing ran: the code was only analysed or patched
@@ -54,7 +55,8 @@ def merge_schedules(*results: EngineResult) -> EngineResult:
     """
     whole = _merge(results, count_sites=lambda counts: max(counts, default=0))
     notes = next((each.notes for each in results if each.notes), ())
-    return replace(whole, findings=merge_findings(whole.findings), notes=notes)
+    gaps = tuple(gap for gap in whole.gaps if gap.kind not in IDLE or gap.kernel not in whole.worked)
+    return replace(whole, findings=merge_findings(whole.findings), gaps=gaps, notes=notes)
 
 
 def merge_objects(*results: EngineResult) -> EngineResult:
@@ -75,6 +77,7 @@ def _merge(results: Sequence[EngineResult], count_sites: Callable[[Iterable[int]
         ),
         gaps=tuple(dict.fromkeys(gap for each in results for gap in each.gaps)),
         notes=tuple(dict.fromkeys(note for each in results for note in each.notes)),
+        worked=frozenset[str]().union(*(each.worked for each in results)),
         wave_instructions=sum(each.wave_instructions for each in results),
         same_value_stores=sum(each.same_value_stores for each in results),
         static=bool(results) and all(each.static for each in results),

@@ -12,23 +12,20 @@ from cdna.device import Completion, Device, Launch
 from cdna.events import Space
 from cdna.flow import FlowError, Program
 from cdna.isa import TARGETS
+from engines.communication import Communication, reads_flag
 from engines.findings import Finding
 from engines.gaps import Gap, GapKind
 from engines.ordering import Conflict, DispatchInfo, OrderingModel, RaceResult
 from engines.races import Explainer
 from engines.result import Coverage, EngineResult, merge_findings, merge_schedules
-from engines.sites import Class, Role, Site, Sites, discover
-
-
-def reads_flag(site: Site) -> bool:
-    """Whether a site may tell its wave what another wave has published."""
-    return site.role in (Role.FLAG, Role.POLL) and site.observes
+from engines.sites import Class, Sites, discover
 
 
 @dataclass
 class _KernelCoverage:
     kernel: Kernel
     sites: Sites | None  # None if the code cannot be followed
+    communication: Communication
     dispatched: bool = False
     executed: set[int] = field(default_factory=set)
     recorded: set[int] = field(default_factory=set)
@@ -36,6 +33,14 @@ class _KernelCoverage:
     @property
     def watched(self) -> frozenset[int]:
         return frozenset(self.recorded) if self.sites is None else self.sites.watched
+
+    @property
+    def idleness(self) -> GapKind | None:
+        """How the dispatches fell short of doing any work, if they did."""
+        if self.sites is None:
+            return None
+        accesses = {site.address for site in self.sites if site.touches_memory} - self.sites.kernarg_loads
+        return GapKind.NO_ACCESS if accesses and not accesses & self.recorded else None
 
     def gaps(self) -> Iterable[Gap]:
         if self.sites is None or not self.dispatched:
@@ -45,9 +50,8 @@ class _KernelCoverage:
             yield GapKind.UNMODELLED_RAN.gap(
                 self.kernel, instruction=sites.at[address].instruction, address=address
             )
-        accesses = {site.address for site in sites if site.touches_memory} - sites.kernarg_loads
-        if accesses and not accesses & self.recorded:
-            yield GapKind.NO_ACCESS.gap(self.kernel)
+        if self.idleness:
+            yield self.idleness.gap(self.kernel)
 
 
 class ResultBuilder:
@@ -72,8 +76,12 @@ class ResultBuilder:
                 self.add_note(
                     f"{error} Sites were counted as they ran, and no LDS read was taken for a poll."
                 )
-            self._kernels[kernel.name] = _KernelCoverage(original, sites)
+            self._kernels[kernel.name] = _KernelCoverage(original, sites, Communication.of(sites))
         return self._kernels[kernel.name].sites
+
+    def communication(self, kernel: Kernel) -> Communication:
+        self.sites(kernel)
+        return self._kernels[kernel.name].communication
 
     def dispatch_info(self, launch: Launch) -> DispatchInfo:
         sites, descriptor = self.sites(launch.kernel), self._code.kernel(launch.kernel.name).descriptor
@@ -103,6 +111,8 @@ class ResultBuilder:
         self.add_findings(map(explainer.finding, conflicts))
         kernel = self._kernels[launch.kernel.name]
         kernel.dispatched = True
+        if kernel.communication.possible:
+            kernel.communication.observe(races.recorded, completion.footprint or ())
         kernel.executed |= races.executed
         kernel.recorded |= races.recorded
         self.add_gaps(GapKind.MODEL_LIMIT.gap(launch.kernel, cause=loss) for loss in races.losses)

@@ -3,22 +3,25 @@
 import ctypes
 from collections.abc import Callable, Container, Set
 from contextlib import ExitStack, closing
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 from cdna import isa
 from cdna.codeobject import CodeObject
 from cdna.device import Allocation, Capability, Completion, DeviceError, Launch, Module, Schedule, Stop
 from cdna.emulator import abi, results
+from cdna.emulator.core.layout import WaveOrder
 from cdna.emulator.faults import StoppingFault
 from cdna.emulator.hostcall import Hostcall, buffer_size
 from cdna.emulator.loader import LoadedModule
 from cdna.emulator.memory import ARENA, DeviceMemory
 from cdna.emulator.run import DispatchRun, Supervision
+from cdna.emulator.undo import Backups
 from cdna.emulator.worker import EmulatorWorker
 from cdna.events import Sink
 
 _FIRST_WINDOW, _HOSTILE_WINDOW = 2, 8  # workgroups that are resident before any has to wait
+_LONGEST_RUN = 320  # of workgroups that start in reverse; a chain of waits through it costs its square
 
 
 class Emulator:
@@ -155,6 +158,8 @@ class Emulator:
             interrupts=tuple(filter(None, (host.serve if host else None, interrupt))),
         )
         with ExitStack() as stack:
+            backups = stack.enter_context(closing(Backups(dispatch, regions))) if schedule.undoable else None
+            footprint |= schedule.undoable
             sinks = [observer(index) if observer else None for index in range(threads)]
             workers = [
                 stack.enter_context(closing(EmulatorWorker(dispatch, sink, footprint))) for sink in sinks
@@ -168,8 +173,10 @@ class Emulator:
             )
             if stop is None and run.finished != dispatch.workgroups:
                 stop, reason = Stop.UNKNOWN, f"{launch.kernel.demangled} did not finish."
-            touched = results.collect_footprint(workers, regions)
             own = self._own.values()
+            touched = [
+                each for each in results.collect_footprint(workers, regions) if each.allocation not in own
+            ]
             return Completion(
                 stop=stop,
                 reason=reason,
@@ -177,9 +184,8 @@ class Emulator:
                 faults=faults,
                 workgroups=run.finished,
                 threads=threads,
-                footprint=tuple(each for each in touched if each.allocation not in own)
-                if footprint
-                else None,
+                footprint=tuple(touched) if footprint else None,
+                overwritten=backups.overwritten(touched) if backups else None,
                 printed=printed,
             )
 
@@ -227,9 +233,18 @@ def _apply_schedule(
     """Gives the number of threads."""
     total = prod(launch.workgroups)
     count = total if schedule.workgroups is None else max(min(total, schedule.workgroups), 0)
-    threads = 1 if communicates else max(min(schedule.threads, count), 1)
+    threads = (
+        1 if communicates or schedule.order or schedule.undoable else max(min(schedule.threads, count), 1)
+    )
     dispatch.workgroups, dispatch.capacity = count, -(-resident // threads)
     window = _HOSTILE_WINDOW if schedule.hostile else _FIRST_WINDOW
     dispatch.first_window = min(window, dispatch.capacity) if threads == 1 else 1
     dispatch.seed, dispatch.hostile = (schedule.seed + 1) * 0x9E3779B97F4A7C15, schedule.hostile
+    if order := schedule.order:
+        dispatch.first_window = 1
+        dispatch.wave_order = WaveOrder.DESCENDING if order.last_wave_first else WaveOrder.ASCENDING
+        if order.last_workgroup_first and count:
+            dispatch.reversed_run = ceil(count / ceil(count / min(_LONGEST_RUN, resident)))
+            # A GPU starts workgroups in order. With this much more room, what ends in that order ends here.
+            dispatch.capacity += dispatch.reversed_run
     return threads

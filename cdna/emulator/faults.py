@@ -5,7 +5,7 @@ from typing import Literal
 
 from cdna.device import Fault, Stop
 
-Limit = Literal["seconds", "instructions", "workgroups"]
+Limit = Literal["seconds", "instructions", "workgroups", "interrupt"]
 
 _LIMITS = {
     "seconds": (Stop.TIME_LIMIT, "The time limit passed before the kernel finished."),
@@ -13,6 +13,7 @@ _LIMITS = {
         Stop.INSTRUCTION_BUDGET,
         "The instruction budget was spent with no wave ending, and with no proof of a hang.",
     ),
+    "interrupt": (Stop.INTERRUPTED, "The kernel was interrupted."),
     "workgroups": (
         Stop.WORKGROUP_LEFT_OUT,
         "The kernel cannot finish, perhaps because it waits for a workgroup that was left out.",

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from threading import Event
 from typing import Any
 
-from cdna import native
-from cdna.device import DeviceError, Dim3, Fault, Launch
+from cdna import native, status
+from cdna.device import DeviceError, Dim3, Fault, Launch, StopDispatch
 from cdna.emulator.core.layout import Step, WaveStatus
 from cdna.emulator.faults import BudgetSpent, Limit
 from cdna.emulator.memory import DeviceMemory
@@ -45,6 +45,7 @@ class DispatchRun:
         self._stopping = Event()
         self._changes = -1
         self._stalled_since = 0
+        self._status_due = status.FIRST_REPORT_SECONDS
         self._monitors = [monitor for each in observers() if (monitor := each.monitor(self))]
 
     @property
@@ -59,11 +60,14 @@ class DispatchRun:
         """Gives the fault with which an observer or a limit stopped it, if one did."""
         try:
             stop = self._rounds(supervision)
+        except StopDispatch:
+            return self.spent("interrupt")
         finally:
             for worker in self._workers:
                 worker.flush()
         if supervision.progress:
-            supervision.progress(self.finished, self.dispatch.workgroups)
+            with suppress(StopDispatch):
+                supervision.progress(self.finished, self.dispatch.workgroups)
         return stop
 
     def _rounds(self, supervision: Supervision) -> Fault | None:
@@ -78,6 +82,8 @@ class DispatchRun:
                 if supervision.progress and now - reported >= _PROGRESS_SECONDS:
                     supervision.progress(self.finished, self.dispatch.workgroups)
                     reported = now
+                if now - started >= self._status_due:
+                    self._tell_status(now - started)
                 if self.finished == self.dispatch.workgroups:
                     break
                 if fault := self._check_stall(supervision.instructions):
@@ -85,6 +91,14 @@ class DispatchRun:
                 if supervision.seconds is not None and now - started > supervision.seconds:
                     return self.spent("seconds")
         return None
+
+    def _tell_status(self, seconds: float) -> None:
+        self._status_due = 2 * seconds
+        if listener := status.LISTENER.get():
+            stalled, place = 2 * self._stalled_since < self.executed, self.spent("seconds")
+            listener(
+                status.DispatchStatus(self.program.code, self.launch, seconds, self.finished, stalled, place)
+            )
 
     def _advancer(self, stack: ExitStack, seconds: float | None) -> Callable[[list[EmulatorWorker]], None]:
         if len(self._workers) == 1:
@@ -142,7 +156,7 @@ class DispatchRun:
         return any([worker.widen() for worker in self._workers])  # noqa: C419 (each of them must widen)
 
     def spent(self, limit: Limit) -> Fault:
-        for group, slot in self.waves():
+        for group, slot in sorted(self.waves(), key=lambda wave: wave[1].status == WaveStatus.AT_BARRIER):
             return BudgetSpent(site=_site(slot), workgroup=group, wave=slot.index, limit=limit)
         return BudgetSpent(site=self.launch.kernel.entry, workgroup=(0, 0, 0), wave=0, limit=limit)
 

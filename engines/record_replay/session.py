@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-from cdna.codeobject import CodeObject
+from cdna.codeobject import CodeObject, Kernel
 from cdna.device import Completion, Device, Launch, Schedule
 from cdna.events import Space
+from engines.communication import Communication
 from engines.engine import EngineOptions
 from engines.footprint import with_footprint
 from engines.gaps import Gap, GapKind
@@ -79,6 +80,9 @@ class RecordingSession(ProbedSession):
         self.builder.add_gaps(gaps)
         count_dispatch(self.builder, launch, races, early, finish)
         return completion
+
+    def communication(self, kernel: Kernel) -> Communication:
+        return self.builder.communication(kernel)
 
     def close(self) -> None:
         trace, self._trace = self._trace, None

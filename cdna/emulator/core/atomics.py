@@ -6,10 +6,10 @@ from typing import Any
 from cdna import native
 from cdna.emulator.core.lanes import offsets_of
 from cdna.emulator.core.layout import EmulatorThread, ResidentWave, Span, Step
-from cdna.emulator.core.regions import announce, notice_poll
+from cdna.emulator.core.regions import announce, back_up, notice_poll
 from cdna.emulator.observer import observers
 from cdna.emulator.state import LANES, Row
-from cdna.events import Effect
+from cdna.events import Effect, Space
 from cdna.isa.memory import Atomic
 from cdna.native import Ptr, f16, f32, f64, function, i32, i64, u16, u32, u64, vector
 
@@ -115,6 +115,8 @@ def make_atomic(atomic: Atomic, element: str) -> Any:
         data, returned = thread.data + span.row, thread.loaded + span.row
         for observer in observers():
             observer.before_atomic(slot, step, span, update)
+        if native.unlikely(native.address(thread.dispatch.backups)) and span.space == Space.GLOBAL:
+            back_up(thread.dispatch, span)
         thread.changed = 0
         failed = update(thread, span.base, span, data, returned)
         for observer in observers():

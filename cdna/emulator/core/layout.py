@@ -250,6 +250,14 @@ class ResidentWorkgroup(Struct):
     live: u32  # a bit for each wave
     runnable: u32
     idle: u32  # the waves that only repeat a poll
+    served: u32  # in an extreme order: the waves that have had their turn in this round
+    preempted: u32  # and how many turns have ended only because they were used up
+
+
+class WaveOrder(IntEnum):
+    SEEDED = 0
+    ASCENDING = 1
+    DESCENDING = 2
 
 
 class Dispatch(Struct):
@@ -277,6 +285,10 @@ class Dispatch(Struct):
     scratch_size: u32  # for each lane
     hostile: u32
     first_window: u32
+    wave_order: u32  # a WaveOrder
+    reversed_run: u32  # workgroups start in runs of this many, each from its end; 0 for their own order
+    backup_failed: u32
+    backups: Ptr[u64]  # for each region, its former bytes; null if the dispatch need not be undone
     capacity: u32  # resident workgroups of one thread
     started: u64
 

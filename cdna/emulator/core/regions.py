@@ -20,6 +20,7 @@ from cdna.emulator.state import LANES, Row
 from cdna.events import Effect, Space
 from cdna.native import Ptr, Vector, boolean, function, inline, u8, u32, u64
 
+_PAGE = 4096
 _SPIN_LENGTH = 8  # switch points from one poll to the next, at most
 _REACH = 1 << 29  # of a span around its first lane, so that offsets stay positive in 32 bits
 
@@ -99,8 +100,31 @@ def announce(
     if native.unlikely(native.address(thread.footprints)) and span.space == Space.GLOBAL:
         region = native.pointer(MappedRegion, span.region) - thread.dispatch.regions
         _mark(thread.footprints[FOOTPRINTS * region + min(effect, Effect.UPDATE)], span, lanes)
+        if effect == Effect.STORE:
+            back_up(thread.dispatch, span)
     for observer in observers():
         observer.access(slot, step, span, lanes, effect, stored)
+
+
+@function
+def back_up(dispatch: Dispatch, span: Span) -> None:
+    """Copies each page that a global span is the first to write. A flag for each page follows the copy."""
+    if not dispatch.backups or span.region.tool:
+        return
+    start, size = span.region.start, span.region.end - span.region.start
+    region = native.pointer(MappedRegion, span.region) - dispatch.regions
+    if dispatch.backups[region] == 0:
+        dispatch.backups[region] = native.external("calloc", u64, size + size // _PAGE + 1, 1)
+    copy, lanes = native.pointer(u8, dispatch.backups[region]), span.lanes
+    dispatch.backup_failed |= u32(not copy)
+    while lanes and copy:
+        offset = span.base + offsets_of(span)[native.trailing_zeros(lanes)] - start
+        lanes &= lanes - 1
+        for page in range(offset // _PAGE, (offset + span.width - 1) // _PAGE + 1):
+            if copy[size + page] == 0:
+                copy[size + page] = 1
+                first = page * _PAGE
+                native.copy(copy + first, start + first, min(size - first, _PAGE))
 
 
 def reach(span: Span, offsets: Vector, lanes: u64) -> tuple[u64, u64]:

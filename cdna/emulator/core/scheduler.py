@@ -4,17 +4,27 @@ Resident workgroups take slices in turn, and within a slice their waves take tur
 seeded and counted in switch points, never in instructions, so probes do not change them. Few workgroups
 are resident at first, which keeps their state in the host's cache; more are admitted, up to what the GPU
 would hold, whenever those few only wait.
+
+An extreme order has no seed: a wave runs until it ends or waits, and the next in line follows it.
 """
 
 from cdna import native
 from cdna.emulator.core.interpreter import run_wave
-from cdna.emulator.core.layout import EmulatorThread, ResidentWave, ResidentWorkgroup, WaveStatus
+from cdna.emulator.core.layout import (
+    Dispatch,
+    EmulatorThread,
+    ResidentWave,
+    ResidentWorkgroup,
+    WaveOrder,
+    WaveStatus,
+)
 from cdna.emulator.core.regions import list_ranges
 from cdna.emulator.core.reporting import flush, mix
 from cdna.emulator.core.workgroups import give_back, release_groups, start_group, take_group
 from cdna.native import boolean, function, inline, u32, u64
 
 _LONG_SLICE = 4096
+_FIRST_ORDERED_TURN, _HALVINGS = 1 << 14, 8
 _IDLE_ROUNDS = 4  # enough for a waiting wave to get from one poll to the next, and find a lock free
 _PATIENCE = 1 << 21  # switch points for each resident workgroup, with no wave ending, before more come in
 
@@ -49,11 +59,20 @@ def _admit(thread: EmulatorThread) -> boolean:
             group = take_group(thread)
             if not group:
                 return False
-            start_group(thread, group, index)
+            start_group(thread, group, _in_order(dispatch, index))
             thread.groups[thread.resident] = group
             thread.resident += 1
             _note_change(thread)
     return True
+
+
+@inline
+def _in_order(dispatch: Dispatch, count: u64) -> u64:
+    """The workgroup that starts after `count` others."""
+    if dispatch.reversed_run == 0:
+        return count
+    within = count % dispatch.reversed_run
+    return min(count - within + dispatch.reversed_run, dispatch.workgroups) - 1 - within
 
 
 def _note_change(thread: EmulatorThread) -> None:
@@ -80,6 +99,9 @@ def _begin_turn(thread: EmulatorThread) -> None:
     if thread.position >= thread.resident:
         thread.position = 0
     group = thread.groups[thread.position]
+    if native.unlikely(thread.dispatch.wave_order != WaveOrder.SEEDED):
+        _begin_ordered_turn(thread, group)
+        return
     group.turns += 1
     random = mix(mix(~thread.dispatch.seed + group.index) + group.turns)
     if thread.slice == 0:
@@ -89,6 +111,22 @@ def _begin_turn(thread: EmulatorThread) -> None:
         runnable &= runnable - 1
     slot = group.slots[native.trailing_zeros(runnable)]
     slot.quantum = min(_skewed(random, 8), thread.slice)
+    thread.current, thread.turn_start = slot, slot.passed
+
+
+@function
+def _begin_ordered_turn(thread: EmulatorThread, group: ResidentWorkgroup) -> None:
+    if thread.slice == 0:
+        thread.slice = _LONG_SLICE
+    if group.runnable & ~group.served == 0:
+        group.served = 0
+    waiting = group.runnable & ~group.served
+    while thread.dispatch.wave_order == WaveOrder.DESCENDING and waiting & waiting - 1:
+        waiting &= waiting - 1
+    slot = group.slots[native.trailing_zeros(waiting)]
+    group.served |= u32(1) << slot.index
+    # A wave that spins on LDS is not known to be idle, so turns get shorter as they are used up.
+    slot.quantum = u64(_FIRST_ORDERED_TURN) >> min(group.preempted, _HALVINGS)
     thread.current, thread.turn_start = slot, slot.passed
 
 
@@ -104,8 +142,9 @@ def _end_turn(thread: EmulatorThread, slot: ResidentWave, status: u32) -> None:
         group.live &= ~(u32(1) << slot.index)
         _note_change(thread)
     if group.runnable == 0:  # all that have not ended are at a barrier
-        group.runnable = group.live
+        group.runnable, group.served = group.live, 0
     idle = slot.passed < slot.idle_until
+    group.preempted += u32(status == WaveStatus.YIELDED and not idle)
     group.idle = group.idle & ~(u32(1) << slot.index) | u32(idle) << slot.index
     thread.busy |= u32(not idle)
     if status == WaveStatus.SLEPT and mix(thread.dispatch.seed + thread.passed) & 1:
