@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from cdna.codeobject import Descriptor
 from cdna.flow import Graph
 from cdna.isa import Encoding, File, Instruction, decode, registers
+from cdna.isa.arithmetic import SCALAR_COPIES
 from patcher.refusals import CannotPatch, Reason
 
 STACK_POINTER = 32  # s32, in LLVM's calling convention
@@ -94,7 +95,7 @@ def _stack_start(graph: Graph) -> StackShift | None:
     found = []
     for block in graph.blocks:
         for address, instruction in block if block.body.writes & pointer else ():
-            if instruction.writes == pointer and instruction.mnemonic in ("s_mov_b32", "s_movk_i32"):
+            if instruction.writes == pointer and instruction.mnemonic in SCALAR_COPIES:
                 source = instruction.operands[-1]
                 if source.file in (File.CONSTANT, File.LITERAL, File.IMMEDIATE):
                     found.append(StackShift(address, source.signed))
