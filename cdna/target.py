@@ -6,6 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True, eq=False)
 class Target:
     name: str
+    product: str  # the largest GPU of its kind, which is the one that the emulator presents
     compute_units: int
     lds_bytes: int  # the most that one workgroup can have
     lds_granule: int  # LDS is allocated in blocks of this many bytes
@@ -31,6 +32,7 @@ class Target:
 
 GFX950 = Target(
     "gfx950",
+    product="MI355X",
     compute_units=256,
     lds_bytes=160 * 1024,
     lds_granule=1280,
@@ -41,6 +43,7 @@ GFX950 = Target(
 )
 GFX942 = Target(
     "gfx942",
+    product="MI300X",
     compute_units=304,
     lds_bytes=64 * 1024,
     lds_granule=512,

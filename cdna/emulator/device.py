@@ -1,6 +1,7 @@
 """The emulator as a device: memory, modules and dispatches."""
 
 import ctypes
+from array import array
 from collections.abc import Callable, Container, Set
 from contextlib import ExitStack, closing
 from math import ceil, prod
@@ -66,14 +67,30 @@ class Emulator:
         return block.allocation
 
     def adopt(
-        self, address: int, size: int, name: str = "", *, descriptor: int | None = None, offset: int = 0
+        self,
+        address: int,
+        size: int,
+        name: str = "",
+        *,
+        descriptor: int | None = None,
+        offset: int = 0,
+        external: bool = True,
+        writable: bool = True,
     ) -> Allocation:
         """Makes someone else's memory device memory until it is freed.
 
         With a file descriptor, the file's bytes from `offset` on are mapped at `address`. With none, the
-        bytes must be mapped in this process already, and stay so.
+        bytes must be mapped in this process already, and stay so. `external` is as for `allocate`.
         """
-        return self._memory.adopt(Allocation(address, size, name), descriptor, offset).allocation
+        block = self._memory.adopt(Allocation(address, size, name), descriptor, offset, writable)
+        block.external = external
+        return block.allocation
+
+    def annotate(self, allocation: Allocation, name: str, views: "array[int] | None" = None) -> None:
+        """Says what findings call an allocation from now on, and which views of it kernels may store to."""
+        block = self._memory.block(allocation)
+        block.allocation, block.views = Allocation(allocation.address, allocation.size, name), views
+        self._memory.changed()
 
     def backing(self, allocation: Allocation) -> tuple[int, int]:
         """The file descriptor and offset from which another process can map an allocation."""

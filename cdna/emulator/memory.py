@@ -6,6 +6,7 @@ import mmap
 import os
 import struct
 import weakref
+from array import array
 from bisect import bisect_right, insort
 from dataclasses import dataclass
 from functools import cache
@@ -19,7 +20,7 @@ GUARD_BYTES = 16 << 20  # at least this much is left unmapped behind each alloca
 _DETOUR = 64 << 30  # past addresses that someone else has taken
 _HUGE_PAGE = 2 << 20
 _NO_RESERVE, _FIXED_NOREPLACE = 0x4000, 0x100000
-_REGION = struct.Struct("<QQIHH")  # core.layout.Region
+_REGION = struct.Struct("<QQIHHQ")  # core.layout.Region
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class MappedAllocation:
     external: bool = False  # someone else may change it while a kernel runs
     tool: bool = False
     silent: bool = False  # observers are not told of accesses to it
+    views: "array[int] | None" = None  # for MappedRegion.views
 
 
 @cache
@@ -53,6 +55,10 @@ def _libc() -> ctypes.CDLL:
 
 def _round_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit
+
+
+def _address(words: "array[int] | None") -> int:
+    return words.buffer_info()[0] if words else 0
 
 
 def _map(pages: range, descriptor: int | None, offset: int) -> bool:
@@ -115,7 +121,9 @@ class DeviceMemory:
             self._cursor = _round_up(self._cursor + 1, _DETOUR)
         raise DeviceError("The emulator found no free addresses for device memory.")
 
-    def adopt(self, allocation: Allocation, descriptor: int | None, offset: int) -> MappedAllocation:
+    def adopt(
+        self, allocation: Allocation, descriptor: int | None, offset: int, writable: bool = True
+    ) -> MappedAllocation:
         start, end = allocation.address, allocation.address + allocation.size
         before = self._before(max(end - 1, start))
         taken = before and before.allocation.address + max(before.allocation.size, 1) > start
@@ -129,7 +137,9 @@ class DeviceMemory:
         if taken:
             raise DeviceError(f"The {allocation.size:,} bytes at {start:#x} overlap memory that is in use.")
         return self._add(
-            MappedAllocation(allocation, (AllocationPart(start, end),), pages, adopted=True, external=True)
+            MappedAllocation(
+                allocation, (AllocationPart(start, end, writable),), pages, adopted=True, external=True
+            )
         )
 
     def _add(self, block: MappedAllocation) -> MappedAllocation:
@@ -189,7 +199,9 @@ class DeviceMemory:
             blocks = [self._blocks[start] for start in self._starts]
             owners = [(block, section) for block in blocks for section in block.sections]
             rows = (
-                _REGION.pack(each.start, each.end, each.writable, block.tool, block.silent)
+                _REGION.pack(
+                    each.start, each.end, each.writable, block.tool, block.silent, _address(block.views)
+                )
                 for block, each in owners
             )
             self._table = b"".join(rows), owners

@@ -154,6 +154,7 @@ class MappedRegion(Struct):
     writable: u32
     tool: u16
     silent: u16  # the runtime's own: no part of an event names it
+    views: Ptr[u64]  # the parts that the kernel was given, as checkers.view_bounds packs them; null for all
 
 
 class Footprint(Struct):

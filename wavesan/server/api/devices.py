@@ -10,10 +10,10 @@ from cdna.hip.runtime import HipError
 from cdna.isa import TARGETS
 from wavesan.server.backends import Forwarded
 from wavesan.server.call import U32, Call, Handlers
+from wavesan.server.properties import architecture, device_properties
 
 serves = Handlers()
 
-MEMORY_BYTES = 256 << 30  # address space: only what is touched takes any
 _FIRST_CONTEXT = 0x5500_0000  # a context is its device's index above this
 _OTHER_ATTRIBUTES = {
     abi.PHYSICAL_COMPUTE_UNITS: "multiProcessorCount",
@@ -27,42 +27,12 @@ _RENAMED_IN_6 = ("hipGetDeviceProperties", "hipChooseDevice")
 
 def _properties(call: Call, device: int) -> dict[str, Any]:
     target = TARGETS[call.process.backend.target]
-    registers = target.vector_registers * target.wave_size * target.simds
-    lds = ("sharedMemPerBlock", "sharedMemPerBlockOptin", "sharedMemPerMultiprocessor")
-    abilities = (
-        "canMapHostMemory",
-        "concurrentKernels",
-        "unifiedAddressing",
-        "managedMemory",
-        "cooperativeLaunch",
-    )
     return {
         "name": f"wavesan emulator ({target})".encode(),
         "uuid": f"wavesan{call.device(device):09}".encode(),
-        "gcnArchName": f"{target}:sramecc+:xnack-".encode(),
-        "major": int(target.name[3]),
-        "minor": int(target.name[4]),
+        "gcnArchName": architecture(target).encode(),
         "pciBusID": device + 1,
-        "totalGlobalMem": MEMORY_BYTES,
-        **dict.fromkeys((*lds, "maxSharedMemoryPerMultiProcessor"), target.lds_bytes),
-        **dict.fromkeys(("regsPerBlock", "regsPerMultiprocessor"), registers),
-        **dict.fromkeys(("memPitch", "totalConstMem"), 2**31 - 1),
-        **dict.fromkeys(
-            (*abilities, "concurrentManagedAccess", "hostRegisterSupported", "memoryPoolsSupported"), 1
-        ),
-        "warpSize": target.wave_size,
-        "maxThreadsPerBlock": target.max_workgroup_size,
-        "maxThreadsDim": (target.max_workgroup_size,) * 3,
-        "maxGridSize": (2**31 - 1, 65536, 65536),
-        "multiProcessorCount": target.compute_units,
-        "maxThreadsPerMultiProcessor": target.simds * target.waves_per_simd * target.wave_size,
-        "dies": 8,
-        # Programs divide by these; they say nothing of the emulator's speed.
-        "clockRate": 2_000_000,
-        "wallClockRate": 100_000,
-        "memoryClockRate": 2_000_000,
-        "memoryBusWidth": 8192,
-        "l2CacheSize": 4 << 20,
+        **device_properties(target),
     }
 
 

@@ -5,9 +5,9 @@ from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from engines.streams import Touch, Use
 from wavesan.server import work
-from wavesan.server.api.devices import MEMORY_BYTES
 from wavesan.server.call import U32, Call, Handlers
 from wavesan.server.memory import Buffer, MemoryKind
+from wavesan.server.properties import MEMORY_BYTES
 
 serves = Handlers()
 
