@@ -27,6 +27,7 @@ class _KernelCoverage:
     sites: Sites | None  # None if the code cannot be followed
     communication: Communication
     dispatched: bool = False
+    printed: bool = False
     executed: set[int] = field(default_factory=set)
     recorded: set[int] = field(default_factory=set)
 
@@ -37,10 +38,13 @@ class _KernelCoverage:
     @property
     def idleness(self) -> GapKind | None:
         """How the dispatches fell short of doing any work, if they did."""
-        if self.sites is None:
+        if self.sites is None or self.printed:
             return None
         accesses = {site.address for site in self.sites if site.touches_memory} - self.sites.kernarg_loads
-        return GapKind.NO_ACCESS if accesses and not accesses & self.recorded else None
+        if accesses and not accesses & self.recorded:
+            return GapKind.NO_ACCESS
+        stores = {site.address for site in self.sites if site.kind in (Class.STORE, Class.ATOMIC)}
+        return GapKind.NO_STORE if stores and not stores & self.recorded else None
 
     def gaps(self) -> Iterable[Gap]:
         if self.sites is None or not self.dispatched:
@@ -111,6 +115,7 @@ class ResultBuilder:
         self.add_findings(map(explainer.finding, conflicts))
         kernel = self._kernels[launch.kernel.name]
         kernel.dispatched = True
+        kernel.printed |= bool(completion.printed)
         if kernel.communication.possible:
             kernel.communication.observe(races.recorded, completion.footprint or ())
         kernel.executed |= races.executed
@@ -158,6 +163,7 @@ class ResultBuilder:
             coverage=coverage,
             gaps=(*self._gaps, *(gap for kernel in kernels for gap in kernel.gaps())),
             notes=tuple(self._notes),
+            worked=frozenset(each.kernel.name for each in kernels if each.dispatched and not each.idleness),
         )
 
     def analyze_static(self, names: Iterable[str]) -> EngineResult:

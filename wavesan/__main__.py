@@ -2,7 +2,7 @@
 
 import sys
 
-from wavesan.cli import main
+from wavesan_support.launcher import launch
 
 sys.argv[0] = "wavesan"
-main()
+launch("wavesan")

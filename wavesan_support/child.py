@@ -69,6 +69,10 @@ class Child:
             output.clear()
 
     @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
     def exited(self) -> bool:
         # The child is not reaped until `end`, so that its id cannot pass to another process.
         if self._process.returncode is not None:

@@ -11,12 +11,15 @@ def main() -> None:
 
 from __future__ import annotations
 
+import errno
 import gc
 import json
 import os
 import re
+import resource
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from enum import IntEnum
@@ -26,7 +29,10 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from wavesan_support.launcher import INTERRUPTS
+
 JSON_VERSION = 1
+_REPEAT_SECONDS = 1.0
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 
@@ -108,13 +114,15 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
 
 def run(app: typer.Typer, usage_errors: tuple[type[Exception], ...] = ()) -> NoReturn:
     """Runs a command as the process's main. A subcommand returns its ExitCode, or None for 0."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, _terminate)
+    interrupt = _Interrupt()
+    for number in INTERRUPTS:
+        if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+            signal.signal(number, interrupt)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     code = invoke(app, sys.argv[1:], Path(sys.argv[0]).name, usage_errors)
+    signal.pthread_sigmask(signal.SIG_BLOCK, INTERRUPTS)  # nothing is left to interrupt
     try:
         sys.stdout.flush()
     except OSError:
@@ -139,6 +147,7 @@ def invoke(
         return code
 
     try:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, INTERRUPTS)  # the launcher held them back
         code = _dispatch(app, arguments, program)
         sys.stdout.flush()
         return code
@@ -162,7 +171,7 @@ def invoke(
     except Exception as error:
         if os.environ.get("WAVESAN_DEBUG"):
             raise
-        return fail(ExitCode.ERROR, _describe(error))
+        return fail(ExitCode.ERROR, describe_failure(error))
 
 
 def _dispatch(app: typer.Typer, arguments: Sequence[str], program: str) -> int:
@@ -175,12 +184,28 @@ def _dispatch(app: typer.Typer, arguments: Sequence[str], program: str) -> int:
     return result if isinstance(result, int) else ExitCode.OK
 
 
-def _describe(error: Exception) -> str:
+def describe_failure(error: Exception) -> str:
+    """One sentence for an exception that nothing has handled. A lack of memory or disk is no bug of ours."""
+    limit, number = resource.getrlimit(resource.RLIMIT_AS)[0], getattr(error, "errno", None)
+    # Under this limit, a library that cannot be mapped and a thread that cannot start fail in these ways.
+    indirect = type(error) in (ImportError, RuntimeError, OSError) and number in (None, errno.ENOMEM)
+    if limit != resource.RLIM_INFINITY and (indirect or isinstance(error, MemoryError)):
+        return f"There is too little memory under `ulimit -v {limit // 1024}`; raise that limit."
+    if isinstance(error, MemoryError):
+        return "There is too little memory."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}."
     what = " ".join(f"{type(error).__name__}: {error}".split())
     return f"Internal error ({what}); set WAVESAN_DEBUG=1 for a traceback."
 
 
-def _terminate(number: int, frame: FrameType | None) -> None:
-    raise Terminated
+class _Interrupt:
+    """Raises on a signal, but not on its repeat: `timeout` sends two, which would cut clean-up short."""
+
+    def __init__(self) -> None:
+        self._deaf_until = 0.0
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if time.monotonic() >= self._deaf_until:
+            self._deaf_until = time.monotonic() + _REPEAT_SECONDS
+            raise KeyboardInterrupt if number == signal.SIGINT else Terminated

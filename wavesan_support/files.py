@@ -11,17 +11,30 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
-def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
+def write_atomically(path: Path, data: bytes | memoryview, *, durable: bool = False) -> None:
     """Replaces `path` by one rename, making its folder if need be. `durable` also survives a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
-        draft.write_bytes(data)
+        with draft.open("xb") as file:
+            inherit_access(draft, path)
+            file.write(data)
         if durable:
             sync(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def inherit_access(draft: Path, replaced: Path) -> None:
+    """Gives a new file the mode of the one that it will replace and, where we may, its owner and group."""
+    with suppress(FileNotFoundError):
+        status = replaced.stat()
+        for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+            with suppress(OSError):
+                os.chown(draft, owner, group)
+        with suppress(PermissionError):  # some file systems have no modes
+            draft.chmod(status.st_mode & 0o777)
 
 
 def sync(path: Path) -> None:

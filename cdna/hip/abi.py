@@ -108,7 +108,11 @@ PHYSICAL_COMPUTE_UNITS, WALL_CLOCK_RATE, DIES = 10015, 10017, 10018
 
 
 def target_in(properties: bytes | bytearray) -> str:
-    """The processor of an R0600 hipDeviceProp_t, without its features."""
+    return target_id_in(properties)[0]
+
+
+def target_id_in(properties: bytes | bytearray) -> list[str]:
+    """The processor of an R0600 hipDeviceProp_t, and then its features."""
     layout, offset, _, _ = PROPERTIES["gcnArchName"]
     name: bytes = struct.unpack_from(layout, properties, offset)[0]
-    return name.partition(b"\0")[0].partition(b":")[0].decode(errors="replace")
+    return name.partition(b"\0")[0].decode(errors="replace").split(":")

@@ -19,9 +19,9 @@ from fuzz.campaign.spec import VERSION, Campaign, Workload, load_campaign, load_
 from fuzz.campaign.trials import CONTROL, PreparedWorkload, Trial
 from wavesan.build import build_id
 from wavesan.errors import UsageError, about
+from wavesan.execution.inputs import Hasher
 from wavesan.matrix import Budget, Cell, LocalPool, ResultStore, write_evidence
 from wavesan.matrix.evidence import discard_evidence
-from wavesan.matrix.inputs import Hasher
 from wavesan.matrix.schedule import plan, run_tasks
 from wavesan.recipe.files import Folder, write_whole
 from wavesan.recipe.job import prepare

@@ -21,7 +21,7 @@ from fuzz.inputs.plan import Plan
 from wavesan.errors import UsageError, suggestion
 from wavesan.execution.executor import Executor, LoadedObject
 from wavesan.execution.input_file import InputFile, InputObject
-from wavesan.execution.launches import kernels_of, launches_of
+from wavesan.execution.launches import buffer_specs, kernels_of, launches_of
 from wavesan.launch import arrays, grammar, outputs
 from wavesan.launch.arrays import Array, ArrayLayout
 from wavesan.launch.memory import LaunchMemory
@@ -98,11 +98,8 @@ class InputHarness:
         names = self._plan.space.names(case.sizes)
         job = self._plan.job(names, case.seed)
         steps = bind(job, self._file)
-        specs: dict[str, grammar.Value] = dict(job.buffers)
-        for step in steps:
-            specs |= {f"{step.prefix}{index}": slot.argument.value for index, slot in enumerate(step.slots)}
         target, layouts = steps[0].source.code.target, {}
-        for name, spec in specs.items():
+        for name, spec in buffer_specs(job, steps).items():
             if isinstance(spec, grammar.GeneratedBuffer):
                 layouts[name] = ArrayLayout(spec.element.on(target), spec.shape)
             elif isinstance(spec, grammar.LoadedBuffer):

@@ -14,6 +14,7 @@ from cdna.flow import Program
 from cdna.isa import Instruction, registers
 from engines.engine import EngineOptions
 from engines.findings import FindingKind, Severity
+from engines.gaps import GapKind
 from engines.result import EngineResult
 from fuzz.targets.target import Broken
 from quarantine.entry import Failure
@@ -48,7 +49,11 @@ class _Run:
 
     @property
     def clean(self) -> bool:
-        return self.finished and not self.result.findings and not self.result.gaps
+        return (
+            self.finished
+            and not self.result.findings
+            and all(gap.kind is GapKind.NO_STORE for gap in self.result.gaps)
+        )
 
 
 def computes_the_same(original: CodeObject, patched: CodeObject, name: str, engine: str, choice: int) -> bool:
@@ -134,7 +139,9 @@ def _run(
         executor = Executor(_job(engine))
         with closing(executor.open(InputObject(code), device, EngineOptions((kernel.name,)))) as loaded:
             launch = Launch(kernel, block, block, bytes(kernarg))
-            done = executor.run(loaded, launch, Schedule(seed=seed, hostile=bool(choice & 2)))
+            done = executor.wait(
+                executor.start(loaded, launch, Schedule(seed, bool(choice & 2)), repeat=True)
+            )
             executor.collect(loaded)
             memory = [device.read(each.address, each.size) for each in buffers]
             return _Run(done.finished, done.reason, memory, executor.result.results[code.sha256])

@@ -14,7 +14,7 @@ from typer import Argument, Context, Option
 from wavesan.commands import options
 from wavesan.errors import UsageError, about
 from wavesan.execution import runner
-from wavesan.recipe.files import Folder
+from wavesan.recipe.files import Folder, refuse_overwriting
 from wavesan.recipe.job import RECORD_REPLAY, Job, load_recipe, offering_setup, prepare
 from wavesan.recipe.model import Recipe
 from wavesan.recipe.tomlfile import convert
@@ -48,8 +48,8 @@ def check(
     timeout: options.Timeout = None,
     seed: Annotated[int | None, Option(metavar="N", help="Seeds the data.")] = None,
     schedule: options.ScheduleSeed = None,
-    schedules: Annotated[int | None, Option(metavar="COUNT", help="Every second one is hostile.")] = None,
-    hostile: Annotated[bool, Option("--hostile", help="Land loads as late as their waits allow.")] = False,
+    schedules: options.Schedules = None,
+    hostile: options.Hostile = False,
     threads: options.Threads = None,
     workgroups: Annotated[int | None, Option(metavar="N", help="Run only this many of the grid.")] = None,
     object_hash: options.ObjectHash = None,
@@ -89,6 +89,7 @@ def check(
     if len(files) > 1 and (save or trace):
         raise UsageError("--save and --trace take one file at a time.")
     jobs = [_job(file, settings, launch, bool(trace)) for file in files]
+    refuse_overwriting(trace, files, "The trace")
     if validate:
         return _validate(files, jobs, json)
     with options.showing_progress("checking") as progress, stdout_kept_clean():

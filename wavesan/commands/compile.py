@@ -8,7 +8,8 @@ from typer import Argument, Option
 from wavesan.commands import options
 from wavesan.errors import UsageError
 from wavesan.execution.input_file import compile_source, is_source
-from wavesan.recipe.files import Folder, write_whole
+from wavesan.execution.inputs import files_of
+from wavesan.recipe.files import Folder, refuse_overwriting, write_whole
 from wavesan.recipe.job import prepare
 from wavesan.recipe.model import Recipe
 from wavesan_support.commandline import JsonFlag, print_json
@@ -28,6 +29,8 @@ def compile(
     recipe = Recipe(
         source=str(source), target=target, defines=tuple(defines or ()), include=tuple(include or ())
     )
-    write_whole(output, compile_source(prepare(recipe, Folder())))
+    job = prepare(recipe, Folder())
+    refuse_overwriting(output, files_of(job), "The object")
+    write_whole(output, compile_source(job))
     if json:
         print_json({"file": output})

@@ -9,9 +9,11 @@ from typing import Annotated, Any, TextIO
 
 from typer import Context, Option
 
+from cdna.status import DispatchStatus, on_slow_dispatch
+from wavesan.execution.status import sentence
 from wavesan.recipe.model import Recipe
 from wavesan.report.text import Style
-from wavesan_support.commandline import progress_bar
+from wavesan_support.commandline import printable, progress_bar
 
 Kernels = Annotated[
     list[str] | None, Option("--kernel", metavar="GLOB", help="Over mangled or demangled names.")
@@ -41,6 +43,8 @@ PolicyChoice = Annotated[
 Suppressions = Annotated[Path | None, Option(metavar="FILE", help="Findings to accept, each with a reason.")]
 Timeout = Annotated[float | None, Option(metavar="SECONDS", help="What is left then is not checked.")]
 ScheduleSeed = Annotated[int | None, Option(metavar="N", help="Seeds the order of waves.")]
+Schedules = Annotated[int | None, Option(metavar="COUNT", help="Every second one is hostile.")]
+Hostile = Annotated[bool, Option("--hostile", help="Land loads as late as their waits allow.")]
 Threads = Annotated[int | None, Option(metavar="N", help="Emulator threads.")]
 Everything = Annotated[bool, Option("--all", help="Show every finding in full.")]
 
@@ -66,8 +70,8 @@ def style_for(stream: TextIO, everything: bool = False) -> Style:
 
 
 @contextmanager
-def announcing_compiles() -> Iterator[None]:
-    """Says once if the wait is for native code to be compiled."""
+def announcing_delays() -> Iterator[None]:
+    """Says once if the wait is for native code to be compiled, and now and then where a slow kernel is."""
     from cdna.native import on_compile  # noqa: PLC0415 (only commands that run kernels need it)
 
     said: list[None] = []
@@ -80,12 +84,15 @@ def announcing_compiles() -> Iterator[None]:
                 file=sys.stderr,
             )
 
-    with on_compile(compiling):
+    def running(status: DispatchStatus) -> None:
+        print(printable(f"wavesan: {sentence(status)}"), file=sys.stderr)
+
+    with on_compile(compiling), on_slow_dispatch(running):
         yield
 
 
 @contextmanager
 def showing_progress(step: str) -> Iterator[Callable[[int, int], None]]:
     """Gives `show(done, total)`."""
-    with progress_bar() as show, announcing_compiles():
+    with progress_bar() as show, announcing_delays():
         yield lambda done, total: show(step, done, total)

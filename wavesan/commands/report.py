@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from wavesan.commands import options
-from wavesan.recipe.files import write_whole
+from wavesan.recipe.files import refuse_overwriting, write_whole
 from wavesan.report.formats import ReportFormat, read_reports, render
 from wavesan.report.model import merged
 from wavesan.report.text import Style
@@ -27,6 +27,7 @@ def report(
 
     The exit code is that of the worst verdict among them.
     """
+    refuse_overwriting(output, files, "The output")
     parts = [read_reports(file) for file in files]
     reports = merged(
         (each for part in parts for each in part.reports),

@@ -14,12 +14,15 @@ from wavesan.commands import options
 from wavesan.commands.check import from_flags, stdout_kept_clean
 from wavesan.errors import UsageError
 from wavesan.execution import runner
-from wavesan.recipe.files import Folder
+from wavesan.execution.executor import Executor
+from wavesan.execution.inputs import files_of
+from wavesan.recipe.files import Folder, refuse_overwriting, write_whole
 from wavesan.recipe.job import prepare
 from wavesan.report.formats import as_json
+from wavesan.report.run_result import RunResult
 from wavesan.report.text import render_report
-from wavesan_support.commandline import JsonFlag
-from wavesan_support.files import write_atomically
+from wavesan.report.verdict import conclude
+from wavesan_support.commandline import ExitCode, JsonFlag, Terminated
 
 
 def run(
@@ -39,6 +42,8 @@ def run(
     target: options.Target = None,
     gpus: Annotated[int | None, Option(metavar="N", help="How many the emulator has. Default: 2.")] = None,
     schedule: options.ScheduleSeed = None,
+    schedules: options.Schedules = None,
+    hostile: options.Hostile = False,
     threads: options.Threads = None,
     everything: options.Everything = False,
     json: JsonFlag = False,
@@ -52,18 +57,30 @@ def run(
     if expect_dispatches is not None:
         settings["expect"] = {"dispatches": expect_dispatches}
     job = prepare(from_flags(settings), Folder())
-    file = report and _report_file(report)
-    with options.announcing_compiles(), stdout_kept_clean() if json else nullcontext():
-        result = runner.run(job)
-    if json:
-        sys.stdout.write(as_json(result))
-    else:
-        print(render_report(result, options.style_for(sys.stderr, everything)), file=sys.stderr)
+    executor, file = Executor(job), report and _report_file(report)
     if file:
-        try:
-            write_atomically(file, as_json(result).encode())
-        except OSError as error:
-            raise UsageError(f"The report cannot be written to {file}: {error.strerror}.") from None
+        refuse_overwriting(file, [job.program or file, *files_of(job)], "The report")
+        # Even if this process is killed, no earlier report is left to be taken for this run's.
+        if file.is_file():
+            unfinished = RunResult(engine=job.default_engine, interrupted=True)
+            write_whole(file, as_json(conclude(job.recipe, unfinished)).encode())
+    interrupt = None
+    try:
+        with options.announcing_delays(), stdout_kept_clean() if json else nullcontext():
+            runner.execute(executor)
+    except KeyboardInterrupt as error:
+        executor.result.interrupted, interrupt = True, error
+    result = executor.report()
+    try:
+        if json:
+            sys.stdout.write(as_json(result))
+        else:
+            print(render_report(result, options.style_for(sys.stderr, everything)), file=sys.stderr)
+    finally:  # after SIGHUP, there is no terminal to print to
+        if file:
+            write_whole(file, as_json(result).encode())
+    if interrupt:
+        return ExitCode.TERMINATED if isinstance(interrupt, Terminated) else ExitCode.INTERRUPTED
     return result.exit_code
 
 

@@ -8,24 +8,35 @@ report = executor.report()
 """
 
 import time
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
+from itertools import chain
+from math import prod
+
+from msgspec import structs
 
 from cdna.codeobject import Kernel
-from cdna.device import Completion, Device, DispatchHooks, Launch, Module, Schedule
+from cdna.device import Capability, Completion, Device, DispatchHooks, Launch, Module, Schedule, Stop
+from engines.communication import Communication, SeesCommunication
 from engines.engine import Engine, EngineOptions, Session
+from engines.findings import Finding, Severity
 from engines.gaps import GapKind
 from engines.result import EngineResult
 from wavesan.execution.input_file import InputObject
+from wavesan.execution.orders import orders_that_matter, run_again, undone
+from wavesan.execution.status import position
 from wavesan.recipe.job import EXACT, Job, find_engine
 from wavesan.report.model import Dispatched, Report
 from wavesan.report.run_result import RunResult
+from wavesan.report.suppressions import suppress
 from wavesan.report.verdict import conclude
 
 # Runs launches in place of an engine. A fuzzer gives one to attach its own observer.
 Dispatcher = Callable[[Device, Module, Launch, Schedule], Completion]
 
 EVERY_KERNEL = EngineOptions()
+_CUT_SHORT = (Stop.TIME_LIMIT, Stop.INSTRUCTION_BUDGET, Stop.INTERRUPTED)
 
 
 @dataclass(eq=False)
@@ -38,9 +49,18 @@ class LoadedObject:
     options: EngineOptions
     session: Session | None = None
     launched: set[str] = field(default_factory=set)  # the kernels that the session has checked
+    repeats: int = 0  # the dispatches that only ran a launch again
+    alike: Counter[Hashable] = field(default_factory=Counter)  # the launches of each kernel and shape
 
     def checks(self, kernel: Kernel) -> bool:
         return self.session is not None and (not self.options.kernels or kernel.name in self.options.kernels)
+
+    def result(self) -> EngineResult:
+        """All that the session has shown. A launch counts once, in however many orders it ran."""
+        assert self.session is not None
+        result = self.session.result()
+        coverage = structs.replace(result.coverage, dispatches=result.coverage.dispatches - self.repeats)
+        return structs.replace(result, coverage=coverage)
 
     def close(self) -> None:
         if self.session:
@@ -54,6 +74,8 @@ class StartedLaunch:
     loaded: LoadedObject
     launch: Launch
     schedule: Schedule
+    repeat: bool
+    is_shared: Callable[[Completion], bool] | None  # whether another thread may be using what it touched
 
 
 def run_unchecked(device: Device, module: Module, launch: Launch, schedule: Schedule) -> Completion:
@@ -94,9 +116,8 @@ class Executor:
         asked, carried = self.job.engine, source.carried_engine
         if not carried or asked == EXACT or not self.result.needs_launch:
             return find_engine(self.job.default_engine)
-        note = f"The object carries the probes of {carried}, which ran in place of {asked}."
-        if asked not in (None, carried) and note not in self.result.notes:
-            self.result.notes.append(note)
+        if asked not in (None, carried):
+            self.result.note(f"The object carries the probes of {carried}, which ran in place of {asked}.")
         self.result.engine = carried
         return find_engine(carried)
 
@@ -123,6 +144,7 @@ class Executor:
         repeat: bool = False,
         intended: bool = True,
         process: int | None = None,
+        is_shared: Callable[[Completion], bool] | None = None,
     ) -> StartedLaunch:
         """Enters a launch in the report, unless it is the `repeat` of one under another schedule."""
         if not repeat:
@@ -138,16 +160,17 @@ class Executor:
                 )
             )
         self.result.schedules = max(self.result.schedules, 1)
-        return StartedLaunch(loaded, launch, schedule or self.schedule())
+        schedule = schedule or self.schedule()
+        if schedule.workgroups is not None and schedule.workgroups < (total := prod(launch.workgroups)):
+            self.result.gap(GapKind.SUBSET.gap(launch.kernel, done=schedule.workgroups, total=total))
+        return StartedLaunch(loaded, launch, schedule, repeat, is_shared)
 
     def wait(self, started: StartedLaunch) -> Completion:
         """Runs a launch to its end. The device does its work on the calling thread."""
-        loaded, launch, schedule = started.loaded, started.launch, started.schedule
-        if schedule.seconds is None and self._deadline is not None:
-            schedule = replace(schedule, seconds=max(self._deadline - time.monotonic(), 1e-3))
+        loaded, launch, schedule = started.loaded, started.launch, self._timed(started.schedule)
         if loaded.session and loaded.checks(launch.kernel):
             loaded.launched.add(launch.kernel.name)
-            completion = loaded.session.dispatch(launch, schedule)
+            completion = self._check(loaded.session, started)
         else:
             launch = replace(launch, kernel=loaded.module.code.kernel(launch.kernel.name))
             hooks = DispatchHooks(progress=loaded.options.progress, footprint=loaded.options.footprint)
@@ -177,17 +200,84 @@ class Executor:
     def collect(self, loaded: LoadedObject) -> None:
         """Takes in all that a session has shown. Call it once, before the object is closed."""
         if loaded.session:
-            self.add(loaded.source, loaded.session.result())
+            self.add(loaded.source, loaded.result())
 
     def analyze_static(self, source: InputObject, options: EngineOptions) -> None:
         """Takes in what the engine can say of an object with no launch."""
-        self.add(source, self.engine_for(source).analyze_static(source.code, options))
+        if source.code.kernels:
+            self.add(source, self.engine_for(source).analyze_static(source.code, options))
 
-    def add(self, source: InputObject, result: EngineResult, *, apart: bool = False) -> None:
-        """Merges a result with the earlier ones on the same object, unless it is to stand `apart`."""
-        self.result.add(result, None if apart else source.code.sha256)
+    def add(self, source: InputObject, result: EngineResult) -> None:
+        """Merges a result with the earlier ones on the same object."""
+        self.result.add(result, source.code.sha256)
         if result.findings:
             self.result.code |= {code.sha256: code for code in source.originals}
 
     def report(self) -> Report:
         return conclude(self.job.recipe, self.result, self.job.suppressions)
+
+    def _timed(self, schedule: Schedule) -> Schedule:
+        if schedule.seconds is not None or self._deadline is None:
+            return schedule
+        return replace(schedule, seconds=max(self._deadline - time.monotonic(), 1e-3))
+
+    def _check(self, session: Session, started: StartedLaunch) -> Completion:
+        """Runs a launch as it was given, and then under the other schedules that it needs."""
+        loaded, launch, recipe = started.loaded, started.launch, self.job.recipe
+
+        def dispatch(schedule: Schedule) -> Completion:
+            completion = session.dispatch(launch, self._timed(schedule))
+            self._note_where(loaded, launch, completion)
+            return completion
+
+        def findings() -> tuple[Finding, ...]:
+            own = (
+                each for each in session.result().findings if each.accesses[0].kernel == launch.kernel.name
+            )
+            return suppress(own, self.job.suppressions)[0]
+
+        # A recipe's launches are repeated together, on fresh buffers. A program's can only be undone singly.
+        seeds = range(1, recipe.schedules if self.result.whole_program and not recipe.launch else 0)
+        communication = self._communication_if_due(session, started)
+        if not (communication or seeds):
+            return dispatch(started.schedule)
+        schedule = replace(started.schedule, undoable=True)
+        first = dispatch(schedule)
+        orders = orders_that_matter(communication, launch) if communication else []
+        loaded.alike[_shape(launch)] += bool(orders)
+        if orders and any(each.severity is Severity.ERROR for each in findings()):
+            orders = []
+        if not first.finished or not (orders or seeds):
+            return first
+        if first.overwritten is not None and not (started.is_shared and started.is_shared(first)):
+            others = chain(
+                (replace(schedule, order=order) for order in orders),
+                (nth_schedule(schedule, index) for index in seeds),
+            )
+            with undone(loaded.device, first):
+                loaded.repeats += run_again(loaded.device, launch, others, dispatch, findings, self.result)
+        elif seeds or Capability.EVENTS in loaded.device.capabilities:
+            self.result.note(
+                f"A launch of {launch.kernel.demangled} could not be undone, so it ran only once."
+            )
+        return first
+
+    def _communication_if_due(self, session: Session, started: StartedLaunch) -> Communication | None:
+        """Of a program's launches that are alike and communicate, the 1st, 2nd, 4th, 8th... are reordered."""
+        if started.repeat or not isinstance(session, SeesCommunication):
+            return None
+        communication = session.communication(started.launch.kernel)
+        alike, shape = started.loaded.alike, _shape(started.launch)
+        if self.result.whole_program and (alike[shape] + 1).bit_count() > 1:
+            alike[shape] += 1
+            return None
+        return communication if communication.possible else None
+
+    def _note_where(self, loaded: LoadedObject, launch: Launch, completion: Completion) -> None:
+        if completion.stop in _CUT_SHORT and completion.faults:
+            where = position(loaded.module.code, launch, completion.faults[-1])
+            self.result.note(f"When {launch.kernel.demangled} was stopped, {where}.")
+
+
+def _shape(launch: Launch) -> Hashable:
+    return launch.kernel.name, launch.grid, launch.block

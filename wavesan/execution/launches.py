@@ -13,9 +13,13 @@ from wavesan.devices.access import open_device
 from wavesan.errors import UsageError, counted, suggestion
 from wavesan.execution.executor import EVERY_KERNEL, Executor
 from wavesan.execution.input_file import InputFile, InputObject
+from wavesan.execution.inputs import files_of
+from wavesan.execution.orders import describe
 from wavesan.launch import lds
+from wavesan.launch.grammar import LoadedBuffer, Value
 from wavesan.launch.memory import LaunchMemory, LaunchOutputs
 from wavesan.launch.steps import LaunchStep, bind
+from wavesan.recipe.files import refuse_overwriting
 from wavesan.recipe.job import RECORD_REPLAY, Job
 from wavesan.report.model import OutputCheck
 
@@ -42,6 +46,14 @@ def launches_of(steps: Sequence[LaunchStep], memory: LaunchMemory) -> list[Launc
 
 def kernels_of(steps: Sequence[LaunchStep], source: InputObject) -> tuple[str, ...]:
     return tuple(dict.fromkeys(step.kernel.name for step in steps if step.source is source))
+
+
+def buffer_specs(job: Job, steps: Sequence[LaunchStep]) -> dict[str, Value]:
+    """The named buffers and every argument, by the name that a buffer in its place has."""
+    specs: dict[str, Value] = dict(job.buffers)
+    for step in steps:
+        specs |= {f"{step.prefix}{index}": slot.argument.value for index, slot in enumerate(step.slots)}
+    return specs
 
 
 @contextmanager
@@ -89,9 +101,7 @@ def run_launches(
     for source in sources:
         executor.engine_for(source)  # so that the report names it, even if the device cannot be opened
         result.add_object(file.seen(source))
-    if recipe.workgroups is not None:
-        result.notes.append(f"At most {counted(recipe.workgroups, 'workgroup')} of each grid ran.")
-    _check_destinations(job, save, trace)
+    _check_destinations(job, steps, save, trace)
     outputs = None
     with open_device(recipe.device) as device:
         for index in range(recipe.schedules):
@@ -106,7 +116,10 @@ def run_launches(
             if step.lds is None:
                 result.notes += lds.after_run(step.source.originals[0], step.kernel, findings)
     if outputs:
-        outputs.deliver(save)
+        try:
+            outputs.deliver(save)
+        except UsageError as error:  # it must not cost the findings
+            result.failure = str(error)
 
 
 def _run_schedule(
@@ -119,23 +132,29 @@ def _run_schedule(
 ) -> LaunchOutputs | None:
     """The first schedule gives its outputs. A later one notes what only it has shown."""
     result, schedule = executor.result, executor.schedule(index)
-    flags = f"--schedule {schedule.seed}" + " --hostile" * schedule.hostile
     known = len(list(result.findings()))
     with run_round(executor, steps, device, schedule, options, repeat=index > 0) as done:
         result.schedules = max(result.schedules, index + 1)
         if index and (fresh := len(list(result.findings())) - known):
-            result.notes.append(f"{counted(fresh, 'finding')} first showed with {flags}.")
+            result.notes.append(f"{counted(fresh, 'finding')} first showed {describe(schedule)}.")
         if done.finished and all(check.matches for check in result.outputs):
             result.outputs = done.compare_outputs()
             if index and not all(check.matches for check in result.outputs):
-                result.notes.append(f"The output first differed with {flags}.")
+                result.notes.append(f"The output first differed {describe(schedule)}.")
         return None if index else done.memory.results(saving=saving)
 
 
-def _check_destinations(job: Job, save: Path | None, trace: Path | None) -> None:
+def _check_destinations(job: Job, steps: Sequence[LaunchStep], save: Path | None, trace: Path | None) -> None:
     """Runs before the launches, so that a wrong path does not cost their result."""
-    if trace and trace.exists() and (trace.is_dir() or trace.samefile(job.file)):
-        raise UsageError(f"The trace cannot replace {trace}; give it a file of its own.")
+    if trace and trace.is_dir():
+        raise UsageError(f"The trace cannot replace the folder {trace}; give it a file of its own.")
+    refuse_overwriting(trace, files_of(job), "The trace")
+    for name, spec in buffer_specs(job, steps).items() if save else ():
+        # A buffer may be saved over the file that it was loaded from, which updates that file.
+        inputs = list(files_of(job))
+        if isinstance(spec, LoadedBuffer):
+            inputs.remove(spec.path)
+        refuse_overwriting(save and save / f"{name}.npy", inputs, f"The buffer {name}")
     for folder in filter(None, [save, trace and trace.parent]):
         try:
             folder.mkdir(parents=True, exist_ok=True)

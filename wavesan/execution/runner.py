@@ -22,6 +22,7 @@ from wavesan.report.model import ObjectSeen, Policy, Report
 from wavesan.report.run_result import RunResult
 from wavesan.report.verdict import conclude
 from wavesan.server.host_binary import cannot_launch
+from wavesan_support.commandline import ToolError, describe_failure
 
 
 @dataclass(frozen=True)
@@ -98,14 +99,14 @@ def execute(executor: Executor, extras: Extras = NO_EXTRAS) -> None:
             _execute(executor, extras)
     except UsageError:
         raise
-    except DeviceError as error:
+    except (DeviceError, ToolError) as error:
         result.failure = result.failure or str(error)
     except Exception as error:
         if os.environ.get("WAVESAN_DEBUG"):
             raise
-        what = " ".join(f"{type(error).__name__}: {error}".split())
-        result.failure = result.failure or f"Internal error ({what}); set WAVESAN_DEBUG=1 for a traceback."
-    result.seconds += time.monotonic() - start
+        result.failure = result.failure or describe_failure(error)
+    finally:
+        result.seconds += time.monotonic() - start
 
 
 def broken(recipe: Recipe, reason: str) -> Report:

@@ -1,5 +1,6 @@
 """Makes, loads and saves the contents of buffers."""
 
+import io
 import math
 import os
 import zlib
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from wavesan.errors import UsageError
 from wavesan.launch.elements import ElementType, Family, find_type
 from wavesan.launch.grammar import Fill, GeneratedBuffer, LoadedBuffer
+from wavesan.recipe.files import write_whole
 
 Array = NDArray[Any]
 
@@ -36,12 +38,10 @@ class ArrayLayout:
 
     def save(self, data: bytes, path: Path) -> None:
         """A type that NumPy lacks is saved as its bits, which `TYPE@FILE` reads back."""
-        if self.element.bits < 8:
-            np.save(path, np.frombuffer(data, np.uint8))
-        elif self.element.in_numpy:
-            np.save(path, self.values(data))
-        else:
-            np.save(path, self.values(data).view(f"u{self.element.size()}"))
+        values = np.frombuffer(data, np.uint8) if self.element.bits < 8 else self.values(data)
+        file = io.BytesIO()
+        np.save(file, values if self.element.in_numpy else values.view(f"u{values.itemsize}"))
+        write_whole(path, file.getbuffer())
 
 
 def dtype_of(element: ElementType) -> np.dtype[Any]:

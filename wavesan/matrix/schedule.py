@@ -14,9 +14,9 @@ from msgspec import structs
 
 from wavesan.build import build_id, tool_versions
 from wavesan.errors import UsageError, about
+from wavesan.execution.inputs import Hasher
 from wavesan.execution.runner import refuse_vacuous
 from wavesan.matrix.cell import Budget, Cell, CellOutcome, CellTask
-from wavesan.matrix.inputs import Hasher
 from wavesan.matrix.pools import LocalPool, WorkerPool
 from wavesan.matrix.store import History, ResultStore
 from wavesan.recipe.files import Folder

@@ -21,8 +21,8 @@ from wavesan.build import build_id, tool_versions
 from wavesan.devices import gpus, health
 from wavesan.errors import UsageError
 from wavesan.execution import runner
+from wavesan.execution.inputs import sha256_of
 from wavesan.matrix.cell import Cell, CellManifest, CellOutcome, CellTask
-from wavesan.matrix.inputs import sha256_of
 from wavesan.recipe.files import Folder, mirrored
 from wavesan.recipe.job import RECORD_REPLAY, prepare
 from wavesan.recipe.model import DeviceName

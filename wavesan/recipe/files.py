@@ -1,12 +1,19 @@
 """Finds, reads and writes users' files, with one sentence for each failure."""
 
 import codecs
+import errno
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from wavesan.errors import MissingInput, UsageError
+from wavesan_support.commandline import ToolError
 from wavesan_support.files import write_atomically
+
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# Their entries lead to files that are open already, which a rename would cut off from their writers.
+_DESCRIPTOR_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
 
 
 @dataclass(frozen=True)
@@ -54,12 +61,20 @@ def read_text(path: Path) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def refuse_overwriting(output: Path | None, inputs: Iterable[Path], what: str) -> None:
+    """Raises UsageError if `output` is one of `inputs`, under whatever name."""
+    for path in inputs if output and os.path.isfile(output) else ():  # noqa: PTH113 (Path raises on long names)
+        if output and os.path.exists(path) and output.samefile(path):  # noqa: PTH110
+            raise UsageError(f"{what} cannot replace {output}, which is an input; give it a file of its own.")
+
+
+def write_whole(path: Path, data: bytes | memoryview) -> None:
     """Readers see the old file or the new one, even if this process is killed."""
     try:
-        if path.is_symlink() or (path.exists() and not path.is_file()):  # a rename would replace /dev/stdout
+        if (path.exists() and not path.is_file()) or path.absolute().parent in _DESCRIPTOR_FOLDERS:
             path.write_bytes(data)
         else:
-            write_atomically(path, data)
+            write_atomically(path.resolve(), data)
     except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+        kind = ToolError if error.errno in _NO_SPACE else UsageError
+        raise kind(f"Cannot write {path}: {error.strerror}.") from error

@@ -41,6 +41,7 @@ class Stats(Struct, frozen=True, kw_only=True):
     seconds: float = 0.0
     same_value_stores: int = 0
     schedules: int = 0
+    orders: int = 1  # the most that one launch ran in, because its waves communicate
 
 
 class ObjectSeen(Struct, frozen=True, kw_only=True):

@@ -28,8 +28,10 @@ class RunResult:
     unfinished: list[Gap] = field(default_factory=list)  # the dispatches that stopped early
     notes: list[str] = field(default_factory=list)
     failure: str = ""  # one sentence, if the tool, the device or the program broke
+    interrupted: bool = False  # by Ctrl-C or a signal
     program_exit: int | None = None
     schedules: int = 0
+    orders: int = 1  # the most that one launch ran in, under one schedule
     seconds: float = 0.0
     _dispatches: dict[Hashable, Dispatched] = field(default_factory=dict)
 
@@ -57,6 +59,10 @@ class RunResult:
         key = dispatch if self.whole_program else len(self._dispatches)
         known = self._dispatches.get(key)
         self._dispatches[key] = structs.replace(known, count=known.count + 1) if known else dispatch
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)
 
     def gap(self, gap: Gap) -> None:
         if gap not in self.gaps:

@@ -6,7 +6,8 @@ from msgspec import structs
 
 from cdna.codeobject import names
 from engines.findings import Finding, Severity
-from engines.gaps import Gap, GapKind
+from engines.gaps import IDLE, Gap, GapKind
+from engines.result import EngineResult
 from wavesan.errors import counted
 from wavesan.recipe.model import Expect, Recipe
 from wavesan.report.context import gather_context
@@ -21,6 +22,7 @@ def conclude(recipe: Recipe, result: RunResult, suppressions: tuple[Suppression,
     findings, suppressed = suppress(whole.findings, suppressions)
     findings = tuple(finding for group in grouped(findings) for finding in group)
     notes = [*filter(None, [recipe.note]), *result.notes, *whole.notes]
+    gaps = gaps_of(recipe, result)
     report = PrintableReport(
         name=recipe.name,
         verdict=Verdict.NOT_CHECKED,
@@ -35,8 +37,9 @@ def conclude(recipe: Recipe, result: RunResult, suppressions: tuple[Suppression,
             same_value_stores=whole.same_value_stores,
             seconds=round(result.seconds, 6),
             schedules=result.schedules,
+            orders=result.orders,
         ),
-        gaps=tuple(dict.fromkeys(gap.text for gap in gaps_of(recipe, result))),
+        gaps=tuple(dict.fromkeys(gap.text for gap in gaps)),
         notes=tuple(dict.fromkeys(notes)),
         suppressed=suppressed,
         outputs=tuple(result.outputs),
@@ -46,7 +49,7 @@ def conclude(recipe: Recipe, result: RunResult, suppressions: tuple[Suppression,
         program_exit=result.program_exit,
         context=gather_context(findings, list(result.code.values()), [each.file for each in result.objects]),
     )
-    verdict, reason = _decide(report, result)
+    verdict, reason = _decide(report, result, all(_only_warns(gap, recipe, whole, result) for gap in gaps))
     return structs.replace(
         report, verdict=verdict, reason=reason, unmet=unmet(recipe.expect, verdict, findings)
     )
@@ -64,11 +67,24 @@ def unmet(expect: Expect, verdict: Verdict, findings: tuple[Finding, ...]) -> tu
 
 
 def gaps_of(recipe: Recipe, result: RunResult) -> list[Gap]:
-    """Every gap of a run: those that were met, and those that show only at its end."""
+    """Every gap of a run, with those that only earn a warning last."""
     whole = result.merged()
-    gaps, coverage = [*result.gaps, *whole.gaps, *result.unfinished], whole.coverage
-    if not result.needs_launch or result.failure:
+    if result.interrupted:  # what it cut short is no news
+        return [GapKind.INTERRUPTED.gap(), *(gap for gap in whole.gaps if gap.kind not in IDLE)]
+    gaps = [*result.gaps, *whole.gaps, *result.unfinished]
+    mild = [gap for gap in gaps if _only_warns(gap, recipe, whole, result)]
+    return _with_final_gaps([gap for gap in gaps if gap not in mild], recipe, whole, result) + mild
+
+
+def _with_final_gaps(gaps: list[Gap], recipe: Recipe, whole: EngineResult, result: RunResult) -> list[Gap]:
+    """Adds those that show only when the run has ended."""
+    coverage = whole.coverage
+    if result.failure:
         return gaps
+    if not (gaps or result.results or result.dispatches or recipe.kernels):
+        return [GapKind.NO_KERNEL.gap()] if result.objects else []
+    if not result.needs_launch:
+        return gaps if gaps or result.results else [GapKind.NO_KERNEL.gap()]
     if not result.replayed:
         gaps += _dispatch_gaps(recipe, [each for each in result.dispatches if each.intended], whole.static)
     if whole.static and recipe.policy is Policy.STRICT:
@@ -83,6 +99,13 @@ def gaps_of(recipe: Recipe, result: RunResult) -> list[Gap]:
     if coverage.sites and not (coverage.sites_executed or coverage.records):
         return [GapKind.NO_SITE_EXECUTED.gap(sites=counted(coverage.sites, "site"))]
     return []
+
+
+def _only_warns(gap: Gap, recipe: Recipe, whole: EngineResult, result: RunResult) -> bool:
+    """The user asked for a subset; and among a program's kernels, it is usual for some to have no work."""
+    if gap.kind in IDLE:
+        return result.whole_program and not recipe.kernels and bool(whole.worked)
+    return gap.kind is GapKind.SUBSET
 
 
 def _dispatch_gaps(recipe: Recipe, dispatches: list[Dispatched], static: bool) -> list[Gap]:
@@ -115,18 +138,21 @@ def _dispatch_gaps(recipe: Recipe, dispatches: list[Dispatched], static: bool) -
     return gaps
 
 
-def _decide(report: Report, result: RunResult) -> tuple[Verdict, str]:
+def _decide(report: Report, result: RunResult, mild_gaps: bool) -> tuple[Verdict, str]:
     wrong = [check.message for check in report.outputs if not check.matches]
     if report.errors:
         return Verdict.FAIL, " ".join(filter(None, [_summarize(report.findings), result.failure]))
     if wrong:
         return Verdict.FAIL, wrong[0]
+    if result.interrupted:
+        return Verdict.NOT_CHECKED, report.gaps[0]
     if result.failure:
         return Verdict.ERROR, result.failure
     if all(each.skipped for each in report.objects):
         return Verdict.NOT_CHECKED, result.gaps[0].text if result.gaps else "No code object was met."
     if report.gaps:
-        return (Verdict.NOT_CHECKED if report.policy is Policy.STRICT else Verdict.WARN), report.gaps[0]
+        tolerated = mild_gaps or report.policy is Policy.LENIENT
+        return (Verdict.WARN if tolerated else Verdict.NOT_CHECKED), report.gaps[0]
     if report.findings:
         return Verdict.WARN, _summarize(report.findings)
     return Verdict.PASS, _why_clean(report, result)

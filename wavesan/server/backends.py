@@ -13,7 +13,7 @@ from typing import Protocol
 
 from cdna.device import Allocation, Device, DeviceError
 from cdna.emulator import Emulator
-from cdna.hip import HipDevice, Runtime
+from cdna.hip import HipDevice, Runtime, abi
 from cdna.hip.abi import COPY_DEFAULT, Status
 from cdna.hip.device import count_gpus
 from cdna.hip.runtime import HipError
@@ -29,6 +29,10 @@ class Backend(Protocol):
 
     @property
     def target(self) -> str: ...
+
+    @property
+    def features(self) -> frozenset[str]:
+        """Those of the target, such as "xnack-"."""
 
     @property
     def devices(self) -> int: ...
@@ -87,6 +91,8 @@ class RemoteRuntime(Runtime):
 
 class Emulated:
     """The program maps each allocation at the address that it has in the server."""
+
+    features = frozenset({"sramecc+", "xnack-"})
 
     def __init__(self, channel: Callable[[], Channel], emulator: Emulator, target: str, devices: int) -> None:
         self.device, self.target, self.devices = emulator, target, devices
@@ -194,6 +200,12 @@ class Forwarded:
     @property
     def target(self) -> str:
         return self.device.target
+
+    @cached_property
+    def features(self) -> frozenset[str]:
+        properties = bytearray(abi.PROPERTIES_BYTES)
+        self._runtime.call("hipGetDevicePropertiesR0600", properties, self.current_device())
+        return frozenset(abi.target_id_in(properties)[1:])
 
     def forward(self, name: str, words: Sequence[int]) -> int:
         return self._runtime.invoke(name, words)

@@ -21,10 +21,10 @@ from wavesan.recipe.job import Job, prepare
 from wavesan.recipe.model import DeviceName, Recipe
 from wavesan.server.backends import Backend, Emulated, Forwarded
 from wavesan.server.channel import Channel
+from wavesan.server.process_tree import ProcessTree
 from wavesan.server.program_run import ProgramRun
 from wavesan.server.service import Service
-from wavesan_support.child import Child, describe_exit
-from wavesan_support.limits import BoundedRun, Ending, Limits
+from wavesan_support.limits import BoundedRun, Ending
 
 
 def run_program(executor: Executor) -> None:
@@ -34,15 +34,9 @@ def run_program(executor: Executor) -> None:
         if recipe.device is DeviceName.HIP:
             stack.enter_context(gpu_turn())
         service = stack.enter_context(closing(Service(run, _backend(job))))
-        try:
-            ended = _run(job, service, run)
-        except OSError as error:
-            raise UsageError(f"{recipe.command[0]} cannot be started: {error.strerror}.") from None
-        except KeyboardInterrupt:
-            run.abandoned = True
-            raise
+        ended = _run(job, service, run)
     run.close()
-    result.schedules, result.program_exit = 1, ended.value
+    result.schedules, result.program_exit = max(result.schedules, 1), ended.value
     if ended.ending is Ending.STOPPED:
         result.notes.append("The program was stopped at its first error.")
     elif ended.ending is Ending.TIME:
@@ -58,22 +52,19 @@ def run_program(executor: Executor) -> None:
 
 
 def _run(job: Job, service: Service, run: ProgramRun) -> BoundedRun[int]:
-    """Whatever the program leaves running is killed, so the rest of its work goes unchecked."""
     environment = service.environment({**os.environ, **job.recipe.env})
     command = [str(job.program), *job.recipe.command[1:]]
-    child = Child(command, capture=False, env=environment, cwd=job.folder.path("."))
-    try:
-        child.begin(Limits(seconds=job.recipe.timeout, memory=None, output=None))
-        while not child.exited:
-            child.wait()
-            if breach := child.breach(lambda: run.halted):
-                return breach
-        for process in service.running():
-            run.gap(GapKind.STILL_RUNNING.gap(program=process.program, pid=process.pid))
-        status = child.end()
-        return child.result(Ending.CRASHED if status < 0 else Ending.FINISHED, status, describe_exit(status))
-    finally:
-        child.end()
+    with closing(ProcessTree(command, environment, job.folder.path("."))) as tree:
+        try:
+            ended = tree.wait(job.recipe.timeout, lambda: run.halted)
+        except OSError as error:
+            raise UsageError(f"{job.recipe.command[0]} cannot be started: {error.strerror}.") from None
+        except KeyboardInterrupt:
+            run.interrupted = True
+            raise
+        for name, pid in tree.left_running:
+            run.gap(GapKind.STILL_RUNNING.gap(program=name, pid=pid))
+        return ended
 
 
 def _backend(job: Job) -> Callable[[Callable[[], Channel]], Backend]:

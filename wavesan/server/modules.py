@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, field
 
 from cdna.codeobject import CodeObject, CodeObjectError, Kernel, bundles, limits
@@ -55,14 +55,24 @@ def kernel_of(code: CodeObject, name: str, status: Status) -> Kernel:
         raise HipError(status) from None
 
 
-def read_image(read: Read, target: str) -> CodeObject:
+def best_entry(entries: Iterable[bundles.Entry], target: str, features: Set[str]) -> bundles.Entry | None:
+    """A bundle may hold a target several times, with and without features such as xnack."""
+
+    def misfit(entry: bundles.Entry) -> tuple[int, int]:
+        needed = set(entry.id.split(":")[1:])
+        return len(needed - features), -len(needed)
+
+    return min((entry for entry in entries if entry.target == target), key=misfit, default=None)
+
+
+def read_image(read: Read, target: str, features: Set[str]) -> CodeObject:
     """The target's object in an ELF image or a bundle, neither of which comes with its size."""
     try:
         head = read(0, len(bundles.MAGIC))
         if bundles.is_bundle(head):
             entries = bundles.read_bundle(Region(read, 0, limits.FILE_BYTES), Inflater()).entries
-            content = next((entry.content for entry in entries if entry.target == target), None)
-            code = None if content is None else CodeObject(content.head(content.size))
+            entry = best_entry(entries, target, features)
+            code = CodeObject(entry.content.head(entry.content.size)) if entry else None
         else:
             code = CodeObject(read(0, _elf_size(read)) if head.startswith(b"\x7fELF") else head)
     except CodeObjectError as error:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -123,6 +123,13 @@ class Process:
                 return handle.status() != psutil.STATUS_ZOMBIE or handle.num_threads() > 1
         return False
 
+    @property
+    def has_threads(self) -> bool:
+        """Whether it may have more than the one that is in a call."""
+        with suppress(psutil.Error):
+            return not self._handle or self._handle.num_threads() > 1
+        return True
+
     def inherit(self, parent: Process) -> None:
         """A forked child keeps its fat binaries, which were registered before main."""
         copies = {module: HipModule(module.image, module.code) for module in parent.modules.values()}
@@ -160,22 +167,30 @@ class Process:
         if buffer.kind is not MemoryKind.VARIABLE:
             self.backend.release(buffer)
 
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        """A program may ignore the error, and go on as if its kernels had run."""
+        try:
+            yield
+        except HipError as error:
+            self.run.gap(GapKind.UNLOADABLE_CODE.gap(program=self.program, cause=error))
+            raise
+
     def code(self, module: HipModule) -> CodeObject:
         if module.code is None:
-            try:
+            with self._loading():
                 code = read_image(
-                    lambda at, size: self.channel.read(module.image + at, size), self.backend.target
+                    lambda at, size: self.channel.read(module.image + at, size),
+                    self.backend.target,
+                    self.backend.features,
                 )
-            except HipError as error:
-                self.run.gap(GapKind.UNLOADABLE_CODE.gap(program=self.program, cause=error))
-                raise
             module.code = self.run.add_object(code, self.program)
         return module.code
 
     def instance(self, module: HipModule, device: int) -> Instance:
         """Loads a module on a device at its first use, which is when an engine patches it."""
         if device not in module.instances:
-            with self.backend.selecting(device):
+            with self._loading(), self.backend.selecting(device):
                 loaded = self.run.open(self.code(module), self.backend.device)
                 module.instances[device] = Instance(loaded)
                 self._loaded[module] = None

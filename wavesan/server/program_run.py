@@ -8,16 +8,14 @@ from dataclasses import replace as changed
 from msgspec.structs import replace
 
 from cdna.codeobject import CodeObject, Kernel
-from cdna.device import Completion, Device, Launch
+from cdna.device import Completion, Device, Launch, StopDispatch
 from engines.engine import EngineOptions
 from engines.findings import FindingKind, Severity
-from engines.gaps import Gap, GapKind
 from engines.result import EngineResult
 from wavesan.execution.executor import Executor, LoadedObject
 from wavesan.execution.input_file import InputObject
 from wavesan.report.model import ObjectSeen, Policy
 from wavesan.report.suppressions import suppress
-from wavesan.server.channel import Gone
 from wavesan.server.modules import Instance
 
 _HELPER_PREFIX = "__amd_rocclr_"  # the runtime's own kernels, for copies and fills
@@ -32,9 +30,7 @@ class ProgramRun:
         self._job, self._recipe, self._checking = executor.job, executor.job.recipe, checking
         self._objects: dict[str, InputObject] = {}
         self._watched: set[str] = set()  # the hashes of objects that an engine saw run
-        # For each object and kernel: the gap of a session in which it touched nothing, or None once it has.
-        self._idle: dict[tuple[str, str], Gap | None] = {}
-        self.abandoned = False  # nobody will read the report, so a running kernel may stop
+        self.interrupted = False  # by the user, so a running kernel is to stop
         self.halted = False  # an error was found, and the program is to stop at the first
 
     @property
@@ -68,17 +64,19 @@ class ProgramRun:
         )
 
     def _go_on(self, done: int, total: int) -> None:
-        if self.abandoned:
-            raise Gone
+        if self.interrupted:
+            raise StopDispatch
 
     def open(self, code: CodeObject, device: Device) -> LoadedObject:
         source = self._objects[code.sha256]
         return self.executor.open(source, device, self._options(code), checked=self._checks(code))
 
-    def dispatch(self, loaded: LoadedObject, launch: Launch, pid: int) -> Completion:
+    def dispatch(
+        self, loaded: LoadedObject, launch: Launch, pid: int, is_shared: Callable[[Completion], bool]
+    ) -> Completion:
         schedule = changed(self.executor.schedule(), workgroups=None)  # a program needs its whole grids
         started = self.executor.start(
-            loaded, launch, schedule, intended=self.intended(launch.kernel), process=pid
+            loaded, launch, schedule, intended=self.intended(launch.kernel), process=pid, is_shared=is_shared
         )
         completion = self.executor.wait(started)
         if loaded.session and loaded.checks(launch.kernel):
@@ -90,25 +88,18 @@ class ProgramRun:
         loaded, code = instance.loaded, instance.loaded.source.code
         if loaded.session is None:
             return
-        result, loaded.session = loaded.session.result(), None
+        result, loaded.session = loaded.result(), None
         findings = tuple(
             finding
             for finding in result.findings
             if finding.kind is not FindingKind.HANG
             or finding.accesses[0].kernel not in instance.undecided_hangs
         )
-        idle = {gap.kernel: gap for gap in result.gaps if gap.kind is GapKind.NO_ACCESS}
-        gaps = [gap for gap in result.gaps if gap.kind is not GapKind.NO_ACCESS]
-        for name in loaded.launched:  # another process or device may give the same kernel work
+        if loaded.launched:
             self._watched.add(code.sha256)
-            if name in idle:
-                self._idle.setdefault((code.sha256, name), idle[name])
-            else:
-                self._idle[code.sha256, name] = None
-        self.executor.add(loaded.source, replace(result, findings=findings, gaps=tuple(gaps)), apart=True)
+        self.executor.add(loaded.source, replace(result, findings=findings))
 
     def close(self) -> None:
-        self.result.gaps += sorted(filter(None, self._idle.values()), key=lambda gap: gap.text)
         for source in self._objects.values():
             if (
                 self._checks(source.code)

@@ -23,6 +23,7 @@ from wavesan.server.call import Call
 from wavesan.server.channel import CallRequest, Channel, Gone
 from wavesan.server.process import Process
 from wavesan.server.program_run import ProgramRun
+from wavesan_support.commandline import describe_failure
 
 LIBRARY = "libamdhip64.so"
 
@@ -65,9 +66,6 @@ class Service:
         for name, ours in (("LD_PRELOAD", str(self.library)), ("LD_LIBRARY_PATH", self._folder.name)):
             environment[name] = ":".join(filter(None, [ours, base.get(name)]))
         return environment
-
-    def running(self) -> list[Process]:
-        return [each for each in list(self.processes.values()) if not each.ended and each.is_running]
 
     def close(self) -> None:
         """Waits for the call in progress, and hands every process's results to the run."""
@@ -133,9 +131,7 @@ class Service:
             if os.environ.get("WAVESAN_DEBUG"):
                 raise
             cause = (
-                str(error)
-                if isinstance(error, DeviceError)
-                else f"Internal error in {call.name} ({error!r})."
+                str(error) if isinstance(error, DeviceError) else f"{call.name}: {describe_failure(error)}"
             )
             outcome.failure, status = outcome.failure or cause, Status.Unknown
         call.thread.last_error = status

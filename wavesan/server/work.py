@@ -102,7 +102,9 @@ def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) 
         instance = process.instance(module, index)
         registered = [buffer for buffer in process.buffers if buffer.kind is MemoryKind.REGISTERED]
         with backend.sharing(registered), backend.selecting(index):
-            completion = process.run.dispatch(instance.loaded, launch, process.pid)
+            completion = process.run.dispatch(
+                instance.loaded, launch, process.pid, partial(_is_shared, process, launch)
+            )
             touches = _touches(process, launch, completion)
             for buffer, each in touches.items():
                 writes = (touch for touch in each if touch.use is not Use.READ)
@@ -123,6 +125,11 @@ def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) 
         signals=partial(signals, code, name),
         listens=partial(listens, code, name),
     )
+
+
+def _is_shared(process: Process, launch: Launch, completion: Completion) -> bool:
+    """Whether a thread of the program may be using memory that the kernel touched."""
+    return any(buffer.on_host for buffer in _touches(process, launch, completion)) and process.has_threads
 
 
 def _may_wait_for_others(process: Process, completion: Completion, touches: Touches) -> bool:

@@ -17,15 +17,11 @@ from wavesan.server.modules import HipModule, ModuleSymbol, kernel_of, read_imag
 
 serves = Handlers()
 
-_FAT_BINARY_MAGIC = 0x48495046
-
 
 @serves("__hipRegisterFatBinary")
 def register_fat_binary(call: Call, wrapper: int) -> int:
-    magic, _, image = call.channel.unpack("IIP", wrapper)
-    if magic != _FAT_BINARY_MAGIC:
-        return 0
-    module = HipModule(image)
+    _, _, image = call.channel.unpack("IIP", wrapper)
+    module = HipModule(image)  # whatever the wrapper's magic says: the image tells its own format
     if call.process.run.wants_every_object:
         with suppress(HipError):
             call.process.code(module)
@@ -86,7 +82,9 @@ def load_file(call: Call, out: int, name: int) -> None:
     except OSError:
         raise HipError(Status.FileNotFound) from None
     code = read_image(
-        lambda at, size: data[at : at + size].ljust(min(size, 64), b"\0"), process.backend.target
+        lambda at, size: data[at : at + size].ljust(min(size, 64), b"\0"),
+        process.backend.target,
+        process.backend.features,
     )
     call.give("P", out, process.modules.add(HipModule(0, process.run.add_object(code, path))))
 

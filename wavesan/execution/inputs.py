@@ -20,11 +20,10 @@ class Hasher:
 
     def __init__(self) -> None:
         self._hashes: dict[Path, str] = {}
-        self._sources: dict[tuple[Path, ...], list[Path]] = {}
 
     def inputs(self, job: Job) -> dict[Path, str]:
         """By absolute path."""
-        return {Path(os.path.abspath(path)): self._hash(path) for path in self._files(job)}  # noqa: PTH100
+        return {Path(os.path.abspath(path)): self._hash(path) for path in files_of(job)}  # noqa: PTH100
 
     def _hash(self, path: Path) -> str:
         if path not in self._hashes:
@@ -32,28 +31,26 @@ class Hasher:
             self._hashes[path] = sha256_of(path)
         return self._hashes[path]
 
-    def _files(self, job: Job) -> Iterator[Path]:
-        recipe, folder = job.recipe, job.folder
-        if recipe.command:
-            # A program from PATH belongs to the machine, like its libraries.
-            named = recipe.command if "/" in recipe.command[0] else recipe.command[1:]
-            words = (word.rpartition("=")[2].removeprefix("@") for word in named)
-            yield from (folder.path(word) for word in words if os.path.isfile(folder.path(word)))  # noqa: PTH113
-        elif is_source(job.file):
-            search = (job.file, *map(folder.path, recipe.include))
-            if search not in self._sources:
-                self._sources[search] = _with_headers(job.file, search[1:])
-            yield from self._sources[search]
-        else:
-            yield job.file
-            yield from filter(Path.is_file, [triton_cache.sidecar(job.file)])
-        if recipe.suppressions:
-            yield folder.path(recipe.suppressions)
-        for value in job.values():
-            if isinstance(value, grammar.LoadedBuffer | grammar.Raw) and value.path:
-                yield value.path
-        for name in recipe.inputs:
-            yield from _within(folder.path(name))
+
+def files_of(job: Job) -> Iterator[Path]:
+    recipe, folder = job.recipe, job.folder
+    if recipe.command:
+        # A program from PATH belongs to the machine, like its libraries.
+        named = recipe.command if "/" in recipe.command[0] else recipe.command[1:]
+        words = (word.rpartition("=")[2].removeprefix("@") for word in named)
+        yield from (folder.path(word) for word in words if os.path.isfile(folder.path(word)))  # noqa: PTH113
+    elif is_source(job.file):
+        yield from _with_headers(job.file, tuple(map(folder.path, recipe.include)))
+    else:
+        yield job.file
+        yield from filter(Path.is_file, [triton_cache.sidecar(job.file)])
+    if recipe.suppressions:
+        yield folder.path(recipe.suppressions)
+    for value in job.values():
+        if isinstance(value, grammar.LoadedBuffer | grammar.Raw) and value.path:
+            yield value.path
+    for name in recipe.inputs:
+        yield from _within(folder.path(name))
 
 
 def sha256_of(path: Path) -> str:
