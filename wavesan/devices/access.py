@@ -1,7 +1,7 @@
 """Opens a device by name."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from cdna.device import Device
 from cdna.hip import HipDevice
@@ -15,7 +15,8 @@ def open_device(name: DeviceName) -> Iterator[Device]:
     if name is DeviceName.EMULATOR:
         from cdna.emulator import Emulator  # noqa: PLC0415 (slow to load)
 
-        yield Emulator()
+        with closing(Emulator()) as emulator:
+            yield emulator
         return
 
     with gpu_turn():

@@ -44,7 +44,7 @@ def changes_a_constant_behind_a_blind_validator(plant):
 
     plant(rewrite.image, "write_image", buggy)
     plant(validate, "validate", lambda *arguments, **keywords: [])
-    return "wrong", "other bytes"
+    return "wrong", "memory"
 
 
 BUGS = [crashes_on_a_rare_instruction, loses_a_descriptor_field, changes_a_constant_behind_a_blind_validator]
