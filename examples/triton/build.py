@@ -70,9 +70,9 @@ def _compile(
     target: str,
     options: Mapping[str, object],
 ) -> None:
-    import triton
-    from triton.backends.amd.compiler import HIPBackend
-    from triton.backends.compiler import GPUTarget
+    import triton  # noqa: PLC0415 (slow to load)
+    from triton.backends.amd.compiler import HIPBackend  # noqa: PLC0415 (slow to load)
+    from triton.backends.compiler import GPUTarget  # noqa: PLC0415 (slow to load)
 
     types = {key: kind for key, (kind, _) in signature.items()} | dict.fromkeys(constants, "constexpr")
     hints = {(index,): HIPBackend.parse_attr(hint) for index, (_, hint) in enumerate(signature.values())}
