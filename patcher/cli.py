@@ -176,9 +176,8 @@ def _print_contents(document: dict[str, Any]) -> None:
         facts = [f"code object v{each['abi_version']}", counted(each["kernels"], "kernel")]
         facts.append("source lines" if each["lines"] else "no source lines")
         if patched := each["patched"]:
-            facts.append(
-                "fault mutant" if patched["mutant"] else f"patched for {printable(patched['engine'])}"
-            )
+            edited = "repaired" if patched["engine"].split(" ")[0] == "repair" else "fault mutant"
+            facts.append(edited if patched["mutant"] else f"patched for {printable(patched['engine'])}")
         print(f"{title}  {', '.join(facts)}")
         kernels = [kernel for kernel in document["kernels"] if kernel["object"] == each["sha256"]]
         columns = ("vgprs", "agprs", "sgprs", "lds", "scratch")

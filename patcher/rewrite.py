@@ -190,7 +190,7 @@ def link(
         instrumenter.name,
         abi.VERSION,
         instrumenter.trace_version,
-        mutant=has_fault and not has_table,
+        mutant=(has_fault or " " in instrumenter.name) and not has_table,  # see probes.EDITS_GROUP
         kernels=tuple(maps),
         undo=(),
     )

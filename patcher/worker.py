@@ -146,22 +146,23 @@ class _Job:
     def run(self) -> Result:
         self._allow(self.container.members)
         members = self.container.pick(self.request.target, self.request.object)
-        parts = (
-            self.draft
-            if self.container.kind in (ContainerKind.HOST, ContainerKind.VMFB)
-            else self.draft.with_name("parts")
-        )
+        parts = self.draft if self.container.kind.gives_folder else self.draft.with_name("parts")
         parts.mkdir()
         known: dict[str, int] = {}
         for member in members:
             first = known.setdefault(member.sha256, member.index)
             if first == member.index:
                 self._patch(member, parts / member_file_name(member.sha256, member.target))
-            elif first in self.written:
+            else:
                 self.results[member.index] = replace(self.results[first], kernels=())
-                self.written[member.index] = self.written[first]
-            if first not in self.written:
+                if first in self.written:
+                    self.written[member.index] = self.written[first]
+            # A refusal ends nothing yet, so that one run reports them all.
+            if first not in self.written and self.results[first].outcome is not Outcome.UNSUPPORTED:
                 return self._conclude(self.results[first])
+        if fatal := [self.results[index] for index in known.values() if index not in self.written]:
+            others = f" In all, {len(fatal):,} objects are refused." * (len(fatal) > 1)
+            return self._conclude(replace(fatal[0], reason=fatal[0].reason + others))
         outcomes = {result.outcome for result in self.results.values()}
         if Outcome.UNSUPPORTED in outcomes and Outcome.MODIFIED not in outcomes:
             return self._conclude(next(each for each in self.results.values() if each.failure))
@@ -216,10 +217,7 @@ class _Job:
         return tuple(kernel for result in self.results.values() for kernel in result.kernels)
 
     def _conclude(self, result: Result) -> Result:
-        in_folder = result.outcome.committed and self.container.kind in (
-            ContainerKind.HOST,
-            ContainerKind.VMFB,
-        )
+        in_folder = result.outcome.committed and self.container.kind.gives_folder
         objects = []
         for member in self.container.members:
             own = self.results.get(member.index)

@@ -165,7 +165,8 @@ class CodeObject:
     @cached_property
     def functions(self) -> tuple[FunctionRange, ...]:
         """Kernels and device functions by address, one for each address."""
-        starts = {kernel.entry: (kernel.name, 0) for kernel in reversed(self.kernels)}
+        kernels = sorted(self.kernels, key=self.is_empty)
+        starts = {kernel.entry: (kernel.name, 0) for kernel in reversed(kernels)}
         for symbol in self.symbols:
             if (
                 symbol.type == elf.STT_FUNC
@@ -185,6 +186,33 @@ class CodeObject:
                 FunctionRange(name, address, min(size or following - address, available), bool(size))
             )
         return tuple(functions)
+
+    @cached_property
+    def is_compiled(self) -> bool:
+        """Whether clang compiled it, so that the sizes of its functions can be trusted."""
+        comment = self.section(".comment")
+        return comment is not None and b"clang version" in self.section_data(comment)
+
+    def is_empty(self, kernel: Kernel) -> bool:
+        """Whether a compiler gave the kernel no code at all, so that its entry is that of the next function.
+
+        That is what becomes of an unreachable body, such as rocPRIM's instances for other targets.
+        """
+        if not kernel.has_metadata or kernel.metadata.vgpr_count:
+            return False
+        sizes = self._function_sizes.get(kernel.entry, {})
+        if kernel.preload_entry:
+            return sizes.get(kernel.name) == PRELOAD_PROLOGUE
+        return sizes.get(kernel.name) == 0 and any(sizes.values())
+
+    @cached_property
+    def _function_sizes(self) -> dict[int, dict[str, int]]:
+        """By address, and then by the name of the symbol."""
+        sizes: dict[int, dict[str, int]] = {}
+        for symbol in self.symbols:
+            if symbol.type == elf.STT_FUNC and symbol.defined:
+                sizes.setdefault(symbol.address, {})[symbol.name] = symbol.size
+        return sizes
 
     def function_at(self, address: int) -> FunctionRange | None:
         index = bisect_right(self.functions, address, key=lambda function: function.address) - 1

@@ -1,4 +1,4 @@
-"""Any file that holds code objects: a bare one, an offload bundle, a host binary or an IREE module."""
+"""Any file that holds code objects: a bare one, an offload bundle, a host binary, or an archive."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
-from cdna.codeobject import bundles, elf, layout, limits
+from cdna.codeobject import bundles, elf, kpack, layout, limits
 from cdna.codeobject.code import CodeObject
 from cdna.codeobject.compression import Inflater
 from cdna.codeobject.errors import Malformed, NoSuchObject, Unsupported
@@ -27,6 +27,12 @@ class ContainerKind(StrEnum):
     BUNDLE = "bundle"
     HOST = "host"
     VMFB = "vmfb"
+    KPACK = "kpack"
+
+    @property
+    def gives_folder(self) -> bool:
+        """Whether its patched objects are written to a folder, and not to a file of the same kind."""
+        return self not in (ContainerKind.OBJECT, ContainerKind.BUNDLE)
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,9 @@ class Member:
     """One code object in a file. Its bytes stay on disk until they are asked for."""
 
     index: int
-    label: str  # a bundle entry's id, or an IREE executable's name; "" for a bare object
+    label: (
+        str  # a bundle entry's id, or an executable's or a library's name, or a place; "" for a bare object
+    )
     target: str
     content: Region = field(repr=False, compare=False)
 
@@ -121,7 +129,8 @@ class Container:
     def _nothing_usable(self) -> Unsupported:
         if not self.members:
             what = {
-                ContainerKind.HOST: "a host binary with no .hip_fatbin code",
+                ContainerKind.HOST: "a host binary with no .hip_fatbin section and no embedded code object",
+                ContainerKind.KPACK: "an empty kpack archive",
                 ContainerKind.VMFB: "an archive with no HIP executable",
             }
             return Unsupported(f"The file is {what.get(self.kind, 'a bundle with no device code')}.")
@@ -132,20 +141,22 @@ class Container:
 
 def load(path: Path) -> Container:
     """Lists a file's objects without reading them. Raises a CodeObjectError."""
-    return _open(Region.of_file(path))
+    return _open(Region.of_file(path), path)
 
 
 def load_bytes(data: bytes) -> Container:
-    return _open(Region.of_bytes(data))
+    return _open(Region.of_bytes(data), None)
 
 
-def _open(file: Region) -> Container:
+def _open(file: Region, path: Path | None) -> Container:
     head = file.head(elf.HEADER.size)
     if bundles.is_bundle(head):
         bundle = bundles.read_bundle(file, Inflater())
         return Container(ContainerKind.BUNDLE, _members(_device_entries(bundle)), file, bundle)
     if head.startswith(b"PK\x03\x04") or head[8:12] == b"IREE":
         return Container(ContainerKind.VMFB, _members(_vmfb_entries(file)), file)
+    if head.startswith(kpack.MAGIC):
+        return Container(ContainerKind.KPACK, _members(kpack.archive_objects(file)), file)
     if head.startswith(b"!<arch>\n"):
         raise Unsupported("The file is a static library; take out its objects with `ar x` first.")
     header = layout.read_header(head)
@@ -153,7 +164,7 @@ def _open(file: Region) -> Container:
         return Container(ContainerKind.OBJECT, (Member(0, "", target_name(header.e_flags), file),), file)
     if header.e_machine == _EM_CUDA:
         return Container(ContainerKind.OBJECT, (Member(0, "", "an NVIDIA GPU", file),), file)
-    return Container(ContainerKind.HOST, _members(_host_entries(file, header)), file)
+    return Container(ContainerKind.HOST, _members(_host_entries(file, header, path)), file)
 
 
 _Found = Iterator[tuple[str, str, Region]]
@@ -173,17 +184,32 @@ def _device_entries(bundle: bundles.Bundle) -> _Found:
     return ((entry.id, entry.target, entry.content) for entry in bundle.entries if _is_device(entry))
 
 
-def _host_entries(file: Region, header: elf.Header) -> _Found:
-    from cdna.codeobject.hosts import fatbin_sections  # noqa: PLC0415 (start-up time: it loads zipfile)
+def _host_entries(file: Region, header: elf.Header, path: Path | None) -> _Found:
+    from cdna.codeobject.hosts import data_sections, embedded_code  # noqa: PLC0415 (start-up time: it loads zipfile)
 
     inflater = Inflater()
-    for section in fatbin_sections(file, header):
-        for bundle in bundles.read_bundles(section, inflater):
-            yield from _device_entries(bundle)
+    sections = list(data_sections(file, header))
+    is_split = any(name == kpack.REFERENCE_SECTION for name, _ in sections)
+    for name, section in sections:
+        if name == kpack.REFERENCE_SECTION:
+            yield from kpack.referenced_objects(section, path)
+        elif name != ".hip_fatbin":
+            for offset, found in embedded_code(section, inflater):
+                if isinstance(found, bundles.Bundle):
+                    yield from _device_entries(found)
+                else:
+                    yield f"{name}+{offset:#x}", _target_of(found), found
+        elif not is_split:  # splitting leaves only scraps in the section
+            for bundle in bundles.read_bundles(section, inflater):
+                yield from _device_entries(bundle)
+
+
+def _target_of(content: Region) -> str:
+    return target_name(layout.read_header(content.head(elf.HEADER.size)).e_flags)
 
 
 def _vmfb_entries(file: Region) -> _Found:
     from cdna.codeobject.hosts import vmfb_objects  # noqa: PLC0415 (start-up time: it loads zipfile)
 
     for name, content in vmfb_objects(file):
-        yield name, target_name(layout.read_header(content.head(elf.HEADER.size)).e_flags), content
+        yield name, _target_of(content), content

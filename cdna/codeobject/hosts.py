@@ -6,20 +6,27 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from struct import Struct
 
-from cdna.codeobject import elf, layout, limits
-from cdna.codeobject.errors import Malformed, Unsupported
+from cdna.codeobject import bundles, elf, layout, limits
+from cdna.codeobject.compression import Inflater
+from cdna.codeobject.errors import CodeObjectError, Malformed, Unsupported
+from cdna.codeobject.kpack import REFERENCE_SECTION
 from cdna.codeobject.regions import CHUNK, Region
 
-_FATBIN = b".hip_fatbin\0"
+_NAME_BYTES = 64
 _ZIP_LENGTHS = Struct("<26xHH")  # of the name and the extra field, in a member's own header
 _LENGTH_BYTES = 4
 _AMDGPU_ELF = re.compile(rb"\x7fELF\x02\x01\x01\x40.{10}\xe0\x00", re.DOTALL)
 _AMDGPU_ELF_BYTES = 20
+# The start of a linked code object, and of a compressed bundle that states its size.
+_SIGNATURES = (b"\x7fELF\x02\x01\x01\x40", b"CCOB\x02\x00", b"CCOB\x03\x00")
+_SIGNATURE_BYTES = max(map(len, _SIGNATURES))
 
 
-def fatbin_sections(file: Region, header: elf.Header) -> Iterator[Region]:
+def data_sections(file: Region, header: elf.Header) -> Iterator[tuple[str, Region]]:
+    """The sections of a host binary that may hold device code, with their names."""
     if not header.e_shoff:
         return
     if header.e_shentsize != elf.SECTION.size:
@@ -35,9 +42,53 @@ def fatbin_sections(file: Region, header: elf.Header) -> Iterator[Region]:
     if names_index >= count:
         raise Malformed("e_shstrndx", "names no section")
     names = file.part(rows[names_index][4], rows[names_index][5], "the section name table")
-    for name, kind, _, _, offset, size, *_ in rows:
-        if kind != elf.SHT_NOBITS and name < names.size and names.rest(name).head(len(_FATBIN)) == _FATBIN:
-            yield file.part(offset, size, "section '.hip_fatbin' (sh_offset, sh_size)")
+    for at, kind, flags, _, offset, size, *_ in rows:
+        raw = names.rest(at).head(_NAME_BYTES) if at < names.size else b""
+        name = raw.partition(b"\0")[0].decode(errors="replace")
+        is_data = kind == elf.SHT_PROGBITS and flags & (elf.SHF_ALLOC | elf.SHF_EXECINSTR) == elf.SHF_ALLOC
+        if kind != elf.SHT_NOBITS and (is_data or name in (".hip_fatbin", REFERENCE_SECTION)):
+            yield name, file.part(offset, size, f"section {name!r} (sh_offset, sh_size)")
+
+
+def embedded_code(section: Region, inflater: Inflater) -> Iterator[tuple[int, Region | bundles.Bundle]]:
+    """The code objects and compressed bundles that a program keeps as plain data, with their offsets.
+
+    Nothing lists them, so bytes that only start like one are passed over. The objects of a bundle that is
+    not compressed are found one by one.
+    """
+    end = 0
+    for offset in _signatures(section):
+        rest = section.rest(offset)
+        with suppress(CodeObjectError):
+            if offset >= end:
+                found = (
+                    bundles.read_bundle(rest, inflater)
+                    if bundles.is_bundle(rest.head(4))
+                    else _object_at(rest)
+                )
+                end = offset + (found.size or 0)
+                yield offset, found
+
+
+def _signatures(section: Region) -> Iterator[int]:
+    for start in range(0, section.size, CHUNK):
+        data = section.rest(start).head(CHUNK + _SIGNATURE_BYTES)
+        found = [match.start() for each in _SIGNATURES for match in re.finditer(re.escape(each), data)]
+        yield from (start + at for at in sorted(found) if at < CHUNK)
+
+
+def _object_at(region: Region) -> Region:
+    """The object ends with the last of its section table and its sections."""
+    header = layout.read_header(region.head(elf.HEADER.size))
+    field = "an embedded code object"
+    if (header.e_machine, header.e_type) != (elf.EM_AMDGPU, elf.ET_DYN):
+        raise Malformed(field, "is not linked for an AMD GPU")
+    table = region.read(header.e_shoff, header.e_shnum * elf.SECTION.size, field)
+    rows = list(elf.SECTION.iter_unpack(table))
+    if header.e_shstrndx >= len(rows) or rows[header.e_shstrndx][1] != elf.SHT_STRTAB:
+        raise Malformed(field, "has no section table")
+    ends = [row[4] + row[5] for row in rows if row[1] != elf.SHT_NOBITS]
+    return region.part(0, max([header.e_shoff + len(table), *ends]), field)
 
 
 def vmfb_objects(file: Region) -> Iterator[tuple[str, Region]]:

@@ -15,6 +15,7 @@ from cdna.flow.values import ValueKind, Values, ValueSet
 from cdna.isa import Flow
 
 _NO_LIMIT = 1 << 62
+_WORD = 4
 _ABORT_TRAP = 2  # llvm.trap: the handler ends the dispatch, so compilers put nothing after it
 _DIRECT_EXITS = {
     Flow.NEXT: Exit.FALL,
@@ -37,7 +38,9 @@ class Descent:
     noted when it is met, and raised if the finished graph leads to it.
     """
 
-    def __init__(self, text: Text, kernel: Kernel) -> None:
+    def __init__(self, text: Text, kernel: Kernel, *, stops_at_ends: bool = False) -> None:
+        """With `stops_at_ends`, a path that runs past the end of a function is taken to be unreachable."""
+        self._ends = sorted(each.end for each in text.code.functions if each.sized) if stops_at_ends else []
         self._text = text
         self._kernel = kernel
         self._entries = [entry for entry in (kernel.entry, kernel.preload_entry) if entry is not None]
@@ -48,6 +51,9 @@ class Descent:
         self._indirect: dict[int, tuple[Exit, tuple[int, ...]]] = {}
 
     def graph(self) -> Graph:
+        empty = Graph(self._kernel, (), (), frozenset(), ())
+        if self._text.code.is_empty(self._kernel):
+            return empty
         pending = list(self._entries)
         while True:
             self._explore(pending)
@@ -61,7 +67,7 @@ class Descent:
         if blocked:
             if not _is_padding(blocks, blocked):
                 raise min(blocked, key=lambda error: error.address)
-            return Graph(self._kernel, (), (), frozenset(), ())
+            return empty
         entries = tuple(self._blocks[entry].index for entry in self._entries)
         functions = frozenset(each for block in blocks if block.exit is _CALL for each in block.targets)
         return Graph(self._kernel, tuple(blocks), entries, functions, find_references(self._text, blocks))
@@ -78,6 +84,9 @@ class Descent:
             limit = starts[position] if position < len(starts) else _NO_LIMIT
             if pending and pending[0] < limit:
                 limit = pending[0]
+            if self._ends and (following := bisect_left(self._ends, address)) < len(self._ends):
+                end = self._ends[following]
+                limit = min(limit, end + _WORD if end == address else end)
             try:
                 if position and address < blocks[starts[position - 1]].end:
                     self._split(blocks[starts[position - 1]], address)
@@ -110,12 +119,18 @@ class Descent:
         end = address + len(body.raw)
         leaves = _DIRECT_EXITS.get(last.flow)
         targets: tuple[int, ...] = () if last.displacement is None else (end + last.displacement,)
-        if last.flow is _TRAP and last["simm16"].value == _ABORT_TRAP:
+        if (last.flow is _TRAP and last["simm16"].value == _ABORT_TRAP) or (
+            self._ends and leaves is _FALL and (end in self._ends or self._is_past_end(address))
+        ):
             leaves = Exit.END
         elif leaves is None:
             unresolved = Exit.CALL if last.flow is Flow.INDIRECT_CALL else Exit.JUMP
             leaves, targets = self._indirect.setdefault(end - last.size, (unresolved, ()))
         return Block(-1, address, end, body, leaves, targets)
+
+    def _is_past_end(self, address: int) -> bool:
+        """A branch to an empty last block leads to the padding after its function."""
+        return address in self._ends and self._text.code.function_at(address) is None
 
     def _split(self, block: Block, address: int) -> None:
         offsets, instructions = block.body.offsets, block.body.instructions

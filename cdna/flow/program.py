@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from cdna.codeobject import CodeObject, Kernel
 from cdna.flow.descent import Descent
-from cdna.flow.graph import Graph
+from cdna.flow.graph import FlowError, Graph
 from cdna.flow.liveness import Liveness
 from cdna.flow.modes import Modes
 from cdna.flow.outstanding import Outstanding
@@ -29,7 +29,13 @@ class Program:
     def graph(self, kernel: Kernel) -> Graph:
         """All the code that a kernel can reach. Raises FlowError."""
         if kernel.name not in self._graphs:
-            self._graphs[kernel.name] = Descent(self.text, kernel).graph()
+            try:
+                self._graphs[kernel.name] = Descent(self.text, kernel).graph()
+            except FlowError:
+                # A compiler puts nothing where its source says `unreachable`, not even s_endpgm.
+                if not self.code.is_compiled:
+                    raise
+                self._graphs[kernel.name] = Descent(self.text, kernel, stops_at_ends=True).graph()
         return self._graphs[kernel.name]
 
     def modes(self, graph: Graph) -> Modes:

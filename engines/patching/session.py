@@ -75,6 +75,8 @@ class ProbedSession:
             if layout is None and (sites is None or sites.watched)
             else []
         )
+        if sites is not None and not sites.graph.blocks:
+            gaps = [GapKind.UNPATCHED.gap(launch.kernel, cause="it has no code, as its body is unreachable.")]
         patched = replace(launch, kernel=self.target.patched.kernel(name))
         table = arm(device, module, buffer) if layout else None
         if buffer:

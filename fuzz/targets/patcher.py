@@ -1,16 +1,17 @@
 """Fuzzes the patcher: a typed outcome, never `invalid`, and patched code that computes what it did.
 
-An input is four bytes that choose the engine, the rung and the launch, and then a code object.
+An input is four bytes that choose the engine, the register source and the launch, and then a code object
+or the seed of a program to compile. A refusal of compiled code is a finding too.
 """
 
 from __future__ import annotations
 
-from contextlib import suppress
 from functools import cache
 from random import Random
 
 from cdna.codeobject import CodeObject, CodeObjectError
 from fuzz.targets import objects
+from fuzz.targets.compiled import compiled_object
 from fuzz.targets.differential import computes_the_same
 from fuzz.targets.programs import change_instructions
 from fuzz.targets.snippets import seed_objects
@@ -26,7 +27,9 @@ from wavesan_support.serve import Reporter
 STAGES = ("read", "analysed", "planned and emitted", "compared on the emulator")
 
 _CONTROLS = 4
-_RUNGS = (None, *map(str, RegisterSource))
+_PROGRAM = b"HIP seed"
+_COMPILED_SHARE = 0.004  # compiling and patching a program takes as long as a hundred other inputs
+_SOURCES = (None, *map(str, RegisterSource))
 _CHANGES = {
     change_instructions: 66,
     objects.change_descriptor: 10,
@@ -36,17 +39,7 @@ _CHANGES = {
 }
 
 _instrumenter = cache(find_instrumenter)
-
-
-@cache
-def _engines() -> list[str]:
-    """Every patching engine that can be loaded, those of other packages too."""
-    names = []
-    for name in instrumenter_names():
-        with suppress(ImportError):
-            find_instrumenter(name)
-            names.append(name)
-    return names
+_engines = cache(instrumenter_names)
 
 
 @cache
@@ -55,13 +48,16 @@ def _seed_objects() -> list[CodeObject]:
 
 
 def seeds() -> list[bytes]:
-    return [bytes([index, index, index, 0]) + data for index, data in enumerate(seed_objects())]
+    built = [bytes([index, index, index, 0]) + data for index, data in enumerate(seed_objects())]
+    return [*built, bytes(_CONTROLS) + _PROGRAM]
 
 
 def mutate(data: bytes, chance: Random) -> bytes:
     controls, body = data[:_CONTROLS].ljust(_CONTROLS, b"\0"), data[_CONTROLS:]
     if chance.random() < 0.3:
         controls = overwrite(controls, chance.randrange(_CONTROLS), chance.randbytes(1))
+    if chance.random() < _COMPILED_SHARE:
+        return bytes([controls[0], 0, *controls[2:]]) + _PROGRAM + chance.randbytes(4)
     try:
         code = CodeObject(body)
     except CodeObjectError:
@@ -74,13 +70,17 @@ def mutate(data: bytes, chance: Random) -> bytes:
 
 
 def unpack(data: bytes) -> FailureCase:
-    engine, rung, launch, _ = data[:_CONTROLS].ljust(_CONTROLS, b"\0")
+    engine, source, launch, _ = data[:_CONTROLS].ljust(_CONTROLS, b"\0")
     options = {
         "engine": _engines()[engine % len(_engines())],
-        "force": _RUNGS[rung % len(_RUNGS)],
+        "force": _SOURCES[source % len(_SOURCES)],
         "launch": launch,
     }
-    return FailureCase(data[_CONTROLS:], options)
+    body = data[_CONTROLS:]
+    if body.startswith(_PROGRAM):
+        seed = int.from_bytes(body.removeprefix(_PROGRAM)[:4], "little")
+        return FailureCase(compiled_object(seed), options | {"compiled": True})
+    return FailureCase(body, options)
 
 
 def check(case: FailureCase) -> str:
@@ -89,14 +89,14 @@ def check(case: FailureCase) -> str:
         code = CodeObject(case.data)
     except CodeObjectError:
         return STAGES[0]
-    request = PatchRequest(
-        _instrumenter(options["engine"]), tuple(options.get("kernels", ())), force=options["force"]
-    )
+    must_patch = bool(options.get("compiled")) and options["force"] is None
+    kernels = tuple(options.get("kernels", ()))
+    request = PatchRequest(_instrumenter(options["engine"]), kernels, must_patch, options["force"])
     try:
         result = patch_code(code, request, Reporter())
     except CodeObjectError:
         return STAGES[0]
-    if result.failure is not None and result.outcome is Outcome.INVALID:
+    if result.failure is not None and (must_patch or result.outcome is Outcome.INVALID):
         raise Broken(result.failure, result.rejected)
     require(result.reason, "every outcome has a reason")
     if result.data is None or result.outcome is not Outcome.MODIFIED:

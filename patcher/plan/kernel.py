@@ -74,11 +74,19 @@ class Planner:
     def plan(self, graph: Graph, wanted: Instrumentation) -> KernelPlan:
         """Raises CannotPatch."""
         try:
-            return self._plan(graph, wanted, ScratchFrame(graph, below=False))
-        except OutOfReach:
-            return self._plan(graph, wanted, ScratchFrame(graph, below=True))
+            return self._plan_in_either_frame(graph, wanted, by_row=False)
+        except CannotPatch as error:
+            if error.reason is not Reason.NO_REGISTER_TO_SPILL:
+                raise
+        return self._plan_in_either_frame(graph, wanted, by_row=True)
 
-    def _plan(self, graph: Graph, wanted: Instrumentation, frame: ScratchFrame) -> KernelPlan:
+    def _plan_in_either_frame(self, graph: Graph, wanted: Instrumentation, by_row: bool) -> KernelPlan:
+        try:
+            return self._plan(graph, wanted, ScratchFrame(graph, below=False), by_row)
+        except OutOfReach:
+            return self._plan(graph, wanted, ScratchFrame(graph, below=True), by_row)
+
+    def _plan(self, graph: Graph, wanted: Instrumentation, frame: ScratchFrame, by_row: bool) -> KernelPlan:
         original = graph.kernel.descriptor
         hooks = set(wanted.hooks.values())
         guards = {hook.guard for hook in hooks}
@@ -90,7 +98,9 @@ class Planner:
         pair = entry.spare_pair(original, descriptor)
         at_entry = registers.sgpr_mask(0, pair + 2) | registers.vgpr_mask(0)
 
-        pool = RegisterPool(self._target, graph.kernel, self._program.liveness(graph).touched, self._force)
+        pool = RegisterPool(
+            self._target, graph.kernel, self._program.liveness(graph).touched, self._force, by_row
+        )
         if descriptor != original:
             pool.keep(at_entry)
         homes = find_homes(state, self._names(guards), pool, frame, at_entry | self._reserve(graph, frame))
@@ -276,7 +286,7 @@ def _metadata(pool: RegisterPool, frame: ScratchFrame, descriptor: Descriptor) -
     """Only what the probes add: hand-written kernels' counts can be wrong, and are not ours to mend."""
     added = pool.taken & ~pool.touched
     all_agprs = registers.agprs_used(pool.taken | pool.touched)
-    vectors = descriptor.accum_offset + all_agprs if all_agprs else registers.vgprs_used(added)
+    vectors = max(descriptor.accum_offset + all_agprs if all_agprs else 0, registers.vgprs_used(added))
     scalars = registers.sgprs_used(added)
     return {
         ".sgpr_count": min(scalars + SPECIAL_SGPRS, descriptor.sgprs) if scalars else 0,

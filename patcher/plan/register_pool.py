@@ -19,7 +19,13 @@ _ACCUM_GRANULE = 4
 class RegisterPool:
     """Hands out registers, from the kernel's own allocation while it can, and then from a larger one."""
 
-    def __init__(self, target: Target, kernel: Kernel, touched: int, force: RegisterSource | None) -> None:
+    def __init__(
+        self, target: Target, kernel: Kernel, touched: int, force: RegisterSource | None, by_row: bool
+    ) -> None:
+        """`by_row` is for a kernel whose accum_offset cannot move, and leaves its probes too few VGPRs.
+
+        The first 256 rows of the register file are then handed out as VGPRs, and only the rest as AGPRs.
+        """
         self.force = force
         self.touched = touched
         self._target = target
@@ -27,6 +33,7 @@ class RegisterPool:
         self._limit = max(descriptor.vector_registers, _vector_limit(target, kernel))
         # v[accum_offset + i] is a[i], so a kernel that can reach one by that name fixes the offset.
         self.aliased = registers.vgprs_used(touched) > descriptor.accum_offset
+        self._by_row = by_row and self.aliased
         self._scalars = max(descriptor.sgprs - SPECIAL_SGPRS, registers.sgprs_used(touched))
         self._scalars = min(self._scalars, target.sgprs)
         self._original = self._allocated_masks()
@@ -87,11 +94,13 @@ class RegisterPool:
         """VGPRs below the AGPRs, and AGPRs in use."""
         used, own = self.taken | self.touched, self._descriptor.vgprs
         vgprs = own if self.aliased else max(own, _rounded_up(registers.vgprs_used(used), _ACCUM_GRANULE))
-        return vgprs, registers.agprs_used(used)
+        beyond = registers.vgprs_used(self.taken) - own if self._by_row else 0
+        return vgprs, max(beyond, registers.agprs_used(used))
 
     def _allocated_masks(self) -> int:
         descriptor = self._descriptor
-        return span(0, self._scalars) | span(VGPR0, descriptor.vgprs) | span(AGPR0, descriptor.agprs)
+        vgprs = min(descriptor.vector_registers, self._target.vgprs) if self._by_row else descriptor.vgprs
+        return span(0, self._scalars) | span(VGPR0, vgprs) | span(AGPR0, descriptor.agprs)
 
     def _pools(self, file: int) -> tuple[int, int]:
         """The registers of a file that the wave has by now, and those that it could have."""
@@ -102,12 +111,24 @@ class RegisterPool:
         if file == 0:
             return span(0, max(self._scalars, registers.sgprs_used(self.taken))), span(0, target.sgprs)
         vgprs, agprs = self._vector_counts()
+        if self._by_row:
+            rows = max(self._descriptor.vector_registers, vgprs + agprs)
+            return self._rows(file, min(rows, self._limit)), self._rows(file, self._limit)
         if file == VGPR0:
             most = vgprs if self.aliased else (self._limit - agprs) // _ACCUM_GRANULE * _ACCUM_GRANULE
             return span(VGPR0, vgprs), span(VGPR0, max(0, min(most, target.vgprs)))
         allocated = max(agprs, self._descriptor.vector_registers - vgprs)
         most = max(0, self._limit - vgprs)
         return span(AGPR0, min(allocated, target.vgprs)), span(AGPR0, min(most, target.vgprs))
+
+    def _rows(self, file: int, count: int) -> int:
+        """Those of the first `count` rows of the register file that are handed out under a file's names."""
+        offset, nameable = self._descriptor.accum_offset, self._target.vgprs
+        if file == AGPR0:
+            return span(AGPR0, max(0, min(count - offset, nameable))) & ~span(AGPR0, nameable - offset)
+        # Liveness knows no second name for an AGPR that the kernel names beyond its descriptor.
+        stray = (self.touched & ~span(0, AGPR0 + self._descriptor.agprs)) >> AGPR0 << VGPR0 + offset
+        return span(VGPR0, min(count, nameable)) & ~stray
 
 
 def _vector_limit(target: Target, kernel: Kernel) -> int:

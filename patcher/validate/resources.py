@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from cdna.codeobject import Kernel
 from cdna.codeobject.descriptor import LAYOUT
+from cdna.flow import with_aliases
 from cdna.isa import Target, registers
 from patcher.manifest import KernelMap
 from patcher.validate.problems import ValidationCheck
@@ -21,7 +22,7 @@ _MAY_GROW = (
     "enable_private_segment",
 )
 # The proof of the prologue covers the fields that say which registers a wave starts with.
-_JUDGED_ELSEWHERE = (
+_CHECKED_ELSEWHERE = (
     *("kernel_code_entry_byte_offset", "granulated_accum_offset"),
     *("user_sgpr_count", "enable_sgpr_", "enable_vgpr_workitem_id", "kernarg_preload_"),
 )
@@ -66,7 +67,7 @@ def _descriptor(old: Kernel, new: Kernel, claim: KernelMap) -> Iterator[Fault]:
         before, after = getattr(old.descriptor, name), getattr(new.descriptor, name)
         if (
             before != after
-            and not name.startswith(_JUDGED_ELSEWHERE)
+            and not name.startswith(_CHECKED_ELSEWHERE)
             and (name not in _MAY_GROW or after < before)
         ):
             yield ValidationCheck.DESCRIPTOR, f"The descriptor's {name} went from {before} to {after}."
@@ -90,6 +91,12 @@ def _registers(old: Kernel, new: Kernel, claim: KernelMap, touched: int, usage: 
     allocated |= registers.sgpr_mask(0, registers.sgprs_used(touched))
     # A kernel may reach its AGPRs as the VGPRs past accum_offset.
     allocated |= touched & registers.ALL_VGPRS & registers.vgpr_mask(0, after.vector_registers)
+    if registers.vgprs_used(touched) > before.accum_offset:
+        # So may its probes, where nothing uses the same register under its other name.
+        as_agprs = (touched | usage.reads | usage.writes) & registers.ALL_AGPRS
+        allocated |= registers.vgpr_mask(0, min(after.vector_registers, 256)) & ~with_aliases(as_agprs, after)
+    if twice := with_aliases(usage.writes & registers.ALL_AGPRS, after) & usage.writes & registers.ALL_VGPRS:
+        yield ValidationCheck.REGISTERS, f"Inserted code writes {registers.describe(twice)} under two names."
     beyond = (usage.writes | usage.reads & ~touched) & ~allocated
     if beyond:
         yield (

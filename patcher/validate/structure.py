@@ -5,9 +5,10 @@ from __future__ import annotations
 import io
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 from elftools.elf.elffile import ELFFile
-from elftools.elf.hash import ELFHashSection, GNUHashSection
+from elftools.elf.hash import ELFHashSection, GNUHashSection, GNUHashTable
 
 from cdna.codeobject import CodeObject, elf
 from patcher.validate.problems import Problem, ValidationCheck
@@ -61,7 +62,13 @@ def _second_opinion(code: CodeObject) -> Iterator[str]:
     sample = exported[:: -(len(exported) // _LOOKUPS + 1)]
     for section in sections:
         if isinstance(section, ELFHashSection | GNUHashSection):
+            table: ELFHashSection | GNUHashTable = section
+            if isinstance(section, GNUHashSection):
+                # pyelftools loses its place in a chain if it reads a symbol from the same stream, as it does
+                # when two names differ only in their last bit.
+                symbols: Any = ELFFile(io.BytesIO(code.data)).get_section(section["sh_link"])
+                table = GNUHashTable(file, section["sh_offset"], symbols)
             for symbol in sample:
-                found = section.get_symbol(symbol.name)
+                found = table.get_symbol(symbol.name)
                 if found is None or found["st_value"] != symbol.address:
                     yield f"A loader that looks {symbol.name} up in {section.name} does not find it."

@@ -7,7 +7,8 @@ import pytest
 
 from cdna.asmkernel import AsmKernel
 from cdna.codeobject import CodeObject, elf
-from patcher.manifest import RegisterSource
+from cdna.toolchain import compile_hip
+from patcher.manifest import RegisterSource, read_manifest
 from patcher.plan.kernel import Planner
 from patcher.rewrite import RewriteOptions, rewrite
 from patcher.validate import validate
@@ -103,3 +104,25 @@ def test_the_loader_may_change_nothing_of_a_kernel_but_literals(symbol, offset, 
     built = replace(PLAIN, body=f"s_mov_b32 s8, 1000\n{PLAIN.body}", after=after).build()
     entry = struct.pack("<QI", built.symbol(symbol).address + offset, kind)
     assert reason in refusal(overwritten(built, built.relocations[0].offset, entry)).reason
+
+
+UNREACHABLE = """
+#define KERNEL extern "C" __attribute__((global)) void
+KERNEL kernel0(int *p) { __builtin_unreachable(); }
+KERNEL kernel1(int4 *p) { p[threadIdx.x] = p[threadIdx.x + 64]; }
+KERNEL last(int *p, int n) {
+  if (n == 9) { asm volatile("s_nop 1"); __builtin_unreachable(); }
+  p[threadIdx.x] = n;
+}
+"""
+
+
+@pytest.mark.parametrize("flags", [[], ["-mllvm", "-amdgpu-kernarg-preload-count=2"]])
+def test_unreachable_kernels_and_branches_compile_to_nothing(flags):
+    """The first two names also collide in .gnu.hash, where pyelftools used to lose its place."""
+    code = compile_hip("#include <hip/hip_runtime.h>" + UNREACHABLE, flags=flags)
+    assert [code.is_empty(each) for each in code.kernels] == [True, False, False]
+    assert code.function_at(code.kernel("kernel1").entry).name == "kernel1"
+    copy = patched(code)
+    assert [each.name for each in read_manifest(copy.data).kernels] == ["kernel1", "last"]
+    assert copy.kernel("kernel0").entry == code.kernel("kernel0").entry

@@ -99,6 +99,19 @@ def test_vgprs_past_accum_offset_are_agprs():
         assert_same_output(code, copy)
 
 
+@pytest.mark.parametrize("agprs", [4, 124])
+@pytest.mark.parametrize("force", SOURCES)
+def test_probes_take_vgprs_past_an_accum_offset_that_cannot_move(force, agprs):
+    held = range(4, 4 + agprs)
+    body = "".join(f"v_add_u32 v{n}, {n}, v0\n" for n in (2, 3, *held)) + "v_lshlrev_b32 v1, 3, v0\n"
+    body += "ds_write_b64 v1, v[2:3]\ns_waitcnt lgkmcnt(0)\nv_accvgpr_read_b32 v1, a1\n"
+    body += "".join(f"v_add_u32 v1, v1, v{n}\n" for n in held)
+    code = AsmKernel(body + STORE_V1, args=("ptr",), vgprs=4, agprs=agprs, lds=512).build()
+    copy = patched(code, force=force)
+    assert copy.kernels[0].descriptor.accum_offset == 4
+    assert_same_output(code, copy)
+
+
 @pytest.mark.parametrize("force", SOURCES)
 def test_vskip_skips_the_probes_of_what_it_skips(force):
     skipped = "s_setvskip s8, 0\nds_write_b32 v0, v1\nv_mov_b32 v1, 4\ns_load_dword s9, s[0:1], 8"

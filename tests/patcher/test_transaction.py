@@ -160,6 +160,15 @@ def library(folder, *objects):
     return host_binary(folder, [bundle({"gfx1100": b"other", "gfx950": each}) for each in objects])
 
 
+def test_fail_closed_reports_the_refusals_of_every_object(tmp_path, out):
+    lost = f"{BODY}\n.long 0xffffffff"
+    source = library(tmp_path, kernel("a", lost), kernel("b"), kernel("c", lost), kernel("a", lost))
+    result = apply(source, out, PatchRequest(Misbehaving(), fail_closed=True))
+    assert result.outcome is Outcome.UNSUPPORTED and "2 objects are refused" in result.reason
+    assert [each.name for each in result.kernels if each.reason] == ["a", "c"]
+    assert not out.exists()
+
+
 def test_a_host_binary_gives_a_folder(tmp_path, out):
     source = library(tmp_path, kernel("a"), kernel("b"), kernel("a"), kernel("c", "s_nop 0"))
     result = apply(source, out, GOOD)

@@ -6,6 +6,7 @@ import subprocess
 import tracemalloc
 import zipfile
 
+import msgspec
 import pytest
 import zstandard
 
@@ -15,7 +16,7 @@ from cdna.codeobject import Malformed, NoSuchObject, Unreadable, Unsupported
 from cdna.codeobject.bundles import Entry, write_bundle
 from cdna.codeobject.compression import ZLIB, ZSTD, Compression
 from cdna.codeobject.containers import ContainerKind, load, load_bytes
-from cdna.codeobject.regions import Region
+from cdna.codeobject.regions import CHUNK, Region
 
 PREFIX = "hipv4-amdgcn-amd-amdhsa--"
 PACKINGS = [None, Compression(1, ZLIB), Compression(1, ZSTD), Compression(2, ZSTD), Compression(3, ZSTD)]
@@ -39,11 +40,12 @@ def mixed(packing=None, name="k"):
     )
 
 
-def host_binary(folder, bundles):
-    lines = ['.section .hip_fatbin,"a"']
+def host_binary(folder, bundles, section=".hip_fatbin"):
+    lines = [f'.section {section},"a"']
     for index, data in enumerate(bundles):
         (folder / f"{index}.bin").write_bytes(data)
-        lines += [".p2align 12", f'.incbin "{index}.bin"', ".byte 0"]
+        lines += [".p2align 12" * (section == ".hip_fatbin"), f'.incbin "{index}.bin"']
+        lines += [".byte 0"] * (section != ".rocm_kpack_ref")
     (folder / "host.s").write_text("\n".join([*lines, ""]))
     for command in ("clang -target x86_64-linux-gnu -c host.s -o host.o", "ld.lld -shared host.o -o host.so"):
         subprocess.run([toolchain.zig(), *command.split()], cwd=folder, check=True)
@@ -173,3 +175,44 @@ def test_files_that_hold_no_code(tmp_path):
     for path in (tmp_path, tmp_path / "missing", tmp_path / "pipe"):
         with pytest.raises(Unreadable):
             load(path)
+
+
+def test_objects_embedded_as_plain_data_are_found(tmp_path):
+    decoys = [kernel()[:64], b"CCOB\x02\x00" + bytes(40)]
+    across_chunks = bytes(CHUNK - sum(len(each) + 1 for each in decoys) - 4)
+    parts = [*decoys, across_chunks, kernel("raw"), mixed(None, "plain"), mixed(PACKINGS[-1], "packed")]
+    members = load(host_binary(tmp_path, parts, ".rodata")).pick()
+    assert [each.data() for each in members] == [kernel("raw"), kernel("plain"), kernel("packed")]
+
+
+def kpack(objects, compressed):
+    """`objects` is by library and target."""
+    toc = {}
+    for ordinal, (library, target) in enumerate(objects):
+        toc.setdefault(library, {})[target] = {"type": "hsaco", "ordinal": ordinal}
+    if compressed:
+        frames = [zstandard.compress(each) for each in objects.values()]
+        blob = struct.pack("<I", len(frames)) + b"".join(struct.pack("<I", len(f)) + f for f in frames)
+        table = {"compression_scheme": "zstd-per-kernel", "zstd_offset": 64, "zstd_size": len(blob)}
+    else:
+        blob = b"".join(objects.values())
+        table = {"blobs": [{"offset": 64 + blob.index(each), "size": len(each)} for each in objects.values()]}
+    header = struct.pack("<4sIQ48x", b"KPAK", 1, 64 + len(blob))
+    return header + blob + msgspec.msgpack.encode(table | {"toc": toc})
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_a_kpack_archive_and_the_library_that_was_split_into_it(tmp_path, compressed):
+    objects = {("lib/a.so#0", "gfx950:xnack-"): kernel("a"), ("lib/b.so#0", "gfx950"): kernel("b")}
+    archive = kpack(objects, compressed)
+    assert [each.data() for each in load_bytes(archive).pick()] == list(objects.values())
+    reference = {"kernel_name": "lib/b.so", "kpack_search_paths": [".kpack/all_@GFXARCH@.kpack"]}
+    library = host_binary(tmp_path, [msgspec.msgpack.encode(reference)], ".rocm_kpack_ref")
+    with pytest.raises(Unsupported, match="all_@GFXARCH@"):
+        load(library)
+    (tmp_path / ".kpack").mkdir()
+    (tmp_path / ".kpack/all_gfx950.kpack").write_bytes(archive)
+    assert [each.data() for each in load(library).pick()] == [kernel("b")]
+    for damaged in (archive[:-3], archive[:20], archive[:80] + bytes(300) + archive[380:]):
+        with pytest.raises(Malformed):
+            load_bytes(damaged).pick()[0].code()

@@ -16,6 +16,7 @@ from fuzz.targets import snippets
 from fuzz.targets.programs import change_instructions
 from fuzz.targets.target import GUIDES, check_case, load_target
 from patcher import listing
+from patcher.plan.register_pool import RegisterPool
 from quarantine import triage
 from quarantine.entry import EntryState, FailureCase
 from quarantine.store import QuarantineStore
@@ -46,6 +47,15 @@ def test_any_bytes_can_be_mutated_and_checked(name):
     for data in (b"", b"\0", chance.randbytes(50)):
         assert check_case(name, target.unpack(data)).failure is None
         assert isinstance(target.mutate(data, chance), bytes)
+
+
+def test_compiled_programs_are_patched_and_a_refusal_of_one_is_a_finding(monkeypatch):
+    target = load_target("patcher")
+    cases = [target.unpack(bytes([seed, 0, 0, 0]) + b"HIP seed" + bytes([seed])) for seed in range(6)]
+    assert [check_case("patcher", case).failure for case in cases] == [None] * len(cases)
+    monkeypatch.setattr(RegisterPool, "take", lambda *arguments, **options: None)
+    monkeypatch.setattr(RegisterPool, "victim", lambda *arguments: None)
+    assert check_case("patcher", cases[0]).failure.cause == "no-register-to-spill"
 
 
 def test_every_snippet_assembles():

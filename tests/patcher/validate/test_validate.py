@@ -117,6 +117,24 @@ def substituted(patched, old, new, kernel="main", last=False):
     return patched[:at] + (filler + new if last else new + filler) + patched[at + len(old) :]
 
 
+@pytest.mark.parametrize(
+    ("inserted", "found"),
+    [
+        ("v_mov_b32 v12, 0", set()),
+        ("v_mov_b32 v12, 0; v_accvgpr_write_b32 a8, 0", {ValidationCheck.REGISTERS}),
+        ("v_mov_b32 v5, 0", {ValidationCheck.CLOBBER}),
+        ("v_mov_b32 v6, 0", set()),
+        ("v_mov_b32 v16, 0", {ValidationCheck.REGISTERS}),
+    ],
+)
+def test_a_register_past_accum_offset_is_one_register_under_both_names(inserted, found):
+    body = "v_mov_b32 v4, 0\nv_accvgpr_write_b32 a1, 0\nds_write_b32 v0, v0\nv_accvgpr_read_b32 v1, a1"
+    code = AsmKernel(body, name="main", vgprs=4, agprs=12).build()
+    data = rewrite(code, Hooking(Hook(Probe(BEFORE)))).data
+    problems = checks(code, substituted(data, BEFORE, inserted))
+    assert problems - {ValidationCheck.METADATA} == found
+
+
 def with_descriptor(patched, **fields):
     code = CodeObject(patched)
     at = code.file_offset(code.kernel("main").descriptor_address)
