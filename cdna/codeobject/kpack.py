@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from struct import Struct
@@ -87,6 +88,16 @@ def referenced_objects(section: Region, library: Path | None) -> _Found:
         yield from (
             each for each in found if each[0].rpartition(" ")[0].partition("#")[0] == reference.kernel_name
         )
+
+
+def module_objects(start: bytes, library: Path, index: int) -> _Found:
+    """The objects of one HIPK wrapper. `start` begins with its reference, whose size nothing states."""
+    for size in range(len(start) + 1):
+        with suppress(Malformed):
+            _decode(reference := Region.of_bytes(start[:size]), _Reference, "the reference")
+            break
+    found = referenced_objects(reference, library)
+    return (each for each in found if each[0].rpartition(" ")[0].partition("#")[2] in (str(index), ""))
 
 
 def _matching(folder: Path, pattern: str) -> Iterator[Path]:

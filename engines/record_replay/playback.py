@@ -34,14 +34,21 @@ class _Buffers:
 
 
 def count_dispatch(
-    builder: ResultBuilder, launch: Launch, races: RaceResult, early: EarlyUses, finish: Finish
+    builder: ResultBuilder,
+    launch: Launch,
+    races: RaceResult,
+    early: EarlyUses,
+    finish: Finish,
+    live: Completion | None = None,
 ) -> None:
     """Counts one dispatch, live or from a file. The caller has added `finish.gaps`."""
     findings, gaps = early.conclude(finish.faults)
     builder.add_findings((*finish.faults, *findings))
     builder.add_gaps(gaps)
     stop = None if finish.finished else Stop.UNKNOWN
-    completion = Completion(stop=stop, reason=finish.reason, wave_instructions=finish.wave_instructions)
+    completion = live or Completion(
+        stop=stop, reason=finish.reason, wave_instructions=finish.wave_instructions
+    )
     builder.add_dispatch(launch, races, completion, finish.dropped)
 
 

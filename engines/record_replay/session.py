@@ -78,7 +78,7 @@ class RecordingSession(ProbedSession):
         self._keep(FrameKind.FINISH, finish)
         self._is_in_dispatch = False
         self.builder.add_gaps(gaps)
-        count_dispatch(self.builder, launch, races, early, finish)
+        count_dispatch(self.builder, launch, races, early, finish, completion)
         return completion
 
     def communication(self, kernel: Kernel) -> Communication:

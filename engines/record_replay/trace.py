@@ -23,7 +23,7 @@ from cdna.codeobject.limits import OBJECT_BYTES
 from engines.engine import EngineError
 from engines.findings import Finding
 from engines.record_replay import TRACE_MAGIC, is_trace
-from wavesan_support.files import staging
+from wavesan_support.files import inherit_access, staging
 
 VERSION = 1 << 16 | events.VERSION
 
@@ -97,6 +97,7 @@ class TraceWriter:
             self._file.close()
             if self._error is not None:
                 raise self._error
+            inherit_access(self._draft, self._path)
             self._draft.replace(self._path)
         except OSError as error:
             raise self._unwritable(error) from None

@@ -17,7 +17,9 @@ from wavesan.report.run_result import RunResult
 def orders_that_matter(communication: Communication, launch: Launch) -> list[Order]:
     """Among these, each of any two waves that may meet at a flag gets to go first."""
     workgroups = communication.through_global and prod(launch.workgroups) > 1
-    waves = (communication.through_global or communication.through_lds) and launch.waves_per_workgroup > 1
+    # A FLAT access counts as one to LDS, but the kernel may have none.
+    in_lds = communication.through_lds and launch.kernel.descriptor.group_segment_fixed_size + launch.lds > 0
+    waves = (communication.through_global or in_lds) and launch.waves_per_workgroup > 1
     orders = [
         Order(last_workgroup_first, last_wave_first)
         for last_workgroup_first in ((True, False) if workgroups else (False,))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 from cdna.codeobject import names
 from cdna.codeobject.lines import LineTable
 from engines.streams import CallSite
-from wavesan.server.host_binary import HostSymbols, read_symbols
+from wavesan.server.host_binary import HostSymbols, file_at, read_symbols
 
 _LARGEST_WITH_LINES = 64 << 20  # pyelftools would take minutes over more
 
@@ -26,18 +26,12 @@ def locate(pid: int, frames: Sequence[int]) -> CallSite:
     return next(own, sites[0] if sites else CallSite(frames[0] if frames else 0))
 
 
-def _sites_at(pid: int, address: int) -> Iterator[CallSite]:
-    with suppress(OSError):
-        for line in Path(f"/proc/{pid}/maps").read_text(errors="replace").splitlines():
-            span, _, offset, _, _, *path = line.split(maxsplit=5)
-            start, end = (int(bound, 16) for bound in span.split("-"))
-            if start <= address < end and path and path[0].startswith("/"):
-                yield from _sites_in(Path(path[0]), address - start + int(offset, 16))
-
-
-def _sites_in(path: Path, offset: int) -> list[CallSite]:
-    symbols, lines = _read(path)
-    address = symbols.address_of(offset)
+def _sites_at(pid: int, at: int) -> list[CallSite]:
+    mapped = file_at(pid, at)
+    if mapped is None:
+        return []
+    path, (symbols, lines) = mapped.path, _read(mapped.path)
+    address = symbols.address_of(mapped.offset)
     function = names.demangle(symbols.function_at(address))
     return [
         CallSite(address, names.demangle(frame.function) or function, frame.file, frame.line or None)

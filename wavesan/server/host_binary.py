@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 import struct
 from bisect import bisect_right
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -43,6 +44,24 @@ class HostSymbols:
 
     def function_at(self, address: int) -> str:
         return next((name for span, name in self.functions if address in span), "")
+
+
+@dataclass(frozen=True)
+class MappedFile:
+    path: Path
+    offset: int  # of the address that was asked about
+    rest: int  # the bytes that are mapped from that address on
+
+
+def file_at(pid: int, address: int) -> MappedFile | None:
+    """The file that a process has mapped at an address."""
+    with suppress(OSError):
+        for line in Path(f"/proc/{pid}/maps").read_text(errors="surrogateescape").splitlines():
+            span, _, offset, _, _, *path = line.split(maxsplit=5)
+            start, end = (int(bound, 16) for bound in span.split("-"))
+            if start <= address < end and path and path[0].startswith("/"):
+                return MappedFile(Path(path[0]), address - start + int(offset, 16), end - address)
+    return None
 
 
 def read_symbols(binary: Path) -> HostSymbols:

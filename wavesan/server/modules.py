@@ -6,12 +6,13 @@ import struct
 from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, field
 
-from cdna.codeobject import CodeObject, CodeObjectError, Kernel, bundles, limits
+from cdna.codeobject import CodeObject, CodeObjectError, Kernel, bundles, kpack, limits
 from cdna.codeobject.compression import Inflater
 from cdna.codeobject.regions import Region
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from wavesan.execution.executor import LoadedObject
+from wavesan.server.host_binary import MappedFile
 from wavesan.server.memory import Buffer
 
 Read = Callable[[int, int], bytes]
@@ -20,6 +21,7 @@ _ELF_TABLES = struct.Struct("<32xQQ6xHHHH")  # e_phoff, e_shoff, and each table'
 _SEGMENT_EXTENT = struct.Struct("<8xQ16xQ")
 _SECTION_EXTENT = struct.Struct("<4xI16xQQ")
 _SHT_NOBITS = 8
+_LONGEST_REFERENCE = 8192
 
 
 @dataclass(eq=False)
@@ -37,6 +39,7 @@ class HipModule:
 
     image: int
     code: CodeObject | None = None
+    split_index: int | None = None  # of a HIPK wrapper: which of its library's modules it is
     instances: dict[int, Instance] = field(default_factory=dict)
 
 
@@ -80,6 +83,23 @@ def read_image(read: Read, target: str, features: Set[str]) -> CodeObject:
     if code is None or code.target != target:
         raise HipError(Status.NoBinaryForGpu, f"The program has no code for the device, a {target}.")
     return code
+
+
+def read_split_image(
+    read: Read, library: MappedFile, index: int, target: str, features: Set[str]
+) -> CodeObject:
+    """ROCm's packaging moves a library's code into kpack archives, and leaves a reference in its place."""
+    start = read(0, min(library.rest, _LONGEST_REFERENCE))
+    if bundles.is_bundle(start):
+        return read_image(read, target, features)
+    try:
+        found = kpack.module_objects(start, library.path, index)
+        entries = [bundles.Entry(f"hip-{label.rpartition(' ')[2]}", content) for label, _, content in found]
+    except CodeObjectError as error:
+        raise HipError(Status.InvalidImage, str(error)) from None
+    if entry := best_entry(entries, target, features):
+        return read_image(lambda at, size: entry.content.read(at, size, "the object"), target, features)
+    raise HipError(Status.NoBinaryForGpu, f"The archives of {library.path.name} have no code for a {target}.")
 
 
 def _elf_size(read: Read) -> int:

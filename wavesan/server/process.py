@@ -22,8 +22,9 @@ from engines.gaps import GapKind
 from engines.streams import StreamChecker
 from wavesan.server.backends import Backend, Emulated, RemoteRuntime
 from wavesan.server.channel import Channel, Gone
+from wavesan.server.host_binary import file_at
 from wavesan.server.memory import Buffer, Buffers, MemoryKind
-from wavesan.server.modules import HipModule, Instance, ModuleSymbol, read_image
+from wavesan.server.modules import HipModule, Instance, ModuleSymbol, read_image, read_split_image
 from wavesan.server.pinned import PinnedWatch
 from wavesan.server.program_run import ProgramRun
 from wavesan.server.streams import GraphNode, HipEvent, HipGraph, HipStream, StreamTask
@@ -132,7 +133,7 @@ class Process:
 
     def inherit(self, parent: Process) -> None:
         """A forked child keeps its fat binaries, which were registered before main."""
-        copies = {module: HipModule(module.image, module.code) for module in parent.modules.values()}
+        copies = {module: replace(module, instances={}) for module in parent.modules.values()}
         self.modules.update({handle: copies[module] for handle, module in parent.modules.items()})
         for ours, theirs in ((self.kernels, parent.kernels), (self.variables, parent.variables)):
             ours.update({key: ModuleSymbol(copies[each.module], each.name) for key, each in theirs.items()})
@@ -178,12 +179,16 @@ class Process:
 
     def code(self, module: HipModule) -> CodeObject:
         if module.code is None:
+
+            def read(at: int, size: int) -> bytes:
+                return self.channel.read(module.image + at, size)
+
             with self._loading():
-                code = read_image(
-                    lambda at, size: self.channel.read(module.image + at, size),
-                    self.backend.target,
-                    self.backend.features,
-                )
+                target, features = self.backend.target, self.backend.features
+                if module.split_index is not None and (library := file_at(self.pid, module.image)):
+                    code = read_split_image(read, library, module.split_index, target, features)
+                else:
+                    code = read_image(read, target, features)
             module.code = self.run.add_object(code, self.program)
         return module.code
 

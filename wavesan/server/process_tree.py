@@ -81,7 +81,7 @@ class ProcessTree:
             os.close(self._answers)
 
     def _read_status(self) -> int:
-        match os.read(self._answers, 64).split():
+        match os.read(self._answers, 64).split()[:2]:
             case [b"exit", status]:
                 return int(status)
             case [b"error", number]:

@@ -2,7 +2,7 @@
 
 Linux makes orphans the children of this process, so none can get out of sight, whatever session it starts.
 It runs as a script with the standard library alone. Its arguments are two descriptors: a file with the
-command and its environment, and a pipe for one line, `exit STATUS` or `error ERRNO`.
+command and its environment, and a pipe whose first line is `exit STATUS` or `error ERRNO`.
 """
 
 import ctypes
@@ -22,21 +22,24 @@ def main(request: int, answer: int) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     # A signal to the process group is meant for the program.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    ignored_by_python = signal.SIGPIPE, signal.SIGXFSZ
-    try:
-        program = os.posix_spawn(
-            command[0], command, environment, setsigmask=mask, setsigdef=ignored_by_python
-        )
-    except OSError as error:
-        os.write(answer, f"error {error.errno}".encode())
-        return
+    program = os.fork()
+    if not program:
+        try:
+            for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them
+                signal.signal(number, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            os.execve(command[0], command, environment)
+        except OSError as error:
+            os.write(answer, f"error {error.errno}\n".encode())
+        finally:
+            os._exit(127)
     while True:
         try:
             pid, status = os.wait()
         except ChildProcessError:
             return
         if pid == program:
-            os.write(answer, f"exit {os.waitstatus_to_exitcode(status)}".encode())
+            os.write(answer, f"exit {os.waitstatus_to_exitcode(status)}\n".encode())
 
 
 if __name__ == "__main__":

@@ -17,11 +17,13 @@ from wavesan.server.modules import HipModule, ModuleSymbol, kernel_of, read_imag
 
 serves = Handlers()
 
+_SPLIT_MAGIC = int.from_bytes(b"HIPK", "little")
+
 
 @serves("__hipRegisterFatBinary")
 def register_fat_binary(call: Call, wrapper: int) -> int:
-    _, _, image = call.channel.unpack("IIP", wrapper)
-    module = HipModule(image)  # whatever the wrapper's magic says: the image tells its own format
+    magic, _, image, index = call.channel.unpack("IIPN", wrapper)
+    module = HipModule(image, split_index=index if magic == _SPLIT_MAGIC else None)
     if call.process.run.wants_every_object:
         with suppress(HipError):
             call.process.code(module)
