@@ -13,15 +13,24 @@ _WIDEST_ACCESS = 16  # compilers read a variable in whole aligned units
 
 
 class LoadedModule:
-    def __init__(self, memory: DeviceMemory, code: CodeObject) -> None:
+    def __init__(self, memory: DeviceMemory, code: CodeObject, base: int | None = None) -> None:
+        """With `base`, someone else has loaded the object at that address, and owns that memory."""
         if code.target not in isa.TARGETS:
             raise DeviceError(f"The emulator runs {' and '.join(isa.TARGETS)}, not {code.target}.")
         self.code = code
         self.memory = memory
         self.loaded = True
+        self._programs: dict[str, PreparedKernel] = {}
+        self._owns_image = base is None
+        if base is None:
+            self._load()
+        else:
+            self.image = Allocation(base, code.image_size, "the code object")
+
+    def _load(self) -> None:
+        code, memory = self.code, self.memory
         block = memory.allocate(code.image_size + _WIDEST_ACCESS, "the code object")
         self.image = block.allocation
-        self._programs: dict[str, PreparedKernel] = {}
         view = memory.view(self.image.address, self.image.size)
         segments = sorted((each for each in code.segments if each.loaded), key=lambda each: each.address)
         sections = []
@@ -81,7 +90,8 @@ class LoadedModule:
         if self.loaded:
             self.loaded = False
             self._programs.clear()
-            self.memory.free(self.image)
+            if self._owns_image:
+                self.memory.free(self.image)
 
 
 def _same(first: object, second: object) -> bool:

@@ -26,9 +26,12 @@ def open_device(name: DeviceName) -> Iterator[Device]:
 @contextmanager
 def gpu_turn() -> Iterator[None]:
     """Waits until this build has passed its self-test and the GPU is free. Raises DeviceError."""
-    from wavesan.devices import gpus, selftest  # noqa: PLC0415 (slow to load, and only a GPU needs them)
+    from wavesan.devices import environment, gpus, selftest  # noqa: PLC0415 (slow, and only for a GPU)
 
     require_gpu()  # first, since the self-test takes minutes
+    if environment.has_mock_driver():  # nobody shares that GPU
+        yield
+        return
     selftest.require_selftest()
     with gpus.turn_on_default_gpu():
         yield
