@@ -85,11 +85,14 @@ def test_a_full_disk_tears_no_file_and_keeps_the_report(wavesan, kernels):
     )
 
 
-def test_too_little_memory_is_no_internal_error(wavesan, kernels, monkeypatch):
+@pytest.mark.parametrize("mebibytes", [30, 98, 150, 1024])
+def test_too_little_memory_is_no_internal_error(wavesan, kernels, monkeypatch, mebibytes):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    wavesan("compile", kernels, "-o k.hsaco")
     monkeypatch.delenv("WAVESAN_DEBUG")
     launch = "--kernel add --grid 1 --block 64 --arg i32[64] --arg i32[500000000] --arg i32=1"
-    done = limited(resource.RLIMIT_AS, 1 << 30, "check", kernels, *launch.split())
-    assert (done.returncode, "ulimit -v 1048576" in done.stdout + done.stderr) == (4, True)
+    done = limited(resource.RLIMIT_AS, mebibytes << 20, "check", "k.hsaco", *launch.split())
+    assert (done.returncode, f"ulimit -v {mebibytes << 10}" in done.stdout + done.stderr) == (4, True)
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
