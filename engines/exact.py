@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from cdna.codeobject import CodeObject, Kernel
 from cdna.device import Capability, Completion, Device, Launch, Schedule
+from engines.checkers.lane_race.traces import between_waves
 from engines.communication import Communication
 from engines.engine import EngineError, EngineOptions
 from engines.faults import findings_of
@@ -36,7 +37,7 @@ class _Session:
                 progress=self._options.progress,
                 footprint=self._options.footprint,
             )
-            self._builder.add_dispatch(launch, model.finish(), completion)
+            self._builder.add_dispatch(launch, between_waves(model.finish()), completion)
             self._builder.add_findings(findings_of(completion.faults, self._code, launch, self._device))
         return completion
 

@@ -13,6 +13,7 @@ class FindingKind(StrEnum):
     HANG = "hang"
     TRAP = "trap"
     WAIT_STATE = "wait-state"
+    INACTIVE_LANE = "inactive-lane"
     LANE_CONFLICT = "lane-conflict"
 
 

@@ -130,6 +130,35 @@ class Emulator:
         self.view(address, source.nbytes)[:] = (
             source.cast("B") if source.c_contiguous and source.nbytes else bytes(source)
         )
+        self.mark_written(address, source.nbytes)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Copies within device memory. What is unwritten in the source becomes so in the target."""
+        if size:
+            self.view(target, size)[:] = self.view(source, size)
+            shadows = (self._memory.holding(address, size).shadow for address in (target, source))
+            next(shadows).copy(target, next(shadows), source, size)
+
+    def mark_unwritten(self, address: int, size: int) -> None:
+        """Says that bytes hold nothing yet, so that a kernel which uses their values is at fault."""
+        if size:
+            self._memory.mark_unwritten(address, size)
+
+    def mark_written(self, address: Any, size: int) -> None:
+        """For bytes written through `view` or another mapping. `address` may be a NumPy array."""
+        if isinstance(address, int):
+            if size:
+                self._memory.holding(address, size).shadow.mark(address, size, written=True)
+        elif size and len(address):
+            low = int(address.min())
+            self._memory.holding(low, int(address.max()) + size - low).shadow.mark_rows(address, size)
+
+    def mark_hosts(self, allocation: Allocation) -> None:
+        """Says that the host may write this memory with no `mark_written`, so all of it counts as written."""
+        self._memory.block(allocation).shadow.record.is_hosts = True
+
+    def is_written(self, address: int, size: int) -> bool:
+        return not size or self._memory.holding(address, size).shadow.is_written(address, size)
 
     def read(self, address: int, size: int) -> bytes:
         return bytes(self.view(address, size))
@@ -183,6 +212,7 @@ class Emulator:
             ]
             run = DispatchRun(workers, dispatch, launch, program, self._memory)
             last = run.to_the_end(supervision)
+            self._memory.release_full_masks()
             printed = tuple(host.printed) if host else ()
             faults = tuple(results.collect_faults(workers, run, program, printed, last))
             stop, reason = next(

@@ -9,9 +9,10 @@ import weakref
 from array import array
 from bisect import bisect_right, insort
 from dataclasses import dataclass
-from functools import cache
 
 from cdna.device import Allocation, DeviceError
+from cdna.emulator.core.shadow_memory import HostShadow
+from cdna.emulator.host_memory import NO_RESERVE, host_bytes, libc
 
 # Linux leaves this part of a process empty, so a client can map the same addresses, and runs repeat them.
 ARENA = range(0x1000_0000_0000, 0x5000_0000_0000)
@@ -19,8 +20,8 @@ GUARD_BYTES = 16 << 20  # at least this much is left unmapped behind each alloca
 
 _DETOUR = 64 << 30  # past addresses that someone else has taken
 _HUGE_PAGE = 2 << 20
-_NO_RESERVE, _FIXED_NOREPLACE = 0x4000, 0x100000
-_REGION = struct.Struct("<QQIHHQ")  # core.layout.Region
+_FIXED_NOREPLACE = 0x100000
+_REGION = struct.Struct("<QQIHHQQ")  # core.layout.MappedRegion
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,8 @@ class MappedAllocation:
     silent: bool = False  # observers are not told of accesses to it
     views: "array[int] | None" = None  # for MappedRegion.views
 
-
-@cache
-def _libc() -> ctypes.CDLL:
-    libc, word, number = ctypes.CDLL(None, use_errno=True), ctypes.c_size_t, ctypes.c_int
-    libc.mmap.argtypes, libc.mmap.restype = [word, word, number, number, number, word], ctypes.c_ssize_t
-    libc.munmap.argtypes = [word, word]
-    libc.madvise.argtypes = [word, word, number]
-    return libc
+    def __post_init__(self) -> None:
+        self.shadow = HostShadow(self.allocation.address, self.allocation.size)
 
 
 def _round_up(size: int, unit: int) -> int:
@@ -64,21 +59,22 @@ def _address(words: "array[int] | None") -> int:
 def _map(pages: range, descriptor: int | None, offset: int) -> bool:
     """False if the addresses are taken."""
     sharing = mmap.MAP_PRIVATE | mmap.MAP_ANON if descriptor is None else mmap.MAP_SHARED
-    flags, protection = sharing | _NO_RESERVE | _FIXED_NOREPLACE, mmap.PROT_READ | mmap.PROT_WRITE
+    flags, protection = sharing | NO_RESERVE | _FIXED_NOREPLACE, mmap.PROT_READ | mmap.PROT_WRITE
     file = (-1, 0) if descriptor is None else (descriptor, offset)
-    placed = _libc().mmap(pages.start, len(pages), protection, flags, *file)
+    placed = libc().mmap(pages.start, len(pages), protection, flags, *file)
     if placed == -1 and ctypes.get_errno() != errno.EEXIST:
         reason = os.strerror(ctypes.get_errno()).lower()
         raise DeviceError(f"The emulator cannot map {len(pages):,} bytes of device memory: {reason}.")
     if placed not in (-1, pages.start):  # a kernel older than 4.17 takes the address as a hint
-        _libc().munmap(placed, len(pages))
+        libc().munmap(placed, len(pages))
     return bool(placed == pages.start)
 
 
 def _release(blocks: dict[int, MappedAllocation], descriptor: int | None) -> None:
     for block in blocks.values():
+        block.shadow.release()
         if block.pages:
-            _libc().munmap(block.pages.start, len(block.pages))
+            libc().munmap(block.pages.start, len(block.pages))
     blocks.clear()
     if descriptor is not None:
         os.close(descriptor)
@@ -92,6 +88,7 @@ class DeviceMemory:
         self._file_size = 0
         self._blocks: dict[int, MappedAllocation] = {}
         self._starts: list[int] = []
+        self._masked: set[HostShadow] = set()  # those of which the host has marked a part as unwritten
         self._cursor = ARENA.start
         self._table: tuple[bytes, list[tuple[MappedAllocation, AllocationPart]]] | None = None
         self.close = weakref.finalize(self, _release, self._blocks, self.descriptor)
@@ -158,13 +155,15 @@ class DeviceMemory:
 
     def free(self, allocation: Allocation) -> None:
         block = self.block(allocation)
+        block.shadow.release()
+        self._masked.discard(block.shadow)
         del self._blocks[allocation.address]
         del self._starts[bisect_right(self._starts, allocation.address) - 1]
         self.changed()
         if block.pages:
             if self.descriptor is not None and not block.adopted:
-                _libc().madvise(block.pages.start, len(block.pages), mmap.MADV_REMOVE)
-            _libc().munmap(block.pages.start, len(block.pages))
+                libc().madvise(block.pages.start, len(block.pages), mmap.MADV_REMOVE)
+            libc().munmap(block.pages.start, len(block.pages))
 
     def _before(self, address: int) -> MappedAllocation | None:
         index = bisect_right(self._starts, address)
@@ -188,10 +187,24 @@ class DeviceMemory:
     def view(self, address: int, size: int) -> memoryview:
         if size == 0:
             return memoryview(bytearray())
+        self.holding(address, size)
+        return host_bytes(address, size)
+
+    def mark_unwritten(self, address: int, size: int) -> None:
+        shadow = self.holding(address, size).shadow
+        shadow.mark(address, size, written=False)
+        self._masked.add(shadow)
+
+    def release_full_masks(self) -> None:
+        for shadow in self._masked:
+            shadow.release_if_written()
+        self._masked = {shadow for shadow in self._masked if shadow.record.base}
+
+    def holding(self, address: int, size: int) -> MappedAllocation:
         block = self.find(address)
         if size < 0 or block is None or address + size > block.allocation.address + block.allocation.size:
             raise DeviceError(f"The {size:,} bytes at {address:#x} are not inside one allocation.")
-        return host_bytes(address, size)
+        return block
 
     def regions(self) -> tuple[bytes, list[tuple[MappedAllocation, AllocationPart]]]:
         """The table that native code checks addresses against, and what each of its entries is."""
@@ -200,15 +213,15 @@ class DeviceMemory:
             owners = [(block, section) for block in blocks for section in block.sections]
             rows = (
                 _REGION.pack(
-                    each.start, each.end, each.writable, block.tool, block.silent, _address(block.views)
+                    each.start,
+                    each.end,
+                    each.writable,
+                    block.tool,
+                    block.silent,
+                    ctypes.addressof(block.shadow.record),
+                    _address(block.views),
                 )
                 for block, each in owners
             )
             self._table = b"".join(rows), owners
         return self._table
-
-
-def host_bytes(address: int, size: int) -> memoryview:
-    # ctypes makes a class for each length, so lengths are rounded up.
-    whole = (ctypes.c_char * (1 << size.bit_length())).from_address(address)
-    return memoryview(whole).cast("B")[:size]

@@ -29,7 +29,7 @@ from cdna.emulator.memory import DeviceMemory
 from cdna.emulator.registers import RegisterFile
 from cdna.emulator.state import LANES, Row
 from cdna.isa import Instruction
-from cdna.native import Ptr, Struct, boolean, u32, u64
+from cdna.native import Ptr, Struct, Vector, boolean, u32, u64
 
 GROUP = "wavesan.checkers"
 
@@ -39,7 +39,7 @@ T = TypeVar("T", bound=Struct)
 F = TypeVar("F", bound=Fault)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class KernelCode:
     code: CodeObject
     kernel: Kernel
@@ -67,6 +67,7 @@ class RunningDispatch(Protocol):
     program: KernelCode
     memory: DeviceMemory
     dispatch: Any  # a core.layout.Dispatch, through ctypes
+    threads: list[Any]  # and each core.layout.EmulatorThread
 
     def waves(self) -> list[tuple[Dim3, Any]]:
         """The workgroup and the ResidentWave of each wave that has not ended."""
@@ -118,6 +119,9 @@ class Handle(Generic[W, G, T]):
         """`wave`, for Python hooks."""
         return native.ctype(self.wave_record).from_address(ctypes.addressof(slot) + self.start.wave)
 
+    def thread_view(self, thread: Any) -> Any:
+        return native.ctype(self.thread_record).from_address(ctypes.addressof(thread) + self.start.thread)
+
     def lds_plane(self, slot: ResidentWave, number: int = 0) -> u64:
         return slot.group.lds + u64(slot.thread.dispatch.lds_allocated) * (self.start.lds_planes + number)
 
@@ -149,9 +153,9 @@ class Handle(Generic[W, G, T]):
 
     def report(
         self, slot: ResidentWave, kind: u32, site: u64, other: u64 = 0, detail: u64 = 0, size: u64 = 0
-    ) -> None:
+    ) -> u32:
         """Counts a fault, for `Observer.faults`. `kind` is the observer's own, and under 256."""
-        reporting.report(slot, self.index << 8 | kind, site, other, detail, size)
+        return reporting.report(slot, self.index << 8 | kind, site, other, detail, size)
 
 
 def _declared(record: type[W] | None) -> type[W]:
@@ -169,7 +173,7 @@ class Observer:
     # Python hooks.
 
     def select(self, program: KernelCode, found: Mapping[int, Instruction]) -> Mapping[int, int]:
-        """A 64-bit tag for each of the newly found sites that `before_step` and `after_step` always get."""
+        """A 64-bit tag for some newly found sites, which `before_step` and `after_step` then always get."""
         return {}
 
     def monitor(self, run: RunningDispatch) -> Callable[[int], Fault | None] | None:
@@ -205,20 +209,24 @@ class Observer:
     ) -> None:
         """These lanes leave their space, and read 0 or store nothing. `first` is the lowest one's address."""
 
+    def failed_range_check(
+        self, slot: ResidentWave, step: Step, lanes: u64, offsets: Vector, scalar_offset: u64, records: u32
+    ) -> None:
+        """These lanes of a raw buffer access fail its range check, so they read 0 and store nothing."""
+
     def access(
         self, slot: ResidentWave, step: Step, span: Span, lanes: u64, effect: u32, rows: Ptr[Row]
     ) -> None:
         """After a load or an atomic, and before a store. `rows` is what a store writes, and else null."""
 
-    def land(self, slot: ResidentWave, step: Step, span: Span, rows: Ptr[Row]) -> None:
-        """In a hostile schedule, a direct-to-LDS load now writes what `access` was told at its issue."""
+    def after_store(self, slot: ResidentWave, step: Step, span: Span, rows: Ptr[Row]) -> None: ...
 
     def before_atomic(self, slot: ResidentWave, step: Step, span: Span, update: Any) -> None:
         """`update(thread, base, span, data, returned)` does the same operation on other memory."""
 
     def after_atomic(self, slot: ResidentWave, step: Step, span: Span) -> None: ...
 
-    def reshape(self, slot: ResidentWave, rearrange: Callable[[Ptr[Row]], None]) -> None:
+    def reshape(self, slot: ResidentWave, step: Step, rearrange: Callable[[Ptr[Row]], None]) -> None:
         """A load has widened or transposed its rows with this function."""
 
     def after_memory(self, slot: ResidentWave, step: Step) -> None:

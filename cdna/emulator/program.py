@@ -82,8 +82,11 @@ class PreparedKernel:
             if semantics is not None:
                 step.handler = handlers[semantics.variant] if semantics.variant else 0
                 self._link(step, address, instruction, semantics)
+        own = (
+            {site: each for site, each in found.items() if site not in self.probes} if self.probes else found
+        )
         for observer in observers():
-            for site, tag in observer.select(self.code, found).items():
+            for site, tag in observer.select(self.code, own).items():
                 step = native.ctype(Step).from_address(self._steps[site // 4])
                 tags = self._tags.setdefault(site, (ctypes.c_uint64 * len(observers()))())
                 tags[observer.handle.index], step.tags = tag, ctypes.addressof(tags)

@@ -42,6 +42,7 @@ class DispatchRun:
     ) -> None:
         self.launch, self.program, self.memory, self.dispatch = launch, program.code, memory, dispatch
         self._workers, self._prepared = workers, program
+        self.threads = [worker.state for worker in workers]
         self._stopping = Event()
         self._changes = -1
         self._stalled_since = 0

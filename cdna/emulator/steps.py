@@ -16,6 +16,7 @@ from cdna.emulator.core.layout import (
     Step,
 )
 from cdna.emulator.core.permutes import swizzle_constants
+from cdna.emulator.handler import family_of
 from cdna.emulator.registers import RegisterFile
 from cdna.emulator.semantics import PERMUTES, Semantics, is_switch_point
 from cdna.events import EventKind
@@ -97,6 +98,7 @@ def record(instruction: Instruction, semantics: Semantics, file: RegisterFile) -
     step = native.ctype(Step)(action=semantics.action, use=semantics.use, pure=semantics.pure)
     step.switches = is_switch_point(instruction)
     step.scalar = instruction.unit in (Unit.SALU, Unit.SMEM)
+    step.family = family_of(instruction.mnemonic)
     step.crosses_lanes = crosses_lanes(instruction)
     step.op.fields[: len(semantics.fields)] = semantics.fields
     named = _fill_operands(step, instruction, file)

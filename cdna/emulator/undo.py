@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cdna.device import Touched
-from cdna.emulator.memory import AllocationPart, MappedAllocation, host_bytes
+from cdna.emulator.host_memory import host_bytes
+from cdna.emulator.memory import AllocationPart, MappedAllocation
 
 
 class Backups:

@@ -1,7 +1,7 @@
-// All lanes of a wave may store one value to one address. With different values, one of them wins.
+// All lanes of a wave may store one value to one address. With different values, all but one are lost.
 // launch: --grid 2 --block 128 --arg i32[256]=iota --arg i32[4]=0 --arg i32[256]=0
-// bug: lane-conflict lds
-// bug 2: lane-conflict global
+// bug: race lds atomicity
+// bug 2: race global atomicity
 #include <hip/hip_runtime.h>
 
 __global__ void broadcast(const int *in, int *sums, int *out) {

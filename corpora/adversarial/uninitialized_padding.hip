@@ -1,4 +1,4 @@
-// Copying a struct copies padding that nobody wrote. Only an address, a branch or stored arithmetic makes it matter.
+// Copying a struct copies padding that nobody wrote. It matters only in an address, a branch or a result.
 // launch: --grid 1 --block 128 --arg i32[128] --arg i32[128,4]=0
 // bug: uninitialized-read
 // bug 2: uninitialized-read

@@ -11,6 +11,8 @@ import msgspec
 
 from cdna.codeobject import CodeObject, CodeObjectError
 from cdna.device import Allocation, Completion, Device, Launch, Stop
+from engines.checkers.lane_race.traces import between_waves, take_certain
+from engines.faults import findings_of
 from engines.gaps import GapKind
 from engines.ordering import RaceResult
 from engines.record_replay.early_uses import EarlyUses
@@ -35,6 +37,7 @@ class _Buffers:
 
 def count_dispatch(
     builder: ResultBuilder,
+    device: Device,
     launch: Launch,
     races: RaceResult,
     early: EarlyUses,
@@ -45,6 +48,11 @@ def count_dispatch(
     findings, gaps = early.conclude(finish.faults)
     builder.add_findings((*finish.faults, *findings))
     builder.add_gaps(gaps)
+    if finish.lanes_checked:
+        races = between_waves(races)
+    elif sites := builder.sites(launch.kernel):
+        races, faults = take_certain(races, sites.graph, launch)
+        builder.add_findings(findings_of(faults, sites.program.code, launch, device))
     stop = None if finish.finished else Stop.UNKNOWN
     completion = live or Completion(
         stop=stop, reason=finish.reason, wave_instructions=finish.wave_instructions
@@ -74,7 +82,7 @@ def replay_trace(path: Path) -> tuple[EngineResult, CodeObject]:
             raise damaged("a finding is about another kernel")
         buffers.known = [Allocation(*fields) for fields in finish.buffers]
         builder.add_gaps(GapKind.FROM_TRACE.gap(text=text) for text in finish.gaps)
-        count_dispatch(builder, launch, model.finish(), early, finish)
+        count_dispatch(builder, cast(Device, buffers), launch, model.finish(), early, finish)
     return builder.result(), code
 
 

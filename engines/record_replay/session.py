@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from cdna.codeobject import CodeObject, Kernel
-from cdna.device import Completion, Device, Launch, Schedule
+from cdna.device import Capability, Completion, Device, Launch, Schedule
 from cdna.events import Space
 from engines.communication import Communication
 from engines.engine import EngineOptions
@@ -74,11 +74,12 @@ class RecordingSession(ProbedSession):
             gaps=tuple(gap.text for gap in gaps),
             faults=outcome.faults,
             buffers=self._buffers(races),
+            lanes_checked=Capability.EVENTS in self.device.capabilities,
         )
         self._keep(FrameKind.FINISH, finish)
         self._is_in_dispatch = False
         self.builder.add_gaps(gaps)
-        count_dispatch(self.builder, launch, races, early, finish, completion)
+        count_dispatch(self.builder, self.device, launch, races, early, finish, completion)
         return completion
 
     def communication(self, kernel: Kernel) -> Communication:

@@ -60,6 +60,7 @@ class Finish(msgspec.Struct, frozen=True, kw_only=True):
     gaps: tuple[str, ...] = ()
     faults: tuple[Finding, ...] = ()  # what the device itself found
     buffers: tuple[tuple[_Count, _Count, str], ...] = ()  # address, size and name of those that races are in
+    lanes_checked: bool = False  # `faults` has all races between the lanes of a wave
 
 
 class TraceWriter:

@@ -117,6 +117,10 @@ class Emulated:
             allocation = self.device.allocate(size, name)
         except DeviceError as error:
             raise HipError(Status.OutOfMemory, str(error)) from None
+        if kind is MemoryKind.DEVICE and not flags:
+            self.device.mark_unwritten(allocation.address, size)
+        else:
+            self.device.mark_hosts(allocation)
         backing = self.device.backing(allocation)
         if self._is_remote and not self._channel().map(allocation.address, size, *backing):
             self.device.free(allocation)
@@ -138,10 +142,15 @@ class Emulated:
             self.device.free(buffer.allocation)
 
     def copy(self, target: BufferAddress, source: BufferAddress, size: int) -> None:
+        if not _programs_own(target) and not _programs_own(source):
+            self.device.copy(target.address, source.address, size)
+            return
+        self._mark_written(target, size)
         for start in range(0, size, _PIECE):
             self._store(target + start, self.contents(source + start, min(_PIECE, size - start)))
 
     def fill(self, target: BufferAddress, pattern: bytes, repeats: int) -> None:
+        self._mark_written(target, repeats * len(pattern))
         whole = repeats * len(pattern) // mmap.PAGESIZE * mmap.PAGESIZE
         if whole and not any(pattern) and not _programs_own(target) and _give_back(target.address, whole):
             target, repeats = target + whole, repeats - whole // len(pattern)
@@ -150,6 +159,11 @@ class Emulated:
 
     def contents(self, source: BufferAddress, size: int) -> bytes:
         return (self._channel() if _programs_own(source) else self.device).read(source.address, size)
+
+    def _mark_written(self, target: BufferAddress, size: int) -> None:
+        """For all of an allocation at once, this costs no memory, as it would piece by piece."""
+        if not _programs_own(target):
+            self.device.mark_written(target.address, size)
 
     def _store(self, target: BufferAddress, data: bytes) -> None:
         (self._channel() if _programs_own(target) else self.device).write(target.address, data)

@@ -6,7 +6,7 @@ from cdna.emulator.state import ALL_LANES, LANES
 from cdna.native import Vector, inline, u8, u64
 
 
-def _source_lane(control: int, lane: int) -> int | None:
+def source_lane(control: int, lane: int) -> int | None:
     """None where the source lies outside the row or the wave."""
     row, place, count = lane & ~15, lane & 15, control & 15
     if control <= 0xFF:  # quad_perm
@@ -33,7 +33,7 @@ def _source_lane(control: int, lane: int) -> int | None:
 
 
 def _move(form: OperandForm, row: Vector) -> Vector:
-    sources = [_source_lane(form.modifier("dpp_ctrl"), lane) for lane in range(LANES)]
+    sources = [source_lane(form.modifier("dpp_ctrl"), lane) for lane in range(LANES)]
     return native.shuffle(row, [lane if source is None else source for lane, source in enumerate(sources)])
 
 
@@ -41,7 +41,7 @@ def _move(form: OperandForm, row: Vector) -> Vector:
 def lanes_with_source(form: OperandForm, active: u64) -> u64:
     """The lanes whose source lane exists and is active."""
     control = form.modifier("dpp_ctrl")
-    found = u64(sum((_source_lane(control, lane) is not None) << lane for lane in range(LANES)))
+    found = u64(sum((source_lane(control, lane) is not None) << lane for lane in range(LANES)))
     if native.unlikely(active != ALL_LANES):
         found &= native.pack(_move(form, u8(native.unpack(active, LANES))) != 0)
     return found

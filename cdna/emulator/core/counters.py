@@ -5,9 +5,8 @@ from cdna.emulator.core import sets
 from cdna.emulator.core.lanes import write_lanes
 from cdna.emulator.core.layout import RING, IssuedAccess, ResidentWave, Step
 from cdna.emulator.core.lds import direct_load_offsets
-from cdna.emulator.observer import observers
 from cdna.emulator.state import ALL_LANES, Row, active_lanes, write_row
-from cdna.events import Queue, Space
+from cdna.events import Queue
 from cdna.isa.registers import M0
 from cdna.isa.waitcnt import IN_ORDER, LGKMCNT_MAX, VMCNT_MAX
 from cdna.native import Ptr, function, inline, u32, u64
@@ -86,10 +85,7 @@ def _land(slot: ResidentWave, entry: IssuedAccess, rows: Ptr[Row]) -> None:
         span = slot.thread.span
         span.offsets = direct_load_offsets(entry.step, entry.lds_base)
         span.lanes, span.width, span.row = entry.lanes, 4 * entry.step.results, 0
-        span.base, span.space = slot.group.lds, Space.LDS
-        for observer in observers():
-            observer.land(slot, entry.step, span, rows)
-        write_lanes(span.base, span, rows)
+        write_lanes(slot.group.lds, span, rows)
     else:
         put_results(slot, entry.step, rows, entry.lanes)
 

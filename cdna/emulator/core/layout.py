@@ -56,7 +56,6 @@ class SlowPath(IntEnum):
     FOLLOWED = 16
     TAGGED = FOLLOWED << MAX_OBSERVERS
     ALL_FOLLOWED = TAGGED - FOLLOWED
-    ALL_TAGGED = ALL_FOLLOWED << MAX_OBSERVERS
 
 
 class WaveStatus(IntEnum):
@@ -143,9 +142,19 @@ class Step(Struct):
     beyond: u16  # 1 + the first register that it names beyond the allocation, in cdna.isa's numbering
     extents: Annotated[Array[u8], 4]  # dwords of src0, src1, src2 and vdst, if in vector registers
     named_queue: u8  # that of its encoding, which events give; `queue` is where it is counted
-    spare: u8
+    family: u8  # a handler.OperationFamily
     reads: RegisterSet
     writes: RegisterSet
+
+
+class ShadowMemory(Struct):
+    """Where an allocation's mask of unwritten bits is; see shadow_memory.py."""
+
+    base: u64  # the mask of the byte at `start`; 0 while all is written
+    start: u64
+    size: u64
+    inverted: u32  # all ones if the mask is
+    is_hosts: u32  # the host may write it unseen, so kernels give it no mask
 
 
 class MappedRegion(Struct):
@@ -154,6 +163,7 @@ class MappedRegion(Struct):
     writable: u32
     tool: u16
     silent: u16  # the runtime's own: no part of an event names it
+    shadow: Ref[ShadowMemory]
     views: Ptr[u64]  # the parts that the kernel was given, as checkers.view_bounds packs them; null for all
 
 

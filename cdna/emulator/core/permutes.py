@@ -43,13 +43,13 @@ def _fetch(wave: Wave, step: Step, row: u32, sources: Vector) -> None:
     write_row(wave, step.op.vdst, native.permute(offered, sources), lanes)
 
 
-def _named_lanes(wave: Wave, step: Step) -> Vector:
+def named_lanes(wave: Wave, step: Step) -> Vector:
     return wave.rows[step.vaddr] + u32(step.offset) >> 2 & LANES - 1
 
 
 @function
 def _pull(wave: Wave, step: Step) -> None:
-    _fetch(wave, step, step.data[0], _named_lanes(wave, step))
+    _fetch(wave, step, step.data[0], named_lanes(wave, step))
 
 
 @function
@@ -57,7 +57,7 @@ def _push(wave: Wave, step: Step) -> None:
     lanes, received = active_lanes(wave), native.local(Row)
     received[0] = 0
     native.scatter(
-        _named_lanes(wave, step) * 4, wave.rows[step.data[0]], native.unpack(lanes, LANES), base=received
+        named_lanes(wave, step) * 4, wave.rows[step.data[0]], native.unpack(lanes, LANES), base=received
     )
     write_row(wave, step.op.vdst, received[0], lanes)
 

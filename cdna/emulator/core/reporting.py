@@ -20,8 +20,8 @@ def mix(value: u64) -> u64:
 
 
 @function
-def report(slot: ResidentWave, kind: u32, site: u64, other: u64, detail: u64, size: u64) -> None:
-    """Counts a fault, once for each execution of the instruction."""
+def report(slot: ResidentWave, kind: u32, site: u64, other: u64, detail: u64, size: u64) -> u32:
+    """Counts a fault, once for each execution of the instruction, and gives its index in `thread.faults`."""
     thread = slot.thread
     stamp = mix(u64(slot.group.index) << 4 | slot.index) + slot.executed
     place = mix(mix(site << 16 | kind) + other)
@@ -30,10 +30,10 @@ def report(slot: ResidentWave, kind: u32, site: u64, other: u64, detail: u64, si
         if known.site == site and known.other == other and known.kind == kind:
             known.count += u64(known.stamp != stamp)
             known.stamp = stamp
-            return
+            return thread.fault_index[place % (2 * FAULT_CAPACITY)] - 1
         place += 1
     if thread.fault_count == FAULT_CAPACITY:
-        return
+        return 0
     new = thread.faults[thread.fault_count]
     thread.fault_count += 1
     thread.fault_index[place % (2 * FAULT_CAPACITY)] = thread.fault_count
@@ -41,6 +41,7 @@ def report(slot: ResidentWave, kind: u32, site: u64, other: u64, detail: u64, si
     new.detail, new.size = detail, size
     new.workgroup, new.wave = slot.group.index, slot.index
     new.count, new.stamp = 1, stamp
+    return thread.fault_count - 1
 
 
 @function

@@ -41,6 +41,8 @@ def store_span(slot: ResidentWave, step: Step, span: Span) -> None:
     rows = slot.thread.data + span.row
     announce(slot, step, span, span.lanes, Effect.STORE, rows)
     write_lanes(span.base, span, rows)
+    for observer in observers():
+        observer.after_store(slot, step, span, rows)
 
 
 @inline
@@ -98,7 +100,7 @@ def load_handler(mode: AddressMode, transposed_bits: int) -> Any:
         if transposed_bits or step.width < 4:
             reshape(step, thread.loaded)
             for observer in observers():
-                observer.reshape(slot, partial(reshape, step))
+                observer.reshape(slot, step, partial(reshape, step))
         _deliver(slot, step)
 
     return load

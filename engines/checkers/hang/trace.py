@@ -19,7 +19,7 @@ from cdna.emulator.core.layout import (
 )
 from cdna.emulator.core.regions import reach
 from cdna.emulator.core.reporting import mix
-from cdna.emulator.memory import host_bytes
+from cdna.emulator.host_memory import host_bytes
 from cdna.emulator.observer import Handle
 from cdna.emulator.state import ALL_LANES, LANES, Row, active_lanes
 from cdna.events import Effect

@@ -120,7 +120,7 @@ def test_permutes_take_nothing_from_lanes_that_are_off():
         ds_permute_b32 v5, v2, v3 offset:4
         s_mov_b64 exec, -1
     """
-    pulled, pushed = run(body + save("v4", "v5"), zeros((2, 64))).out
+    pulled, pushed = run(body + save("v4", "v5"), zeros((2, 64))).arrays[0]
     assert list(pulled) == [0, 7, *range(103, 164), 100]
     assert list(pushed) == [163, 7, 0, *range(102, 163)]
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cdna.device import Schedule
-from engines.checkers.uninitialized.checker import UninitializedUse
+from engines.checkers.uninitialized import UninitializedUse
 from tests.cdna.emulator.harness import WAIT, build, run, save, zeros
 
 # v4 is written in the lower 32 lanes only; v5 has a written byte and three of padding.
@@ -19,6 +19,7 @@ COPY_THROUGH_LDS = f"ds_write_b32 v2, v4 offset:256\nds_read_b32 v4, v2 offset:2
 COPY_THROUGH_SCRATCH = f"scratch_store_dword off, v4, off\nscratch_load_dword v4, off, off\n{WAIT}\n"
 PRIVATE = "s_mov_b64 s[22:23], src_private_base\nv_mov_b64 v[6:7], s[22:23]\n"
 COPY_THROUGH_FLAT = f"{PRIVATE}flat_store_dword v[6:7], v4\nflat_load_dword v4, v[6:7]\n{WAIT}\n"
+FEW = "s_bfm_b64 exec, 35, 0\n"  # 12 unwritten bytes may be padding
 ADD = "v_add_u32 v4, 1, v4\n"
 
 
@@ -26,7 +27,8 @@ ADD = "v_add_u32 v4, 1, v4\n"
 @pytest.mark.parametrize(
     ("body", "use"),
     [
-        (save("v4"), None),
+        (save("v4"), "store"),
+        (FEW + save("v4"), None),
         (ADD + save("v4"), "store"),
         (ADD + "v_mov_b32 v6, v4" + save("v6"), "store"),
         (ADD + "v_cndmask_b32 v4, 0, v4, s[20:21]" + save("v4"), None),
@@ -35,13 +37,13 @@ ADD = "v_add_u32 v4, 1, v4\n"
         (ADD + "v_mov_b32 v4, 1" + save("v4"), None),
         (ADD + f"global_load_dword v4, v2, s[8:9]\n{WAIT}\n" + ADD + save("v4"), None),
         (ADD + "scratch_store_dword off, v4, off", None),
-        (COPY_THROUGH_SCRATCH + save("v4"), None),
+        (FEW + COPY_THROUGH_SCRATCH + save("v4"), None),
         (COPY_THROUGH_SCRATCH + ADD + save("v4"), "store"),
         (ADD + COPY_THROUGH_SCRATCH + save("v4"), "store"),
         (ADD + COPY_THROUGH_FLAT + save("v4"), "store"),
         (ADD + COPY_THROUGH_FLAT + "s_mov_b64 exec, s[20:21]" + save("v4"), None),
         (ADD + COPY_THROUGH_FLAT + "v_mov_b32 v4, 1\n" + COPY_THROUGH_FLAT + ADD + save("v4"), None),
-        (ADD + "v_mov_b64 v[6:7], s[8:9]\nflat_store_dword v[6:7], v4", "store"),
+        (ADD + "v_mad_u64_u32 v[6:7], vcc, v2, 1, s[8:9]\nflat_store_dword v[6:7], v4", "store"),
         ("v_max_f32 v4, 1.0, v4" + save("v4"), "store"),
         ("v_min_f32 v4, 1.0, v4" + save("v4"), "store"),
         ("v_and_b32 v4, 12, v4\nglobal_load_dword v6, v4, s[8:9]", "address"),
@@ -75,7 +77,7 @@ def test_the_fault_names_the_read(copy):
 
 
 def test_data_that_looks_like_the_garbage_is_still_data():
-    garbage = run(build(f"ds_read_b32 v4, v2{save('v4')}", lds=256), zeros()).out
+    garbage = run(build(f"ds_read_b32 v4, v2{save('v4')}", lds=256), zeros()).arrays[0]
     assert len(set(garbage)) > 32
     body = f"global_load_dword v4, v2, s[10:11]\n{WAIT}\nds_write_b32 v2, v4\nds_read_b32 v4, v2\n{WAIT}\n"
     assert np.array_equal(run(build(body + ADD + save("v4"), lds=256), zeros(), garbage).out, garbage + 1)

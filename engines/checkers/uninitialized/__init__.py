@@ -1,1 +1,0 @@
-"""Finds values from unwritten LDS that reach an address, a branch, or arithmetic that is stored."""
