@@ -27,7 +27,7 @@ __global__ void mirror(int *out, const int *in, bool bug) {
   out[ITEM] = tile[255 - THREAD];
 }
 
-int *on_device() { int *p; OK(hipMalloc(&p, BYTES)); return p; }
+int *on_device() { int *p; OK(hipMalloc(&p, BYTES)); OK(hipMemset(p, 0, BYTES)); OK(hipDeviceSynchronize()); return p; }
 hipStream_t stream(unsigned flags = hipStreamNonBlocking) { hipStream_t s; OK(hipStreamCreateWithFlags(&s, flags)); return s; }
 hipEvent_t event() { hipEvent_t e; OK(hipEventCreate(&e)); return e; }
 void show(const int *device) {
