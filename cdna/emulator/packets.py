@@ -11,8 +11,8 @@ from cdna.codeobject import CodeObject, Kernel
 from cdna.device import Allocation, Completion, Dim3, Launch, Schedule
 from cdna.emulator import abi
 from cdna.emulator.device import Emulator
+from cdna.emulator.host_memory import host_bytes
 from cdna.emulator.loader import LoadedModule
-from cdna.emulator.memory import host_bytes
 
 _PACKET = struct.Struct("<4x3H2x5I2Q")
 _KEPT_MODULES = 64
