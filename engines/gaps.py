@@ -33,6 +33,10 @@ class GapKind(Enum):
     FAULTY_PROBE = "The probe at {address:#x} is faulty ({fault}); this is a bug in wavesan."
     NO_TOOL_BUFFER = "{waves:,} waves of {kernel} found no tool buffer, and ran unwatched."
     GRID_TOO_LARGE = "The grid has more than the {limit:,} workgroups that can be told apart."
+    MAYBE_UNUSED = (
+        "{load} is not ordered with a store, which is harmless if its wave never uses the value; "
+        "record-replay can check it."
+    )
 
     # record-replay
     RECORDS_OVERWRITTEN = (
@@ -93,6 +97,7 @@ class GapKind(Enum):
     UNSUPPORTED_CALL = "{program} called {call} in a way that wavesan cannot serve."
     UNSEEN_CALL = "{program} called {call}, which the streams engine cannot see."
     UNLOADABLE_CODE = "{program} has code that cannot be loaded. {cause}"
+    NOT_EMULATED = "wavesan cannot emulate {what}."
     LAUNCH_REFUSED = "A launch of {kernel} was refused. {cause}"
     WAITS_FOR_OTHERS = (
         "{kernel} cannot end alone. It may be waiting for the host or for another stream, "

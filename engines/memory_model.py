@@ -22,6 +22,8 @@ class AccessTrait(IntFlag):
     POLL = 64
     SEED = 128
     HAS_VALUE = 256
+    VOLATILE = 512  # its scope bits come from `volatile`, and it is not known to act as a flag
+    FIRST = 1024  # the first store to a dword of LDS, which a poll must follow
 
 
 ATOMICITY = AccessTrait.ATOMIC | AccessTrait.ATOMIC_IN_GROUP
@@ -57,7 +59,9 @@ def traits_of(effect: Effect, scope: Scope = Scope.NONE, in_lds: bool = False) -
 
 def _may_precede(one: int, other: int) -> bool:
     """False if `one` is a read whose role lets it meet `other` in either order."""
-    polls = (one & AccessTrait.POLL == 0) | (other & AccessTrait.WRITES == 0)
+    polls = (one & AccessTrait.POLL == 0) | (
+        other & (AccessTrait.WRITES | AccessTrait.FIRST) != AccessTrait.WRITES
+    )
     return polls & ((one & AccessTrait.SEED == 0) | (other & AccessTrait.UPDATES == 0))
 
 
@@ -65,5 +69,6 @@ def conflicts(first: int, second: int, other_workgroup: bool) -> bool:
     """Whether two waves' accesses to one byte, which have these traits, need an order."""
     both = first & second
     plain = (both & AccessTrait.ATOMIC == 0) & ((both & AccessTrait.ATOMIC_IN_GROUP == 0) | other_workgroup)
+    plain |= both & AccessTrait.VOLATILE != 0
     writes = (first | second) & AccessTrait.WRITES != 0
     return writes & plain & _may_precede(first, second) & _may_precede(second, first)

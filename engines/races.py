@@ -83,7 +83,7 @@ class Explainer:
             bytes=memory,
             place=place,
             distance=distance,
-            tags=("latency",) * (distance is not None) + ("value-unused",) * self._unused(conflict),
+            tags=("latency",) * (distance is not None),
         )
 
     def _access(self, actor: Actor) -> Access:
@@ -128,10 +128,6 @@ class Explainer:
                     lengths[successor] = length
                     pending.append(successor)
         return lengths[target.index] + target_position if target.index in lengths else None
-
-    def _unused(self, conflict: Conflict) -> bool:
-        reads = [actor.site for actor in (conflict.earlier, conflict.later) if _action(actor) == "read"]
-        return self.sites is not None and any(site in self.sites.unused for site in reads)
 
 
 def _message(conflict: Conflict, first: Access, second: Access, place: str) -> str:

@@ -94,11 +94,15 @@ class ResultBuilder:
         granule = TARGETS[self._code.target].lds_granule
         return DispatchInfo(
             workgroups=width * height * depth,
+            waves=launch.waves_per_workgroup,
             lds_bytes=-(-(descriptor.group_segment_fixed_size + launch.lds) // granule) * granule,
             site_limit=max((span.stop for span in self._code.code_ranges), default=0),
             tgsplit=bool(descriptor.tg_split),
             polls=sites.polls if sites else frozenset(),
             seeds=sites.seeds if sites else frozenset(),
+            volatile=sites.volatile if sites else frozenset(),
+            writes=sites.writes if sites else (),
+            consumers=lambda load: sites.consumers.of(load) if sites else None,
             global_flags=sites is None or any(site.may_touch_global for site in listeners),
             lds_flags=sites is None or any(site.may_touch_lds for site in listeners),
         )

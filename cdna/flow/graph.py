@@ -10,6 +10,7 @@ from functools import cached_property
 
 from cdna.codeobject import Kernel
 from cdna.isa import Instruction
+from cdna.isa.registers import ALL_AGPRS, vgprs_used
 
 
 class Obstacle(StrEnum):
@@ -137,6 +138,12 @@ class Graph:
         for block in self.blocks:
             used |= block.body.reads | block.body.writes
         return used
+
+    @property
+    def has_aliases(self) -> bool:
+        """Whether some register goes by two names: the VGPRs past accum_offset are the AGPRs."""
+        past_offset = vgprs_used(self.registers) > self.kernel.descriptor.accum_offset
+        return past_offset and bool(self.registers & ALL_AGPRS)
 
     @cached_property
     def _starts(self) -> list[int]:

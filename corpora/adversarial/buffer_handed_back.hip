@@ -3,6 +3,7 @@
 // ordered by: flags
 // output: arg3=i32[64]=6
 // bug: race global
+// bug supercollider: maybe race global or not_checked
 #include "sync.h"
 
 __global__ void stream(int *buffer, uint *sent, uint *taken, int *out) {

@@ -7,7 +7,6 @@
 
 __global__ void reduce(const int *in, int *out) {
   __shared__ int sums[256];
-  // Through a generic pointer these would be FLAT accesses with scope bits, which look like atomics.
   auto tail = (volatile __attribute__((address_space(3))) int *)sums;
   int t = threadIdx.x;
   sums[t] = in[t];

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from functools import cached_property
 
 from cdna.isa.memory import MemoryOperation, Scope
-from engines.inline_shadow.touches import tells
+from engines.inline_shadow.touches import hears, tells
 from engines.sites import Class, Site, Sites
 
 _MANY = 32  # barriers, as in a loop
@@ -26,6 +26,12 @@ class Flags:
         """Whether a write-back ran, which completes the stores of other waves too."""
         fences = (site.access for site in self._ran if site.access and site.kind is Class.FENCE)
         return any(each.operation is MemoryOperation.WRITE_BACK and each.scope & Scope.SC1 for each in fences)
+
+    def may_be_one(self, *pair: Site) -> bool:
+        """Whether two `volatile` accesses may be to a flag, which some other site reads as one."""
+        volatile = self._sites.volatile
+        heard = any(hears(site, self._sites) and site.address not in volatile for site in self._ran)
+        return heard and all(site.address in volatile for site in pair)
 
     def may_follow(self, site: Site) -> bool:
         """Whether its own wave may write a flag with it, or later."""

@@ -126,7 +126,7 @@ class Shadow:
         made = [
             (site, touch)
             for site in self.report.sites
-            for touch in touches_of(site, bool(flights.get(site.address)))
+            for touch in touches_of(site, bool(flights.get(site.address)), site.address in sites.volatile)
         ]
         self.rows = {
             space: rows_for(

@@ -103,7 +103,7 @@ class ShadowSession(ReportingSession):
                 self.builder.add_gap(GapKind.SHADOW_OVERWRITTEN.gap(launch.kernel))
             elif earlier.is_unnumbered:
                 self.builder.add_gap(GapKind.SHADOW_COUNT_FULL.gap(launch.kernel))
-            elif _may_be_ordered(earlier, hit, flags):
+            elif _may_be_ordered(earlier, hit, flags) or flags.may_be_one(earlier.site, hit.site):
                 self._undecided(launch, earlier.site, hit.site)
             elif not (troubles & Trouble.SLOT_TAKEN and _rests_on_slot(earlier, hit)):
                 is_own_wait = earlier.lack is Lack.WAIT and earlier.who == hit.who

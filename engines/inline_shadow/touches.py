@@ -32,6 +32,7 @@ class ShadowUse(NamedTuple):
     reach: Reach = Reach.NONE
     excuse: Role = Role.DATA  # or POLL or SEED
     lingers: bool = False  # it is in LDS, and may still be in flight at a barrier
+    volatile: bool = False
 
     @property
     def writes(self) -> bool:
@@ -49,6 +50,7 @@ class ShadowUse(NamedTuple):
     @property
     def traits(self) -> AccessTrait:
         traits = traits_of(_EFFECTS[self.kind]) & ~ATOMICITY | _ROLES.get(self.excuse, 0)
+        traits |= AccessTrait.VOLATILE if self.volatile else 0
         return traits | (0, AccessTrait.ATOMIC_IN_GROUP, ATOMICITY)[self.reach]
 
     def conflicts(self, other: ShadowUse, other_workgroup: bool = True) -> bool:
@@ -71,16 +73,16 @@ class SpaceAccess(NamedTuple):
         return self.use._replace(reach=Reach.NONE) if self.whole_at > 1 else None
 
 
-def touches_of(site: Site, lingers: bool) -> Iterator[SpaceAccess]:
+def touches_of(site: Site, lingers: bool, volatile: bool) -> Iterator[SpaceAccess]:
     access = site.access
     if access is None or not site.touches_memory or site.role is Role.KERNARG:
         return
     if site.may_touch_global:
         excuse = Role.SEED if site.role is Role.SEED else Role.DATA
-        yield from _in_space(Space.GLOBAL, ShadowUse(site.kind, excuse=excuse), access)
+        yield from _in_space(Space.GLOBAL, ShadowUse(site.kind, excuse=excuse, volatile=volatile), access)
     if site.may_touch_lds:
         excuse = site.role if site.role in (Role.POLL, Role.SEED) else Role.DATA
-        yield from _in_space(Space.LDS, ShadowUse(site.kind, excuse=excuse, lingers=lingers), access)
+        yield from _in_space(Space.LDS, ShadowUse(site.kind, Reach.NONE, excuse, lingers, volatile), access)
     if access.to_lds:
         yield SpaceAccess(
             Space.LDS, ShadowUse(Class.STORE, lingers=lingers), access.lds_width, is_delivery=True

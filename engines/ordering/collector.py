@@ -2,8 +2,9 @@
 
 from cdna import native
 from cdna.native import Ptr, boolean, function, inline, u32, u64
+from engines.memory_model import AccessTrait
 from engines.ordering import history
-from engines.ordering.rule import same_wave, wave_of
+from engines.ordering.rule import has, same_wave, wave_of
 from engines.ordering.state import (
     ENDED_SILENT,
     PAGE_CELLS,
@@ -14,6 +15,7 @@ from engines.ordering.state import (
     RecordPool,
     WorkgroupState,
 )
+from engines.ordering.usage import usage_of
 from engines.ordering.vector_clock import NODES_PER_PROGRESS, new_node, node, waves_of
 
 _MOVED = 0xFFFFFFFF  # in Node.bit; the prefix is then the new index
@@ -40,9 +42,13 @@ def _move_tree(state: ModelState, tree: u32) -> u32:
 
 @inline
 def _actor(state: ModelState, entry: AccessRecord) -> u64:
-    """Waves of workgroups that ended without writing a flag count as one: nothing is ordered after them."""
-    silent = state.groups[entry.workgroup] == ENDED_SILENT
-    return ~u64(0) if silent else u64(entry.workgroup) << 8 | wave_of(entry)
+    """Nothing is ordered after a workgroup that ended without writing a flag, so its waves count as one.
+
+    For a read they do only if they ran the same stores, since those decide whether it was used.
+    """
+    if state.groups[entry.workgroup] != ENDED_SILENT:
+        return u64(entry.workgroup) << 8 | wave_of(entry)
+    return ~u64(0) if has(entry, AccessTrait.WRITES) else usage_of(state, entry).stores * _MIXER | 1 << 63
 
 
 @inline
@@ -117,7 +123,14 @@ def _move_waves(state: ModelState, group: Ptr[WorkgroupState]) -> None:
     for index in range(group[0].size):
         wave = group[0].waves[index]
         wave.last_joined = 0
-        for field in ("observed", "acquired", "acquired_for_l1", "acquired_for_scalars", "scalar_incoming"):
+        for field in (
+            "observed",
+            "acquired",
+            "acquired_for_l1",
+            "acquired_for_scalars",
+            "scalar_incoming",
+            "grid_clock",
+        ):
             setattr(wave, field, _move_tree(state, getattr(wave, field)))
         wave.flat.incoming = _move_tree(state, wave.flat.incoming)
         for counter in (wave.ds, wave.vector, wave.acquires, wave.scalar_acquires):
@@ -138,6 +151,7 @@ def collect(state: ModelState) -> None:
     scanned = u64(state.pages_used) * PAGE_CELLS
     for index in range(state.pages_used + 1):
         _move_cells(state, state.pages[index].cells, PAGE_CELLS)
+    state.grid.clock = _move_tree(state, state.grid.clock)
     group = state.live
     while group:
         _move_cells(state, group[0].cells, state.lds_cells)

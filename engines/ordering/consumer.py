@@ -6,7 +6,7 @@ from cdna import native
 from cdna.events import AddressForm, Effect, Event, EventKind, Part, Queue, Scope, Space
 from cdna.native import Ptr, boolean, function, inline, u8, u32, u64
 from engines.memory_model import ATOMICITY, WIDEST_ATOMIC, AccessTrait, traits_of
-from engines.ordering import collector, shadow, waves
+from engines.ordering import collector, grid, shadow, usage, waves
 from engines.ordering.state import ENDED_PUBLISHED, MAX_WAVES, Loss, ModelState, SiteFlags, WorkgroupState
 from engines.ordering.vector_clock import union
 
@@ -26,6 +26,8 @@ def _traits(event: Event, part: Part, role: u32) -> u32:
         traits |= AccessTrait.POLL
     if role & SiteFlags.SEED:
         traits |= AccessTrait.SEED
+    if role & SiteFlags.VOLATILE:
+        traits |= AccessTrait.VOLATILE
     return traits
 
 
@@ -50,14 +52,20 @@ def _check_part(state: ModelState, event: Event, part: Part, role: u32) -> None:
     )
     state.now.release = 0
     if listened_to and traits & AccessTrait.WRITES and (is_flag or in_lds):
-        state.now.release = waves.publication(state)
+        state.now.release = waves.publication(state, in_lds and event.queue == Queue.DS)
         state.group[0].published |= not in_lds
+    if part.effect != Effect.LOAD:
+        usage.note_store(state)
+    if listened_to and not in_lds:
+        grid.before_access(state, part, shadow.addresses_of(part), traits)
     elsewhere = state.incoming
     torn = _unaligned_lanes(part) if traits & ATOMICITY and part.effect <= Effect.STORE else u64(0)
     for lanes, lost in ((part.lanes & ~torn, 0), (torn, ATOMICITY)):
         if lanes:
             state.now.traits = traits & ~u32(lost)
             shadow.visit_part(state, part, lanes)
+    if listened_to and not in_lds:
+        grid.after_access(state, traits)
     if in_lds and event.queue == Queue.FLAT and state.incoming != elsewhere:
         wave = state.wave[0]
         wave.scalar_incoming = union(state, wave.scalar_incoming, state.incoming)

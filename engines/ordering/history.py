@@ -9,7 +9,7 @@ from cdna.native import Ptr, boolean, function, inline, u32, u64
 from engines.memory_model import AccessTrait, MissingEdge
 from engines.ordering import pairs, rule
 from engines.ordering.rule import has
-from engines.ordering.state import AccessRecord, Loss, ModelState
+from engines.ordering.state import AccessRecord, Loss, ModelState, SiteFlags
 from engines.ordering.vector_clock import join, union
 
 # Of unordered accesses that are alike and already known to conflict with a store, this many are kept.
@@ -31,6 +31,10 @@ def likeness(entry: AccessRecord, bytes_and_stale: u32) -> u64:
     return u64(entry.site) << 32 | u64(entry.traits) << 8 | bytes_and_stale
 
 
+def _is_atomic(entry: AccessRecord) -> boolean:
+    return entry.traits & (AccessTrait.ATOMIC | AccessTrait.VOLATILE) == AccessTrait.ATOMIC
+
+
 @inline
 def first_writer(state: ModelState, history: u32) -> u32:
     return history if has(record(state, history), AccessTrait.WRITES) else record(state, history).writer
@@ -38,7 +42,7 @@ def first_writer(state: ModelState, history: u32) -> u32:
 
 @inline
 def _first_plain(state: ModelState, history: u32) -> u32:
-    return record(state, history).plain if has(record(state, history), AccessTrait.ATOMIC) else history
+    return record(state, history).plain if _is_atomic(record(state, history)) else history
 
 
 @inline
@@ -80,6 +84,8 @@ def _read_from(state: ModelState, history: u32, wanted: u32) -> u32:
         if bytes_of(entry) & wanted:
             clock = join(state, clock, entry.release)
             wanted &= ~bytes_of(entry)
+            if state.reads_flag and not has(state.now, AccessTrait.VOLATILE):
+                state.sites[entry.site >> 2] |= SiteFlags.SIGNALS
         index = entry.writer
     return clock
 
@@ -93,7 +99,7 @@ def _missing_edge(state: ModelState, earlier: AccessRecord, place: Ptr[u32]) -> 
 @inline
 def _check(state: ModelState, history: u32, touched: u32, dword: u64) -> None:
     """Checks a load or an atomic, visiting only the kinds of record that it can conflict with."""
-    atomic, place = has(state.now, AccessTrait.ATOMIC), native.local(u32)
+    atomic, place = _is_atomic(state.now), native.local(u32)
     index = _first_plain(state, history) if atomic else first_writer(state, history)
     while index:
         entry = record(state, index)
@@ -172,6 +178,10 @@ def step(state: ModelState, history: u32, touched: u32, changed: u32, dword: u64
     """Adds the access `state.now` to the bytes `touched`, of which a store alters those in `changed`."""
     now = state.now
     state.values_matter, state.repeat = False, False
+    if not history and state.in_lds and now.release and not has(now, AccessTrait.UPDATES):
+        history = push(state, now, touched, now.release, u32(0))
+        record(state, history).traits |= AccessTrait.FIRST if history else 0
+        return history
     while history and _settled(state, record(state, history)):
         history = record(state, history).next
     release = now.release
@@ -180,7 +190,7 @@ def step(state: ModelState, history: u32, touched: u32, changed: u32, dword: u64
         if state.reads_flag:
             state.incoming = union(state, state.incoming, seen)
         if has(now, AccessTrait.UPDATES):
-            release = join(state, seen, release)
+            release = state.updated = join(state, seen, release)
     if history:
         if now.traits & (AccessTrait.WRITES | AccessTrait.UPDATES) == AccessTrait.WRITES:
             history = _store(state, history, touched, changed, dword)
@@ -188,7 +198,11 @@ def step(state: ModelState, history: u32, touched: u32, changed: u32, dword: u64
             _check(state, history, touched, dword)
         top = record(state, history)
         if history and rule.same_wave(top, now):
-            if top.op == now.op and top.traits == now.traits and top.release == release:
+            if (
+                top.op == now.op
+                and top.traits & ~u32(AccessTrait.FIRST) == now.traits
+                and top.release == release
+            ):
                 touched, history = touched | bytes_of(top), top.next  # another lane of this instruction
             elif likeness(top, top.bytes_and_stale) == likeness(now, touched):
                 history = top.next

@@ -6,19 +6,23 @@ import ctypes
 import mmap
 import re
 import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import combinations
 from typing import Any
 
+import numpy as np
+
 from cdna import native
 from cdna.events import Queue, Sink, Space
-from engines.memory_model import AccessTrait, MissingEdge
+from engines.memory_model import AccessTrait, MissingEdge, conflicts
 from engines.ordering import state as layout
 from engines.ordering.state import Loss, SiteFlags
 
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 _LARGEST_POOL = 1 << 28  # entries; address space only, until they are used
+_MOST_USAGE_BITS = 26
 
 _LOSSES = {
     Loss.MEMORY: "the ordering model ran out of memory",
@@ -33,11 +37,16 @@ class DispatchInfo:
     """What the model must know of a dispatch beyond its events."""
 
     workgroups: int
+    waves: int = layout.MAX_WAVES  # in a workgroup
     lds_bytes: int
     site_limit: int  # every site's address is below it
     tgsplit: bool = False
     polls: frozenset[int] = frozenset()  # LDS reads and atomics that spin on a flag
     seeds: frozenset[int] = frozenset()  # plain reads that only seed a compare-exchange loop
+    volatile: frozenset[int] = frozenset()  # `volatile` accesses that are not known to act as flags
+    writes: Sequence[int] = ()  # the stores and atomics, in address order
+    # Those of them that take a load's value; None if every wave counts as using it.
+    consumers: Callable[[int], Collection[int] | None] = lambda load: None
     # Whether anything may read a flag there. False only saves work.
     global_flags: bool = True
     lds_flags: bool = True
@@ -66,6 +75,16 @@ class Conflict:
     size: int
     place: int | None  # the site before which the missing edge belongs
     count: int
+
+    @property
+    def is_race(self) -> bool:
+        return self.fault <= MissingEdge.WAIT
+
+    @property
+    def load(self) -> int | None:
+        """The site of the side that only reads, if this is a race and has one."""
+        reads = [each.site for each in (self.earlier, self.later) if not each.traits & AccessTrait.WRITES]
+        return reads[0] if reads and self.is_race else None
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -109,6 +128,8 @@ class _ThreadState:
         self.state = state = native.ctype(layout.ModelState)(
             workgroups=info.workgroups,
             site_limit=min(info.site_limit, 1 << 32),
+            group_waves=info.waves,
+            usage_mask=(1 << min((info.workgroups * info.waves).bit_length(), _MOST_USAGE_BITS)) - 1,
             lds_cells=-(-info.lds_bytes // 64) * 16,
             tgsplit=info.tgsplit,
             global_flags=info.global_flags,
@@ -120,6 +141,12 @@ class _ThreadState:
         )
         state.sites = self._reserve(native.u8, state.site_limit // 4 + 1)
         self.sites = self._mappings[-1]
+        state.store_bits = self._reserve(native.u8, state.site_limit // 4 + 1)
+        self.store_bits = self._mappings[-1]
+        for index, site in enumerate(info.writes):  # neighbours share a bit if there are too many
+            self.store_bits[site // 4] = index * 64 // len(info.writes)
+        state.usage = self._reserve(layout.WaveUsage, state.usage_mask + 1)
+        self.usage = np.frombuffer(self._mappings[-1], native.dtype(layout.WaveUsage))
         state.groups = self._reserve(native.u64, info.workgroups)
         state.directory = self._reserve(native.u32, state.table_capacity * layout.TABLE_ENTRIES)
         state.pages = self._reserve(layout.Page, state.page_capacity)
@@ -133,7 +160,11 @@ class _ThreadState:
         state.copies = self._reserve(native.u32, layout.SEEN_ENTRIES)
         state.pairs = self._reserve(layout.Pair, layout.PAIR_SLOTS // 2)
         state.pair_slots = self._reserve(native.u32, layout.PAIR_SLOTS)
-        for role, sites in ((SiteFlags.POLL, info.polls), (SiteFlags.SEED, info.seeds)):
+        for role, sites in (
+            (SiteFlags.POLL, info.polls),
+            (SiteFlags.SEED, info.seeds),
+            (SiteFlags.VOLATILE, info.volatile),
+        ):
             for site in sites:
                 if site < state.site_limit:
                     self.sites[site // 4] |= role
@@ -154,10 +185,12 @@ class _ThreadState:
             bounds = (ctypes.c_uint64 * (2 * count))()
         return list(map(range, bounds[0 : 2 * count : 2], bounds[1 : 2 * count : 2]))
 
-    def conflicts(self) -> list[Conflict]:
+    def conflicts(self) -> dict[int, Conflict]:
+        """By their index in the table. Those that a grid barrier orders are left out."""
+        barriers_hold = not self.state.grid.relied_on & self.state.grid.skipped
         pairs = (native.ctype(layout.Pair) * self.state.pairs_used).from_address(self.state.pairs)
-        return [
-            Conflict(
+        return {
+            index: Conflict(
                 _actor(pair.earlier),
                 _actor(pair.later),
                 MissingEdge(pair.fault),
@@ -167,13 +200,28 @@ class _ThreadState:
                 pair.place or None,
                 pair.count,
             )
-            for pair in pairs
-        ]
+            for index, pair in enumerate(pairs)
+            if not (pair.provisional and barriers_hold)
+        }
 
 
 def _actor(record: Any) -> Actor:
     wave, queue = divmod(record.wave_and_queue, 4)
     return Actor(record.site, record.workgroup, wave, Queue(queue), AccessTrait(record.traits))
+
+
+def _is_volatile_flag(conflict: Conflict, roles: Mapping[int, int]) -> bool:
+    """Whether two accesses conflict only for being `volatile`, and one writes what a flag's read has seen."""
+    first, second = conflict.earlier, conflict.later
+    signals = (roles.get(first.site, 0) | roles.get(second.site, 0)) & SiteFlags.SIGNALS
+    plain = conflicts(
+        first.traits & ~AccessTrait.VOLATILE, second.traits, first.workgroup != second.workgroup
+    )
+    return (
+        bool(signals and first.traits & second.traits & AccessTrait.VOLATILE)
+        and not plain
+        and conflict.is_race
+    )
 
 
 class OrderingModel:
@@ -216,6 +264,20 @@ class OrderingModel:
         )
         return read, written, updated
 
+    def _used(self, thread: _ThreadState, threads: list[_ThreadState]) -> Iterator[Conflict]:
+        """The conflicts of a thread, but for those whose value no reader used."""
+        found = thread.conflicts()
+        if not found:
+            return
+        readers = np.flatnonzero(thread.usage["pairs"])
+        pairs = thread.usage["pairs"][readers]
+        stores = np.bitwise_or.reduce([each.usage["stores"][readers] for each in threads])
+        for index, conflict in found.items():
+            consumers = None if conflict.load is None else self._info.consumers(conflict.load)
+            wanted = sum({1 << thread.store_bits[site // 4] for site in consumers or ()})
+            if consumers is None or (stores[pairs >> index % 64 & 1 != 0] & wanted).any():
+                yield conflict
+
     def finish(self) -> RaceResult:
         threads = [each for _, each in sorted(self._threads.items())]
         self._threads = {}
@@ -224,19 +286,22 @@ class OrderingModel:
                 _library()["collect"](each.state)
             for ours, theirs in combinations(threads, 2):
                 _library()["compare"](ours.state, theirs.state)
-        conflicts: dict[object, Conflict] = {}
+        merged: dict[object, Conflict] = {}
         roles: dict[int, int] = {}
         losses = 0
         for each in threads:
             losses |= each.state.losses
             for site, role in each.roles().items():
                 roles[site] = roles.get(site, 0) | role
-            for conflict in each.conflicts():
-                known = conflicts.setdefault(conflict.key, replace(conflict, count=0))
+        for each in threads:
+            for conflict in self._used(each, threads):
+                if _is_volatile_flag(conflict, roles):
+                    continue
+                known = merged.setdefault(conflict.key, replace(conflict, count=0))
                 best = conflict if conflict.fault > known.fault else known
-                conflicts[conflict.key] = replace(best, count=known.count + conflict.count)
+                merged[conflict.key] = replace(best, count=known.count + conflict.count)
         return RaceResult(
-            conflicts=tuple(conflicts.values()),
+            conflicts=tuple(merged.values()),
             executed=frozenset(site for site, role in roles.items() if role & SiteFlags.EXECUTED),
             recorded=frozenset(site for site, role in roles.items() if role & SiteFlags.RECORDED),
             records=sum(each.state.accesses for each in threads),

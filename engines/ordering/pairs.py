@@ -3,8 +3,9 @@
 from cdna import native
 from cdna.events import Space
 from cdna.native import boolean, function, inline, u32, u64
-from engines.memory_model import MissingEdge
-from engines.ordering.rule import same_wave
+from engines.memory_model import AccessTrait, MissingEdge
+from engines.ordering import grid, usage
+from engines.ordering.rule import has, same_wave
 from engines.ordering.state import PAIR_SLOTS, AccessRecord, Loss, ModelState, Pair
 
 
@@ -20,9 +21,12 @@ def _is_entry_for(pair: Pair, earlier: AccessRecord, later: AccessRecord, fault:
 def report(state: ModelState, earlier: AccessRecord, fault: u32, place: u32, dword: u64, shared: u32) -> None:
     """Counts a conflict between `earlier` and now over the bytes `shared` of the dword at an address."""
     now, space = state.now, u32(Space.LDS if state.in_lds else Space.GLOBAL)
+    stale = fault == MissingEdge.ACQUIRE or fault == MissingEdge.SCOPE
+    provisional = stale and state.grid.round != 0 and grid.makes_fresh(state, earlier, dword)
     slot = (min(earlier.site, now.site) * 0x9E3779B1 + max(earlier.site, now.site)) * 0x85EBCA6B >> 12
     while state.pair_slots[slot]:
-        if _is_entry_for(state.pairs[state.pair_slots[slot] - 1], earlier, now, fault, space):
+        known = state.pairs[state.pair_slots[slot] - 1]
+        if _is_entry_for(known, earlier, now, fault, space) and known.provisional == provisional:
             break
         slot = (slot + 1) % PAIR_SLOTS
     if not state.pair_slots[slot]:
@@ -35,11 +39,14 @@ def report(state: ModelState, earlier: AccessRecord, fault: u32, place: u32, dwo
     start, end = dword + native.trailing_zeros(shared), dword + 32 - native.leading_zeros(shared)
     if fault > pair.fault:
         pair.earlier, pair.later, pair.fault, pair.place, pair.space = earlier, now, fault, place, space
-        pair.start, pair.end, pair.first_event = start, end, state.events
+        pair.start, pair.end, pair.first_event, pair.provisional = start, end, state.events, provisional
     if pair.first_event == state.events and same_wave(pair.earlier, earlier):
         state.repeat = True
         if start <= pair.end and end >= pair.start:
             pair.start, pair.end = min(pair.start, start), max(pair.end, end)
+    for access in (earlier, now):
+        if not has(access, AccessTrait.WRITES):
+            usage.note_conflict(state, access, state.pair_slots[slot] - 1)
     if pair.last_event != state.events:
         pair.last_event = state.events
         pair.count += 1

@@ -48,7 +48,10 @@ def complete(earlier: AccessRecord, progress: Progress, in_lds: boolean) -> bool
 @inline
 def unconnected(first: AccessRecord, second: AccessRecord) -> u32:
     """What to call a conflict between workgroups that no flag connects."""
-    if first.traits & second.traits & AccessTrait.ATOMIC_IN_GROUP:
+    if (
+        first.traits & second.traits & (AccessTrait.ATOMIC_IN_GROUP | AccessTrait.VOLATILE)
+        == AccessTrait.ATOMIC_IN_GROUP
+    ):
         return u32(MissingEdge.SCOPE)
     return u32(
         MissingEdge.ATOMICITY
@@ -117,7 +120,7 @@ def _within_group(state: ModelState, earlier: AccessRecord) -> tuple[u32, u32]:
 
 
 @inline
-def _published(state: ModelState, earlier: AccessRecord, clock: u32) -> boolean:
+def published(state: ModelState, earlier: AccessRecord, clock: u32) -> boolean:
     """Whether that clock says that the access is over, and its data out of its workgroup's caches."""
     leaf = leaf_of(state, clock, earlier.workgroup)
     if not leaf:
@@ -135,21 +138,21 @@ def _needs_write_back(record: AccessRecord) -> boolean:
 @inline
 def _between_groups(state: ModelState, earlier: AccessRecord) -> tuple[u32, u32]:
     now, wave = state.now, state.wave[0]
-    if not _published(state, earlier, wave.observed):
+    if not published(state, earlier, wave.observed):
         return _why_unpublished(state, earlier)
     if not has(earlier, AccessTrait.WRITES) or has(now, AccessTrait.COHERENT):
         return MissingEdge.NONE, 0  # no stale line can come into it
-    if not _published(state, earlier, wave.acquired):
-        narrow = has(now, AccessTrait.PAST_L1) or _published(state, earlier, wave.acquired_for_l1)
+    if not published(state, earlier, wave.acquired):
+        narrow = has(now, AccessTrait.PAST_L1) or published(state, earlier, wave.acquired_for_l1)
         return MissingEdge.SCOPE if narrow else MissingEdge.ACQUIRE, now.site
     # L2 is fresh. The cache in front of it is too, unless that is the scalar one or another unit's.
     if queue_of(now) == Queue.SCALAR:
-        fresh = _published(state, earlier, wave.acquired_for_scalars)
+        fresh = published(state, earlier, wave.acquired_for_scalars)
     else:
         fresh = (
             not state.tgsplit
             or has(now, AccessTrait.PAST_L1)
-            or _published(state, earlier, wave.acquired_for_l1)
+            or published(state, earlier, wave.acquired_for_l1)
         )
     return MissingEdge.NONE if fresh else MissingEdge.ACQUIRE, now.site
 

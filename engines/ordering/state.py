@@ -14,6 +14,7 @@ TABLE_ENTRIES = 1 << 16  # two levels of these cover 48-bit addresses
 MEMO_ENTRIES = 256
 SEEN_ENTRIES = 1 << 16
 PAIR_SLOTS = 1 << 20
+LINES_KEPT = 8
 
 # What the table of groups holds for a workgroup that has ended.
 ENDED_SILENT = 1  # it wrote no flag, so nothing in this dispatch can be ordered after it
@@ -27,6 +28,8 @@ class SiteFlags(IntFlag):
     SEED = 2
     EXECUTED = 4
     RECORDED = 8  # with at least one lane
+    VOLATILE = 16
+    SIGNALS = 32  # a flag's read has seen what it wrote
 
 
 class Loss(IntFlag):
@@ -75,7 +78,7 @@ class AccessRecord(Struct):
     site: u32
     next: u32
     writer: u32  # the nearest record below that writes
-    plain: u32  # the nearest record below that is not ATOMIC
+    plain: u32  # the nearest record below that is not ATOMIC, or is VOLATILE
     release: u32  # the clock that a flag read of this write acquires
     traits: u16
     wave_and_queue: u8  # wave << 2 | queue
@@ -95,6 +98,35 @@ class InstructionQueue(Struct):
     ring: Annotated[Array[Pending], 64]
 
 
+class Arrival(Struct):
+    """An instruction of some wave. An `op` of 0 means none."""
+
+    workgroup: u32
+    wave: u32
+    op: u32
+
+
+class Lines(Struct):
+    """A small set of cache lines."""
+
+    count: u32
+    numbers: Annotated[Array[u64], LINES_KEPT]
+
+
+class GridBarrier(Struct):
+    """See grid.py."""
+
+    arrived: u32  # workgroups, at the next barrier
+    round: u32  # how many have opened
+    clock: u32  # all that was released before the latest
+    last: Annotated[Array[Arrival], 2]  # its last arrival, and one of another workgroup
+    lines: Lines  # those that were read between the invalidations and the opening
+    next_lines: Lines
+    # By round, modulo 64: some access needed it as its acquire, and some workgroup did not wait for it.
+    relied_on: u64
+    skipped: u64
+
+
 class WaveState(Struct):
     clock: Annotated[Array[Progress], MAX_WAVES]  # the workgroup clock; its own entry is its own progress
     # The agent clock: what flags have told it, and that as it stood at its last invalidation of each kind.
@@ -112,6 +144,13 @@ class WaveState(Struct):
     # Its latest acquires, with what each covered, for the waves that hear of them through a flag.
     acquires: InstructionQueue
     scalar_acquires: InstructionQueue
+    # For grid barriers: its latest access that went through the caches, the invalidation that has covered
+    # that, the lines that it has read since, and the latest barrier that it has passed.
+    last_fill: u32
+    invalidation: Arrival
+    lines: Lines
+    grid_round: u32
+    grid_clock: u32
 
 
 class WorkgroupState(Struct):
@@ -120,6 +159,8 @@ class WorkgroupState(Struct):
     arrived: u32
     ended: u32
     published: boolean
+    arrival: Arrival  # at the next grid barrier
+    grid_round: u32  # the latest that some wave has passed
     previous: Ptr[WorkgroupState]
     following: Ptr[WorkgroupState]
     waves: Ptr[WaveState]
@@ -147,6 +188,14 @@ class Pair(Struct):
     place: u32  # the site before which the missing edge belongs, or 0
     fault: u8
     space: u8
+    provisional: boolean  # it is no race if the grid barriers hold
+
+
+class WaveUsage(Struct):
+    """What outlives a wave. See usage.py."""
+
+    stores: u64  # the `ModelState.store_bits` of the stores that it ran with some lane
+    pairs: u64  # the conflicts in which it read, by their index modulo 64
 
 
 class Transition(Struct):
@@ -181,6 +230,8 @@ class ModelState(Struct):
     # The dispatch.
     workgroups: u64
     site_limit: u64
+    group_waves: u64
+    usage_mask: u64
     lds_cells: u32  # a multiple of 16
     slack: u32  # how many records may gather before any is collected
     tgsplit: boolean
@@ -189,7 +240,9 @@ class ModelState(Struct):
     shortcuts: boolean  # tests turn off the vector paths, the memo and pruning, to compare
 
     # Tables, all of them zeroed and mapped lazily.
-    sites: Ptr[u8]  # a Role for each dword of code
+    sites: Ptr[u8]  # SiteFlags for each dword of code
+    store_bits: Ptr[u8]  # likewise, a number below 64 for each store
+    usage: Ptr[WaveUsage]
     groups: Ptr[u64]
     live: Ptr[WorkgroupState]
     directory: Ptr[u32]  # its first TABLE_ENTRIES index further tables, which index pages
@@ -208,6 +261,7 @@ class ModelState(Struct):
     pairs: Ptr[Pair]
     pair_slots: Ptr[u32]
     pairs_used: u32
+    grid: GridBarrier
 
     # The part being checked.
     group: Ptr[WorkgroupState]
@@ -221,6 +275,7 @@ class ModelState(Struct):
     watermark: u32  # records from here on belong to this part
     alone: Annotated[Array[u32], 16]  # the history of just this part, for each set of bytes
     incoming: u32
+    updated: u32  # what a read-modify-write has left for the readers of its flag
     stamp: u64
     memo: Annotated[Array[Transition], MEMO_ENTRIES]
 

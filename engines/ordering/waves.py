@@ -3,7 +3,8 @@
 from cdna import native
 from cdna.events import Queue, Scope
 from cdna.isa.waitcnt import IN_ORDER
-from cdna.native import Ptr, Vector, function, inline, u32, u64
+from cdna.native import Ptr, Vector, boolean, function, inline, u32, u64
+from engines.ordering import grid
 from engines.ordering.state import (
     ENDED_PUBLISHED,
     ENDED_SILENT,
@@ -86,14 +87,19 @@ def snapshot(state: ModelState) -> u32:
 
 
 @inline
-def publication(state: ModelState) -> u32:
-    """All that a reader of the flag write being checked will learn, that write included."""
+def publication(state: ModelState, is_ds: boolean) -> u32:
+    """All that a reader of the flag write being checked will learn, that write included.
+
+    LDS performs a wave's `ds_*` instructions in order, so one that writes a flag needs no wait before it.
+    """
     index = snapshot(state)
     if index:
         node(state, index).right = state.now.site
         mine = waves_of(node(state, index))[state.now.wave_and_queue >> 2]
         mine.signals = signals_before(mine.signals, state.now.op - mine.signal) | 1
         mine.signal, mine.site = state.now.op, state.now.site
+        if is_ds:
+            mine.done[Queue.DS] = state.now.op
     return join(state, evaluate(state, state.wave[0].observed), index)
 
 
@@ -243,6 +249,7 @@ def invalidate(state: ModelState, scope: u32) -> None:
     if scope & Scope.SC1:
         wave.acquired = wave.observed
         _record_acquire(state, wave.acquires)
+        grid.invalidate(state)
     if scope:
         wave.acquired_for_l1 = wave.observed
         _note_invalidation(state, "in_l1")
@@ -300,9 +307,11 @@ def end(state: ModelState) -> None:
     """s_endpgm waits for all that is outstanding."""
     group = state.group[0]
     wait(state, 0, 0)
+    grid.pass_barrier(state)
     state.wave[0].ended = True
     group.ended += 1
     if group.ended == group.size:
+        grid.leave(state, group)
         close_group(state, group)
     elif group.arrived + group.ended >= group.size:
         _leave_barrier(state, group)

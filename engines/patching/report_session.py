@@ -5,8 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from cdna.device import Allocation, Completion, Launch, Schedule
-from engines.findings import Finding
+from engines.findings import Finding, FindingKind
 from engines.gaps import GapKind
+from engines.locations import mention
 from engines.ordering import RaceResult
 from engines.patching import report_buffer
 from engines.patching.report_buffer import ReportBuffer
@@ -50,8 +51,23 @@ class ReportingSession(ProbedSession, ABC):
             finally:
                 self.device.free(buffer)
             races, findings = self.read(launch, sites, report, data)
-            self.builder.add_findings(findings)
+            self.builder.add_findings(each for each in findings if self._is_used(launch, sites, each))
         self.builder.add_findings(outcome.faults)
         self.builder.add_gaps(outcome.gaps)
         self.builder.add_dispatch(launch, races, outcome.completion)
         return outcome.completion
+
+    def _is_used(self, launch: Launch, sites: Sites, finding: Finding) -> bool:
+        """A load races only if its wave uses the value. Where only a trace could tell, that is a gap."""
+        read = next((each for each in finding.accesses if each.action == "read"), None)
+        stores = sites.consumers.of(read.offset) if read and finding.kind is FindingKind.RACE else None
+        if read is None or stores is None:
+            return True
+        in_place = finding.space == "global" and all(
+            each is read or (each.offset in stores and each.workgroup == read.workgroup)
+            for each in finding.accesses
+        )
+        if stores and in_place and sites.consumers.may_be_skipped(read.offset):
+            self.builder.add_gap(GapKind.MAYBE_UNUSED.gap(launch.kernel, load=mention(read)))
+            return False
+        return bool(stores)

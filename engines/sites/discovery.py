@@ -9,8 +9,9 @@ from functools import cached_property
 from cdna.codeobject import CodeObject, Kernel
 from cdna.flow import Body, Graph, Program
 from cdna.isa import Flow
+from engines.sites.consumers import Consumers
 from engines.sites.kernarg import kernarg_loads
-from engines.sites.roles import inferred_roles
+from engines.sites.roles import inferred_roles, volatile_data
 from engines.sites.site import Class, Role, Site, classify
 
 # The offset and the other fields of each of a body's sites, and whether it ends in a trap.
@@ -62,6 +63,11 @@ class Sites:
         return self._with_role(Role.SEED)
 
     @cached_property
+    def volatile(self) -> frozenset[int]:
+        """The accesses whose scope bits come from `volatile`, but for the loads that act as flags."""
+        return frozenset(volatile_data(self.graph, self.at))
+
+    @cached_property
     def unclassified(self) -> frozenset[int]:
         """Sites whose effect on memory is unknown; `at[address].instruction` names each."""
         kind = Class.UNCLASSIFIED
@@ -84,19 +90,14 @@ class Sites:
         return frozenset(site.address for site in found)
 
     @cached_property
-    def unused(self) -> frozenset[int]:
-        """Loads whose value nothing reads. This needs liveness, so ask only when there is a finding."""
-        liveness = self.program.liveness(self.graph)
-        found: list[int] = []
-        for block in self.graph.blocks:
-            loads = [
-                (position, address, instruction.writes)
-                for position, (address, instruction) in enumerate(block)
-                if instruction.writes and address in self.at and self.at[address].kind is Class.LOAD
-            ]
-            live = liveness.before(block) if loads else []
-            found += [address for position, address, result in loads if not live[position + 1] & result]
-        return frozenset(found)
+    def consumers(self) -> Consumers:
+        """The stores that take each load's value. This needs liveness, so ask only about a conflict."""
+        return Consumers(self.program, self.graph, self.at)
+
+    @cached_property
+    def writes(self) -> tuple[int, ...]:
+        """The stores and atomics, in address order."""
+        return tuple(site.address for site in self if site.kind in (Class.STORE, Class.ATOMIC))
 
     def _with_role(self, role: Role) -> frozenset[int]:
         return frozenset([site.address for site in self if site.role is role])
@@ -121,8 +122,9 @@ def sites_in(program: Program, graph: Graph) -> Sites:
             traps.append(block.last)
     initial = graph.kernel.descriptor.user_sgprs
     pointers = tuple(initial[name].start for name in _ARGUMENT_POINTERS if name in initial)
-    roles = inferred_roles(graph, sites) | dict.fromkeys(kernarg_loads(graph, pointers), Role.KERNARG)
-    for address, role in roles.items():
+    for address in kernarg_loads(graph, pointers):
+        sites[address] = sites[address]._replace(role=Role.KERNARG)
+    for address, role in inferred_roles(program, graph, sites).items():
         sites[address] = sites[address]._replace(role=role)
     return Sites(program, graph, sites, tuple(traps))
 

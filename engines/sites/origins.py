@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
+from functools import reduce
+from operator import or_
 
-from cdna.flow import Block, Graph
+from cdna.flow import Block, Exit, Graph
 from cdna.isa import Instruction, MemoryAccess, Operand, access_of, registers
 from cdna.isa.arithmetic import COPIES, sources_of
 
@@ -29,6 +31,15 @@ def inputs(instruction: Instruction) -> int:
 def reads_memory(instruction: Instruction) -> bool:
     access = access_of(instruction)
     return access is not None and access.touches_memory
+
+
+def is_test(instruction: Instruction) -> bool:
+    return instruction.mnemonic.startswith(("v_cmp", "s_cmp", "s_bitcmp"))
+
+
+def reconverges(instruction: Instruction) -> bool:
+    """After the end of a divergent `if`, EXEC no longer depends on its condition."""
+    return instruction.mnemonic == "s_or_b64" and bool(instruction.writes & registers.EXEC_MASK)
 
 
 def instruction_at(graph: Graph, address: int) -> Instruction:
@@ -62,6 +73,22 @@ def _last_write(block: Block, before: int, mask: int) -> int | None:
             if block.body.instructions[position].writes & mask:
                 return block.address + block.body.offsets[position]
     return None
+
+
+def slice_of(
+    graph: Graph, address: int, mask: int, through: Callable[[int, Instruction], bool]
+) -> dict[int, Instruction]:
+    """The backward slice of some registers at `address`. It ends where `through` says no."""
+    found: dict[int, Instruction] = {}
+    work = [(address, mask)]
+    while work:
+        address, mask = work.pop()
+        for register in registers.numbers(mask):
+            for writer in writers(graph, address, register) - found.keys() - {AT_ENTRY}:
+                instruction = found[writer] = instruction_at(graph, writer)
+                if through(writer, instruction):
+                    work.append((writer, inputs(instruction)))
+    return found
 
 
 def sources(graph: Graph, address: int, register: int, *, masked: bool = False) -> set[int]:
@@ -99,11 +126,38 @@ def address_operands(access: MemoryAccess) -> list[Operand]:
     return [operand for operand in (access.vaddr, access.saddr, access.srsrc, access.soffset) if operand]
 
 
-def uses(graph: Graph, address: int, until: Container[int] = ()) -> Iterator[tuple[int, Instruction, int]]:
+def address_mask(instruction: Instruction) -> int:
+    """The registers that the address of an access is made from."""
+    access = access_of(instruction)
+    assert access is not None
+    return reduce(
+        or_, (each.mask for each in address_operands(access)), instruction.reads & registers.M0_MASK
+    )
+
+
+def predecessors_of(graph: Graph, index: int) -> set[int]:
+    """A block's predecessors in its own function: like loops, these step over calls."""
+    return {
+        index - 1 if graph.blocks[each].exit is Exit.RETURN else each
+        for each in graph.blocks[index].predecessors
+    }
+
+
+def successors_of(graph: Graph, index: int) -> set[int]:
+    block = graph.blocks[index]
+    return {index + 1} if block.exit is Exit.CALL else set(block.successors)
+
+
+def uses(
+    graph: Graph,
+    address: int,
+    until: Container[int] = (),
+    through: Callable[[Instruction], bool] = lambda _: True,
+) -> Iterator[tuple[int, Instruction, int]]:
     """Each instruction that reads the result of the one at `address`, or a value computed from it.
 
     The third item is the registers in which it does. Values are not followed through memory or EXEC,
-    nor past an address in `until`.
+    past an address in `until`, or through an instruction that `through` refuses.
     """
     block, position = graph.locate(address)
     reached: dict[int, int] = {}
@@ -117,7 +171,7 @@ def uses(graph: Graph, address: int, until: Container[int] = ()) -> Iterator[tup
             held &= ~instruction.writes
             if read:
                 yield block.address + offset, instruction, read
-                if not reads_memory(instruction):
+                if not reads_memory(instruction) and through(instruction):
                     held |= instruction.writes & ~_AMBIENT
             if block.address + offset in until:
                 held = 0

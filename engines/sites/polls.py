@@ -1,16 +1,28 @@
 """Infers which LDS reads are polls, since an atomic load of LDS is encoded like any other read.
 
-A poll has a loop-invariant address and decides the exit of a loop that has no barrier.
+A poll decides the exit of a loop that has no barrier and that cannot end by itself. Its address is
+loop-invariant, or goes round an array of flags.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 from cdna.flow import Block, Exit, Graph, Loop
-from cdna.isa import Instruction, access_of, registers
+from cdna.isa import registers
 from cdna.isa.memory import Atomic
-from engines.sites.origins import address_operands, inputs, reads_memory, uses
+from engines.sites.flags import has_uniform_address, only_tests_equality
+from engines.sites.origins import (
+    address_mask,
+    inputs,
+    predecessors_of,
+    reads_memory,
+    reconverges,
+    successors_of,
+    uses,
+)
+from engines.sites.progress import Progress
 from engines.sites.site import Class, Role, Site, SiteSpace
 from engines.sites.sums import same_address
 
@@ -19,16 +31,25 @@ _PEELED_BLOCKS = 4
 _COUNTS = (Atomic.ADD, Atomic.SUB, Atomic.INC, Atomic.DEC, Atomic.APPEND, Atomic.CONSUME)
 
 
-def find_polls(graph: Graph, loops: tuple[Loop, ...], sites: Mapping[int, Site]) -> set[int]:
+class LoopReads(NamedTuple):
+    """The reads that decide the exit of a loop with no barrier, and the compiler's copies before it."""
+
+    polls: set[int]
+    bounds: set[int]  # of a loop that ends by itself
+
+
+def find_loop_reads(
+    graph: Graph, loops: tuple[Loop, ...], sites: Mapping[int, Site], wanted: Callable[[Site], bool]
+) -> LoopReads:
     reads: dict[int, list[Site]] = {}
     barriers: set[int] = set()
     for site in sites.values():
         if site.kind is Class.BARRIER:
             barriers.add(graph.locate(site.address)[0].index)
-        elif site.may_touch_lds and site.observes:
+        elif wanted(site) and site.observes:
             reads.setdefault(graph.locate(site.address)[0].index, []).append(site)
     barriers |= calls_that_reach(graph, barriers)
-    polls: set[int] = set()
+    found = LoopReads(set(), set())
     for loop in loops:
         if not loop.blocks.isdisjoint(barriers) or loop.blocks.isdisjoint(reads):
             continue
@@ -38,11 +59,26 @@ def find_polls(graph: Graph, loops: tuple[Loop, ...], sites: Mapping[int, Site])
         ]
         if any(map(_is_known_to_be_plain, candidates)) and not _only_spins(graph, loop, sites, deciding):
             candidates = [site for site in candidates if not _is_known_to_be_plain(site)]
-        for poll in _with_invariant_address(graph, loop, candidates) if candidates else ():
-            if not _draws_work(graph, poll):
-                polls.add(poll.address)
-                polls.update(_peeled_copies(graph, loop, poll, reads, barriers))
-    return polls
+        if not candidates:
+            continue
+        nested = frozenset(index for each in loops if each.blocks < loop.blocks for index in each.blocks)
+        progress, invariant = Progress(graph, loop, nested), _with_invariant_address(graph, loop, candidates)
+        for site in candidates:
+            if (site in invariant or _scans(graph, sites, progress, site)) and not _draws_work(graph, site):
+                is_bound = site.kind is Class.LOAD and progress.is_bound(site.address)
+                copies = _peeled_copies(graph, loop, site, reads, barriers)
+                (found.bounds if is_bound else found.polls).update((site.address, *copies))
+    return found
+
+
+def _scans(graph: Graph, sites: Mapping[int, Site], progress: Progress, site: Site) -> bool:
+    """Whether a read goes round an array of flags. A search goes by the data, or ends with the array."""
+    mask = address_mask(site.instruction)
+    return (
+        progress.goes_round(site.address, mask)
+        and (only_tests_equality(graph, site.address) or progress.ignores_result(site.address, mask))
+        and has_uniform_address(graph, sites, site)
+    )
 
 
 def _is_known_to_be_plain(site: Site) -> bool:
@@ -61,23 +97,9 @@ def _draws_work(graph: Graph, site: Site) -> bool:
     if site.access is None or site.access.atomic not in _COUNTS:
         return False
     for _, instruction, held in uses(graph, site.address):
-        access = access_of(instruction)
-        if access and access.touches_memory and any(each.mask & held for each in address_operands(access)):
+        if reads_memory(instruction) and address_mask(instruction) & held:
             return True
     return False
-
-
-def _before(graph: Graph, index: int) -> set[int]:
-    """A block's predecessors in its own function: like loops, these step over calls."""
-    return {
-        index - 1 if graph.blocks[each].exit is Exit.RETURN else each
-        for each in graph.blocks[index].predecessors
-    }
-
-
-def _after(graph: Graph, index: int) -> set[int]:
-    block = graph.blocks[index]
-    return {index + 1} if block.exit is Exit.CALL else set(block.successors)
 
 
 def calls_that_reach(graph: Graph, blocks: set[int]) -> set[int]:
@@ -90,7 +112,7 @@ def calls_that_reach(graph: Graph, blocks: set[int]) -> set[int]:
         calls.update(
             each for each in graph.blocks[index].predecessors if graph.blocks[each].exit is Exit.CALL
         )
-        work += _before(graph, index) - seen
+        work += predecessors_of(graph, index) - seen
         seen.update(work)
     return calls
 
@@ -113,7 +135,7 @@ def _deciding_reads(graph: Graph, loop: Loop) -> set[int]:
             needed &= ~instruction.writes
             if reads_memory(instruction):
                 found.add(address)
-            elif not _reconverges(instruction):
+            elif not reconverges(instruction):
                 needed |= inputs(instruction)
             if block.index not in matter and not instruction.writes & registers.EXEC_MASK:
                 # As in `a && b`, whether this block runs decides as much as what it computes.
@@ -121,16 +143,11 @@ def _deciding_reads(graph: Graph, loop: Loop) -> set[int]:
                 controlling = _controlling(graph, loop, block) - branches
                 branches |= controlling
                 work |= controlling
-        for index in loop.blocks & _before(graph, block.index):
+        for index in loop.blocks & predecessors_of(graph, block.index):
             if needed & ~needed_after[index]:
                 needed_after[index] |= needed
                 work.add(index)
     return found
-
-
-def _reconverges(instruction: Instruction) -> bool:
-    """After the end of a divergent `if`, EXEC no longer depends on its condition."""
-    return instruction.mnemonic == "s_or_b64" and bool(instruction.writes & registers.EXEC_MASK)
 
 
 def _controlling(graph: Graph, loop: Loop, block: Block) -> set[int]:
@@ -142,7 +159,7 @@ def _controlling(graph: Graph, loop: Loop, block: Block) -> set[int]:
         index = work.pop()
         if index in loop.headers:
             continue
-        for before in loop.blocks & _before(graph, index) - seen:
+        for before in loop.blocks & predecessors_of(graph, index) - seen:
             seen.add(before)
             if _can_avoid(graph, loop, before, block.index):
                 found.add(before)
@@ -156,7 +173,7 @@ def _can_avoid(graph: Graph, loop: Loop, start: int, avoided: int) -> bool:
     seen = {avoided}
     work = [start]
     while work:
-        for index in _after(graph, work.pop()) - seen:
+        for index in successors_of(graph, work.pop()) - seen:
             if index in loop.headers or index not in loop.blocks:
                 return True
             seen.add(index)
@@ -182,19 +199,11 @@ def _with_invariant_address(graph: Graph, loop: Loop, candidates: list[Site]) ->
                 varying |= instruction.writes
             else:
                 varying &= ~instruction.writes
-        for index in loop.blocks & _after(graph, block.index):
+        for index in loop.blocks & successors_of(graph, block.index):
             if index not in varying_before or varying & ~varying_before[index]:
                 varying_before[index] = varying_before.get(index, 0) | varying
                 work.add(index)
-    return [site for site in candidates if not _address_registers(site) & varying_at[site.address]]
-
-
-def _address_registers(site: Site) -> int:
-    assert site.access is not None
-    mask = site.instruction.reads & registers.M0_MASK
-    for operand in address_operands(site.access):
-        mask |= operand.mask
-    return mask
+    return [site for site in candidates if not address_mask(site.instruction) & varying_at[site.address]]
 
 
 def _peeled_copies(
@@ -204,7 +213,7 @@ def _peeled_copies(
     before: set[int] = set()
     edge = set(loop.headers)
     for _ in range(_PEELED_BLOCKS):
-        edge = {index for at in edge - barriers for index in _before(graph, at)}
+        edge = {index for at in edge - barriers for index in predecessors_of(graph, at)}
         edge -= loop.blocks | before
         before |= edge
     tests = {graph.blocks[index].last for index in before if graph.blocks[index].exit is Exit.CONDITIONAL}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from cdna.flow import Graph, Loop
-from engines.sites.origins import address_operands, reads_memory, sources, uses
+from engines.sites.origins import address_mask, reads_memory, sources, uses
 from engines.sites.site import Class, Role, Site
 from engines.sites.sums import same_address
 
@@ -32,7 +32,7 @@ def find_seeds(graph: Graph, loops: tuple[Loop, ...], sites: Mapping[int, Site])
                 continue
             if at in fed_back or same_address(graph, address, at):
                 seeded.setdefault(address, set()).add(at)
-    return {address for address, takers in seeded.items() if _goes_only_to(graph, address, takers, sites)}
+    return {address for address, takers in seeded.items() if _goes_only_to(graph, address, takers)}
 
 
 def _expected(graph: Graph, exchange: Site, *, masked: bool) -> set[int]:
@@ -45,16 +45,14 @@ def _expected(graph: Graph, exchange: Site, *, masked: bool) -> set[int]:
     }
 
 
-def _goes_only_to(graph: Graph, read: int, exchanges: set[int], sites: Mapping[int, Site]) -> bool:
+def _goes_only_to(graph: Graph, read: int, exchanges: set[int]) -> bool:
     """Whether the value reaches memory only as what the exchanges compare and store.
 
     A value that an exchange has confirmed is as good as the exchange's own, so later uses do not count.
     """
     for address, instruction, held in uses(graph, read, until=exchanges):
         if address in exchanges:
-            access = sites[address].access
-            assert access is not None
-            if any(operand.mask & held for operand in address_operands(access)):
+            if address_mask(instruction) & held:
                 return False
         elif reads_memory(instruction):
             return False

@@ -34,7 +34,7 @@ class Role(StrEnum):
     DATA = "data"
     KERNARG = "kernarg"  # it reads the kernel's arguments or the dispatch packet
     FLAG = "flag"  # an atomic, or a load or store with scope bits
-    POLL = "poll"  # it reads one LDS address until a loop may end
+    POLL = "poll"  # it reads a flag in LDS, as a rule until a loop may end
     SEED = "seed"  # a plain read whose value is only the first guess of a compare-exchange loop
 
 

@@ -1,4 +1,4 @@
-"""Finds the instructions that seem to write a flag in LDS, which is encoded like any other data."""
+"""Finds the FLAT instructions that seem to write a flag in LDS. Unlike `ds_write`, they may pass the data."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ def flag_writes(program: Program, graph: Graph) -> set[int]:
         site.address
         for at, site in in_lds.items()
         if site.kind is not Class.LOAD
+        and site.space is SiteSpace.FLAT
         and site.address not in sites.polls
         and any(at in span for span in started)
         and constant_part(view.graph, at) in places

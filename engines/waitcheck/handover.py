@@ -33,7 +33,7 @@ class HandoverKind(Enum):
     NOTHING_DELIVERED = auto()  # LDS is read when only direct loads that are still in flight have written it
     NEVER_WAITED = auto()  # a loop has direct loads, a barrier and LDS reads, and no wait on vmcnt
     LAST_READ = auto()  # a direct load is in flight at a read, and nothing reads LDS once it has arrived
-    LDS_FLAG = auto()  # a flag in LDS is written while another LDS access is in flight
+    LDS_FLAG = auto()  # FLAT writes a flag in LDS while a ds access is in flight
     RELEASE = auto()  # a flag is written while buffer_wbl2 is in flight
     ACQUIRE = auto()  # buffer_inv is issued while a flag's read is in flight
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from cdna.flow import Block, Graph, Pending, Program, with_aliases
-from cdna.isa import Flow, Instruction, Unit, access_of, registers
+from cdna.isa import Flow, Instruction, Unit, access_of
 from cdna.isa.waitcnt import WaitRule
 from engines.waitcheck.flight import InFlight, Lookback
 from engines.waitcheck.prefilter import is_clean
@@ -36,14 +36,8 @@ class StaticEarlyUse:
 def missing_waits(program: Program, graph: Graph) -> Iterator[Fix]:
     if graph.kernel.descriptor.tg_split:
         program, graph = without_flat(program, graph)
-    if program.modes(graph).any or _has_aliases(graph) or not is_clean(program, graph):
+    if program.modes(graph).any or graph.has_aliases or not is_clean(program, graph):
         yield from _EarlyUses(program, graph).fixes()
-
-
-def _has_aliases(graph: Graph) -> bool:
-    """Whether some register goes by two names: the VGPRs past accum_offset are the AGPRs."""
-    past_offset = registers.vgprs_used(graph.registers) > graph.kernel.descriptor.accum_offset
-    return past_offset and bool(graph.registers & registers.ALL_AGPRS)
 
 
 class _EarlyUses:
@@ -52,7 +46,7 @@ class _EarlyUses:
         self._live = cache(lambda block: program.liveness(graph).before(block))
         self._before = cache(program.outstanding(graph).before)
         self._lookback = Lookback(program, graph)
-        self._has_aliases = _has_aliases(graph)
+        self._has_aliases = graph.has_aliases
         # By the identity of a list of states, which the program's cache shares and keeps alive.
         self._conflicts: dict[int, list[tuple[int, int]]] = program.cache("waitcheck.conflicts")
 

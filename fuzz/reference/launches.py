@@ -6,6 +6,7 @@ import ctypes
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import count
+from math import prod
 from typing import cast
 
 from cdna.device import Completion, Device, Launch, Module, Schedule
@@ -50,7 +51,7 @@ def model_launch(
     callback = _CONSUME(consume)
     sink = Sink(ctypes.cast(callback, ctypes.c_void_p).value or 0, 0)
     execution = device.dispatch(module, launch, replace(schedule, threads=1), observer=lambda _: sink)
-    model = ReferenceModel(bool(launch.kernel.descriptor.tg_split), sites.polls, sites.seeds)
+    model = ReferenceModel(sites, prod(launch.workgroups))
     for step in (step for chunk in chunks for step in steps(chunk)):
         model.take(step)
         if model.bytes_touched > most_bytes:

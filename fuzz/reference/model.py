@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Set
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 
 from cdna.events import Effect, EventKind, Queue, Scope, Space
+from engines.sites import Sites
+from fuzz.reference.grid import GridBarrier, GridBarriers, evictions
 from fuzz.reference.order import HappensBefore, ReferenceAccess, caches_of, ordered
 from fuzz.reference.stream import ReferenceStep
 from fuzz.reference.waves import Flight, ReferenceWave
@@ -19,6 +22,14 @@ class ReferenceConflict:
     kind: str  # "race", or "missing-wait" where a wave reads what its own write has yet to deliver
     space: str  # "lds" or "global"
     sites: tuple[int, ...]  # sorted addresses; one, if an instruction races with itself
+
+
+@dataclass(frozen=True)
+class _Unordered:
+    conflict: ReferenceConflict
+    read: tuple[int, int, int] | None  # the workgroup, wave and site of a race's read
+    volatile: bool  # the two would be atomic, were they not `volatile`
+    barrier: GridBarrier | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,20 +78,38 @@ class _Memory:
 class _Workgroup:
     waves: list[ReferenceWave]
     lds: _Memory = field(default_factory=_Memory)
+    touched: set[int] = field(default_factory=set)  # bytes of LDS
     vector: int = 0  # its global accesses, by the path that they take
     scalar: int = 0
 
 
 class ReferenceModel:
-    """`polls` and `seeds` are the sites that are inferred to be such."""
+    """It takes from `sites` what is inferred from the code: polls, seeds, volatile data and consumers."""
 
-    def __init__(self, tgsplit: bool, polls: Set[int], seeds: Set[int]) -> None:
-        self.conflicts: set[ReferenceConflict] = set()
+    def __init__(self, sites: Sites, workgroups: int) -> None:
         self.bytes_touched = 0
-        self._tgsplit, self._polls, self._seeds = tgsplit, polls, seeds
+        self._sites, self._tgsplit = sites, bool(sites.graph.kernel.descriptor.tg_split)
         self._workgroups: dict[int, _Workgroup] = {}
-        self._global = _Memory()
+        self._global, self._grid = _Memory(), GridBarriers(workgroups)
         self._accesses = 0
+        self._unordered: set[_Unordered] = set()
+        self._stores_run: defaultdict[tuple[int, int], set[int]] = defaultdict(set)  # by workgroup and wave
+        self._signals: set[int] = set()  # the sites whose write the read of a flag has seen
+
+    @property
+    def conflicts(self) -> set[ReferenceConflict]:
+        """Ask after the last step, since later ones decide whether some unordered pairs matter."""
+        return {each.conflict for each in self._unordered if self._matters(each)}
+
+    def _matters(self, pair: _Unordered) -> bool:
+        if (pair.barrier and pair.barrier.holds) or (
+            pair.volatile and self._signals & {*pair.conflict.sites}
+        ):
+            return False
+        if pair.read is None:
+            return True
+        consumers = self._sites.consumers.of(pair.read[2])
+        return consumers is None or bool(consumers & self._stores_run[pair.read[:2]])
 
     def take(self, step: ReferenceStep) -> None:
         """Steps must come in causal order."""
@@ -99,6 +128,7 @@ class ReferenceModel:
                 wave.ended = True
                 self._open_barrier(group)
                 if all(each.ended for each in group.waves):
+                    self._grid.end(step.workgroup, [each.known for each in group.waves])
                     del self._workgroups[step.workgroup]
             case EventKind.ACCESS:
                 # In tgsplit mode no LDS is allocated, so FLAT is counted like any other vector access.
@@ -130,6 +160,8 @@ class ReferenceModel:
         elif step.kind is EventKind.INVALIDATE and step.scope:
             if Scope.SC1 in step.scope:
                 wave.invalidate(l2, wave.known.published)
+                wave.invalidate(evictions(step.workgroup), wave.own if self._tgsplit else wave.known.issued)
+                self._grid.invalidated.add(step.workgroup)
             wave.invalidate(l1, wave.known.complete & near | wave.known.fresh_in(l2))
         elif step.kind is EventKind.SCALAR_INVALIDATE:
             wave.invalidate(scalar, wave.known.complete & near | wave.known.published)
@@ -137,36 +169,58 @@ class ReferenceModel:
     def _access(self, step: ReferenceStep, group: _Workgroup, wave: ReferenceWave, flight: Flight) -> None:
         before = wave.known
         for touch in step.touches:
-            access = ReferenceAccess(self._accesses, step, touch)
+            memory = group.lds if touch.space is Space.LDS else self._global
+            is_first = touch.space is Space.LDS and group.touched.isdisjoint(touch.bytes)
+            access = ReferenceAccess(self._accesses, step, touch, is_first and touch.effect is Effect.STORE)
             self._accesses += 1
             self.bytes_touched += len(touch.bytes)
-            memory = group.lds if touch.space is Space.LDS else self._global
+            if touch.effect is not Effect.LOAD:
+                self._stores_run[step.workgroup, step.wave].add(step.site)
             self._compare(access, memory, before)
             over = access.bit if access.bypasses_caches or not access.writes else 0
             done = HappensBefore(access.bit, access.bit, over)
             gain = done | self._acquired(access, memory)
-            memory.remember(access, _Release(access, before | done))
+            # LDS performs a wave's ds instructions in order.
+            ahead = HappensBefore(complete=wave.ds if step.queue is Queue.DS else 0)
+            memory.remember(access, _Release(access, before | done | ahead))
             wave.known |= HappensBefore(issued=access.bit)
             wave.own |= access.bit
             if touch.space is Space.LDS:
                 flight.lds_gain |= gain
+                wave.ds |= access.bit if step.queue is Queue.DS else 0
+                group.touched.update(touch.bytes)
                 continue
             flight.gain |= gain
+            self._count_for_grid(access, before)
             if access.is_scalar:
                 group.scalar |= access.bit
             else:
                 group.vector |= access.bit
+
+    def _count_for_grid(self, access: ReferenceAccess, known: HappensBefore) -> None:
+        if access.is_atomic_instruction and access.writes:
+            releases = self._global.releases[max(access.touch.bytes)].values()
+            self._grid.update(access, known, reduce(or_, (each.known for each in releases)))
+        elif not access.bypasses_caches and not access.is_scalar:
+            self._grid.fill(access, known)
 
     def _compare(self, access: ReferenceAccess, memory: _Memory, known: HappensBefore) -> None:
         for first in memory.conflicting(access):
             kind = self._conflict(first, access, known)
             if kind and not ordered(first, access, known, self._tgsplit) and not _same_value(first, access):
                 sites = tuple(sorted({first.step.site, access.step.site}))
-                self.conflicts.add(ReferenceConflict(kind, access.touch.space.name.lower(), sites))
+                conflict = ReferenceConflict(kind, access.touch.space.name.lower(), sites)
+                reads = [each.step for each in (first, access) if not each.writes and kind == "race"]
+                read = (reads[0].workgroup, reads[0].wave, reads[0].site) if reads else None
+                atomic = first.atomic_towards(access) and access.atomic_towards(first)
+                self._unordered.add(
+                    _Unordered(conflict, read, atomic, self._grid.between(first, access, known))
+                )
 
     def _conflict(self, first: ReferenceAccess, second: ReferenceAccess, known: HappensBefore) -> str | None:
         """They share a byte, and one of them writes."""
-        if first.atomic_towards(second) and second.atomic_towards(first):
+        volatile = {first.step.site, second.step.site} <= self._sites.volatile
+        if first.atomic_towards(second) and second.atomic_towards(first) and not volatile:
             return None
         if first.same_wave(second):
             if second.touch.space is Space.LDS:
@@ -177,14 +231,14 @@ class ReferenceModel:
             if not known.complete & first.bit:
                 return "missing-wait"
         for one, other in ((first, second), (second, first)):
-            if self._is_poll(one) and other.writes:
+            if self._is_poll(one) and other.writes and not other.is_first:
                 return None
-            if one.step.site in self._seeds and other.is_atomic_instruction:
+            if one.step.site in self._sites.seeds and other.is_atomic_instruction:
                 return None
         return "race"
 
     def _is_poll(self, access: ReferenceAccess) -> bool:
-        return access.touch.space is Space.LDS and access.step.site in self._polls
+        return access.touch.space is Space.LDS and access.step.site in self._sites.polls
 
     def _acquired(self, read: ReferenceAccess, memory: _Memory) -> HappensBefore:
         """A flag whose scope is too narrow is a race itself, and its data is not blamed for that as well."""
@@ -195,6 +249,8 @@ class ReferenceModel:
         for release in {each for at in read.touch.bytes for each in memory.releases[at].values()}:
             if release.write.is_marked or read.touch.space is Space.LDS:
                 heard |= release.known
+                if read.step.site not in self._sites.volatile:
+                    self._signals.add(release.write.step.site)
         return heard
 
 

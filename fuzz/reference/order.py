@@ -31,6 +31,7 @@ class ReferenceAccess:
     number: int  # its bit in a set of accesses
     step: ReferenceStep
     touch: LaneAccesses
+    is_first: bool  # a store to bytes of LDS that nothing has touched
 
     @property
     def bit(self) -> int:

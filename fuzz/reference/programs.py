@@ -6,6 +6,7 @@ correct as drawn, and then a few of their instructions are dropped, weakened or 
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from itertools import count
 from random import Random
@@ -17,6 +18,7 @@ BUFFER_BYTES = 4096
 _FLAGS = 2048  # data lies below, in the buffer and in LDS alike
 _LANE_STRIDE = 64
 _DRAIN = "s_waitcnt vmcnt(0) lgkmcnt(0)"
+_LOAD = re.compile(r"\w+_(?:load|read)_(?!lds)\w+ ([sv])\[?(\d+)")
 _SCOPES = ("", "sc0", "sc1", "sc0 sc1")
 _SUFFIXES = {1: "byte", 2: "short", 4: "dword", 8: "dwordx2", 16: "dwordx4"}
 _WEAKER = (("sc1", "sc0"), ("sc0", ""), ("sc1", ""), ("vmcnt(0)", "vmcnt(1)"), ("lgkmcnt(0)", "lgkmcnt(1)"))
@@ -77,13 +79,22 @@ class _Writer:
         lines += [f"ds_write_b32 v2, v2 offset:{flag}" for flag in self._lds_flags]
         lines += [_DRAIN, "s_barrier"]
         for index, code in enumerate(self._code):
-            lines += [f"s_cmp_eq_u32 s3, {index}", f"s_cbranch_scc0 .L{name}_after{index}", *code]
+            lines += [
+                f"s_cmp_eq_u32 s3, {index}",
+                f"s_cbranch_scc0 .L{name}_after{index}",
+                *code,
+                *self._uses(code),
+            ]
             lines += ["s_endpgm", f".L{name}_after{index}:"]
         directives = {"tg_split": int(self._tgsplit)}
         kernel = AsmKernel(
             "\n".join(lines), name, ("ptr",), vgprs=128, sgprs=96, lds=BUFFER_BYTES, directives=directives
         )
         return Generated(kernel, self._groups, self._waves)
+
+    def _uses(self, code: list[str]) -> list[str]:
+        """Most loaded values decide a branch at the end. Any other load races with nothing."""
+        return branch_on_loads([line for line in code if self._chance.random() < 0.9])
 
     def _emit(self, wave: int, *lines: str) -> None:
         """Waits and fences, any of which may slip."""
@@ -188,6 +199,14 @@ class _Writer:
         read = self._chance.choice(("ds_read_b32 v3, v2", "ds_or_rtn_b32 v3, v2, v2"))
         poll = [f"{read} offset:{flag}", "s_waitcnt lgkmcnt(0)", "v_cmp_eq_u32 vcc, 0, v3"]
         return f"{write} v2, v12 offset:{flag}", poll
+
+
+def branch_on_loads(code: list[str]) -> list[str]:
+    """Instructions that use the value of each load in some code, and touch no memory."""
+    lines = [_DRAIN]
+    for load in filter(None, map(_LOAD.search, code)):
+        lines += [f"v_cmp_eq_u32_e64 vcc, {load[1]}{load[2]}, 0", "s_cbranch_vccz 0"]
+    return lines
 
 
 def _registers(first: int, width: int) -> str:

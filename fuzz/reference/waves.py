@@ -25,6 +25,7 @@ class ReferenceWave:
     known: HappensBefore = field(default_factory=HappensBefore)
     flights: dict[Queue, list[Flight]] = field(default_factory=lambda: {queue: [] for queue in Queue})
     own: int = 0  # the accesses that it made
+    ds: int = 0  # those of them that are ds instructions
     at_barrier: bool = False
     ended: bool = False
 

@@ -13,6 +13,7 @@ from engines.gaps import GapKind
 from engines.inline_shadow import layout
 from engines.inline_shadow.probes import INSTRUMENTER
 from engines.inline_shadow.session import ENGINE
+from fuzz.reference.programs import branch_on_loads
 from patcher.probes import DELETE, Hook, Instrumentation
 from patcher.rewrite import rewrite
 from tests.engines.patching.generated import (
@@ -285,13 +286,19 @@ OTHERS = {
 }
 
 
+def used(body):
+    """A load whose value is not used races with nothing."""
+    uses = "\n".join(branch_on_loads([line.strip() for line in body.splitlines()]))
+    return f"{body}\ns_endpgm".replace("s_endpgm", f"{uses}\ns_endpgm")
+
+
 @pytest.fixture(scope="module")
 def original():
     macro = f".macro unless_bug text\n{UNLESS_BUG}\n.endm\n"
     bodies = BODIES | OTHERS
     return build_kernels(
         [
-            AsmKernel(macro * (index == 0) + START + body, name, ("ptr", "i32"), lds=2048)
+            AsmKernel(macro * (index == 0) + START + used(body), name, ("ptr", "i32"), lds=2048)
             for index, (name, body) in enumerate(bodies.items())
         ]
     )

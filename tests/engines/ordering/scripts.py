@@ -13,7 +13,13 @@ class Script:
     """Waves are named (workgroup, wave). Sites are numbered in the order of the calls, unless given."""
 
     def __init__(self, workgroups=2, waves=2, **info):
-        self.info = {"workgroups": workgroups, "lds_bytes": 4096, "site_limit": 1 << 20, **info}
+        self.info = {
+            "workgroups": workgroups,
+            "waves": waves,
+            "lds_bytes": 4096,
+            "site_limit": 1 << 20,
+            **info,
+        }
         self.events = []
         self.waves = [(group, wave) for group in range(workgroups) for wave in range(waves)]
         for who in self.waves:

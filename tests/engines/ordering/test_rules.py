@@ -223,15 +223,21 @@ def test_the_scalar_cache_does_not_see_vector_stores(wait, invalidate, glc, faul
 
 
 @pytest.mark.parametrize(
-    ("polls", "wait", "faults"), [({8}, 1, []), ({8}, 0, ["WAIT"]), ((), 1, ["BARRIER"] * 3)]
+    ("polls", "wait", "queue", "faults"),
+    [
+        ({8}, 1, Queue.FLAT, []),
+        ({8}, 0, Queue.DS, []),
+        ({8}, 0, Queue.FLAT, ["WAIT"]),
+        ((), 1, Queue.DS, ["BARRIER"] * 3),
+    ],
 )
-def test_an_lds_poll_gives_an_edge(polls, wait, faults):
+def test_an_lds_poll_gives_an_edge(polls, wait, queue, faults):
     script = Script(polls=frozenset(polls))
     script.lds(B, LOAD, FLAG, site=8)
     script.lds(A, STORE)
     if wait:
         script.wait(A, lgkmcnt=0)
-    script.lds(A, STORE, FLAG)
+    script.lds(A, STORE, FLAG, queue)
     script.lds(B, LOAD, FLAG, site=8)
     script.wait(B, lgkmcnt=0)
     script.lds(B, LOAD)
@@ -285,6 +291,7 @@ def test_the_footprint_is_exact_to_the_byte():
 @pytest.mark.parametrize("in_time", [True, False])
 def test_a_flag_in_the_workgroup_passes_an_acquire_on(earlier_rounds, later_rounds, in_time):
     script = Script(polls=frozenset({8}))
+    script.lds(D, LOAD, FLAG, site=8)
     script.memory(A, STORE)
     script.release(A)
     script.memory(A, UPDATE, FLAG)
@@ -343,3 +350,58 @@ def test_in_tgsplit_mode_flat_is_counted_in_order_on_vmcnt(vmcnt, fault):
     script.acquire(B, Scope.SC0)
     script.memory(B, LOAD)
     assert script.faults() == expect(fault)
+
+
+@pytest.mark.parametrize("barrier", [True, False])
+def test_a_poll_must_follow_the_first_store_to_its_flag(barrier):
+    script = Script(polls=frozenset({8}))
+    script.lds(A, STORE, FLAG)
+    script.wait(A, lgkmcnt=0)
+    if barrier:
+        script.barrier()
+    script.lds(A, STORE, FLAG)
+    script.lds(B, LOAD, FLAG, site=8)
+    assert script.faults() == ([] if barrier else ["BARRIER"])
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("user", [None, 0, 1, 2])
+def test_a_load_races_only_if_its_own_wave_runs_a_consumer(user, threads):
+    """The readers end, and their records are collected, before the write comes."""
+    script = Script(workgroups=4, waves=1, writes=(8, 12), consumers={4: {8}}.get, global_flags=False)
+    for group in range(3):
+        script.memory((group, 0), LOAD, site=4)
+        script.memory((group, 0), STORE, 64 + 4 * group, site=8 if group == user else 12)
+        script.end((group, 0))
+    for round_ in range(50):
+        script.memory((3, 0), STORE, 128 + 4 * round_, site=12)
+    script.memory((3, 0), STORE, site=12)
+    assert script.faults(slack=0, threads=threads) == ([] if user is None else ["ORDERING"])
+
+
+def grid_sync(script, fill=None, waits=True):
+    leaders = [(0, 0), (1, 0)]
+    for who in leaders:
+        script.release(who)
+        script.acquire(who)
+        if fill is not None:
+            script.memory(who, LOAD, fill)
+        script.memory(who, FETCH, FLAG)
+        script.wait(who, vmcnt=0)
+    if waits:
+        script.memory(A, LOAD, FLAG, scope=Scope.SC1)
+        script.wait(A, vmcnt=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "faults"),
+    [({}, []), ({"fill": 2048}, []), ({"fill": 8}, ["ACQUIRE"]), ({"waits": False}, ["ACQUIRE"])],
+)
+def test_a_grid_barrier_after_an_invalidation_needs_no_acquire(options, faults):
+    script = Script(waves=1)
+    script.memory(A, STORE)
+    grid_sync(script, **options)
+    script.memory(C, LOAD)
+    script.end(C)
+    script.end(A)
+    assert script.faults(slack=0) == faults

@@ -11,7 +11,7 @@ from cdna.emulator import Emulator
 from engines.engine import EngineOptions, find_engine
 from engines.exact import ENGINE as EXACT
 from engines.gaps import GapKind
-from fuzz.reference.programs import Generated
+from fuzz.reference.programs import Generated, branch_on_loads
 from tests.engines.patching.kernels import patched
 
 _PAGE = 1 << 16
@@ -68,10 +68,15 @@ class _Writer:
                 chance.choice(code).extend(self._access())
             for own in code:
                 own += [*self._maybe("s_dcache_wb"), *self._maybe(_DRAIN, "s_waitcnt vmcnt(1) lgkmcnt(1)")]
-                own.append("s_endpgm" if chance.random() < 0.05 else "s_barrier")
+                own += [*branch_on_loads(own), "s_endpgm"] if chance.random() < 0.05 else ["s_barrier"]
                 own += [*self._maybe("buffer_inv sc0"), *self._maybe("s_dcache_inv")]
         for index, own in enumerate(code):
-            lines += [f"s_cmp_eq_u32 s3, {index}", f"s_cbranch_scc0 .L{name}_{index}", *own]
+            lines += [
+                f"s_cmp_eq_u32 s3, {index}",
+                f"s_cbranch_scc0 .L{name}_{index}",
+                *own,
+                *branch_on_loads(own),
+            ]
             lines += ["s_endpgm", f".L{name}_{index}:"]
         directives = {"tg_split": int(self._tgsplit)}
         kernel = AsmKernel(

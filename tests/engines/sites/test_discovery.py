@@ -248,6 +248,32 @@ def test_a_pointer_that_is_the_kernargs_on_one_path_only_is_not_theirs():
     assert [site.role for site in sites if site.touches_memory] == [Role.KERNARG, Role.DATA]
 
 
-def test_unused_values():
-    sites = sites_of("ds_read_b32 v1, v0\nds_read_b32 v2, v0\ns_waitcnt lgkmcnt(0)\nds_write_b32 v0, v2")
-    assert sites.unused == {next(iter(sites)).address}
+IF = "v_cmp_lt_f32 vcc, 0, v1; s_and_saveexec_b64 s[4:5], vcc;"
+ELSE = (
+    "s_xor_b64 s[4:5], exec, s[4:5]; v_mov_b32 v2, 1; s_andn2_saveexec_b64 s[4:5], s[4:5]; v_mov_b32 v2, 2;"
+)
+END_IF = "s_or_b64 exec, exec, s[4:5];"
+STORE = "global_store_dword v0, v2, s[0:1];"
+
+
+@pytest.mark.parametrize(
+    ("body", "stores"),
+    [
+        (STORE, 0),
+        ("v_add_f32 v2, v1, v1;" + STORE, 1),
+        ("v_mov_b32 v2, v1; v_mov_b32 v2, 0;" + STORE, 0),
+        ("v_mov_b32 v2, v1; s_and_saveexec_b64 s[4:5], vcc; v_mov_b32 v2, 0;" + END_IF + STORE, 1),
+        ("ds_bpermute_b32 v2, v0, v1; s_waitcnt 0;" + STORE, 1),
+        ("global_load_dword v2, v1, s[0:1]; s_waitcnt 0;" + STORE * 2, 2),
+        (IF + ELSE + END_IF + STORE, 1),
+        (IF + STORE + END_IF, None),
+        (IF + IF.replace("4:5", "6:7") + END_IF.replace("4:5", "6:7") + STORE, None),
+        ("v_cmp_eq_u32 vcc, 0, v1; s_cbranch_vccz 1f;" + STORE + "1:", None),
+        ("buffer_store_dword v2, v1, s[4:7], 0 offen", None),
+        ("scratch_store_dword off, v1, off", None),
+    ],
+)
+def test_the_stores_that_take_a_loaded_value(body, stores):
+    sites = sites_of(f"ds_read_b32 v1, v0; s_waitcnt lgkmcnt(0); {body}".replace(";", "\n"))
+    found = sites.consumers.of(next(iter(sites)).address)
+    assert (found if found is None else len(found)) == stores

@@ -94,16 +94,9 @@ CASES = {
         VM0,
         "warning nothing-delivered",
     ),
-    "a flag in LDS": (
-        f"v_mov_b32 v3, 0; {WRITE}; {FLAG}; {LGKM0}; s_barrier;"
-        f"s_cbranch_scc0 1f; {WRITE}; {{}}; {FLAG}; s_endpgm;"
-        f"1: ds_read_b32 v1, v3 offset:64; {LGKM0}; v_cmp_eq_u32 vcc, 0, v1; s_cbranch_vccnz 1b",
-        LGKM0,
-        "warning lds-flag",
-    ),
     "a volatile flag in LDS": (
-        f"v_mov_b32 v3, 0; s_barrier; s_cbranch_scc0 2f; {WRITE}; {{}}; {FLAG}; s_endpgm;"
-        "2: s_mov_b64 s[8:9], src_shared_base; v_mov_b32 v4, 64; v_mov_b32 v5, s9;"
+        "s_mov_b64 s[8:9], src_shared_base; v_mov_b32 v4, 64; v_mov_b32 v5, s9; s_barrier;"
+        f"s_cbranch_scc0 1f; {WRITE}; {{}}; flat_store_dword v[4:5], v2 sc0 sc1; s_endpgm;"
         f"1: flat_load_dword v1, v[4:5] sc0 sc1; {VM0} lgkmcnt(0);"
         "v_cmp_eq_u32 vcc, 0, v1; s_cbranch_vccnz 1b",
         LGKM0,
@@ -113,6 +106,8 @@ CASES = {
     "an acquire": (f"{LOAD.format(1)} sc1; {{}}; buffer_inv sc1", VM0, "warning acquire"),
 }
 OTHERS = {
+    "lds_is_in_order": f"v_mov_b32 v3, 0; s_barrier; s_cbranch_scc0 1f; {WRITE}; {FLAG}; s_endpgm;"
+    f"1: ds_read_b32 v1, v3 offset:64; {LGKM0}; v_cmp_eq_u32 vcc, 0, v1; s_cbranch_vccnz 1b",
     "in_order": f"{LOAD.format(1)}; {LOAD.format(1)}; ds_read_u16_d16 v2, v0; ds_read_u16_d16_hi v2, v0",
     "pipelined": f"{LOAD.format(1)}; {READ.format(2)}; s_barrier; {READ.format(3)}; {VM0}; {USE}",
     "grouped": f"{LOAD.format(1)}; {LOAD.format(2)}; {LOAD.format(3)}; "
