@@ -25,11 +25,12 @@ def mnemonics(finding):
 
 def test_a_missing_barrier_belongs_before_the_later_instruction_whichever_wave_came_first(check):
     body = "ds_write_b32 v1, v0\ns_waitcnt lgkmcnt(0)\nv_xor_b32 v1, 256, v1\nds_read_b32 v2, v1\n"
+    assert check(body).findings == ()  # nothing uses the value
+    body += "s_waitcnt lgkmcnt(0)\nglobal_store_dword v1, v2, s[4:5]\n"
     for schedule in range(4):
-        (finding,) = check(body, schedule=schedule).findings
+        (finding,) = [each for each in check(body, schedule=schedule).findings if each.kind == "race"]
         assert (finding.missing, finding.place.instruction) == ("barrier", "ds_read_b32 v2, v1")
         assert ({access.wave for access in finding.accesses}, finding.bytes.size) == ({0, 1}, 256)
-        assert finding.tags == ("value-unused",)
 
 
 def test_a_missing_wait_belongs_before_the_barrier_and_has_a_distance(check):
