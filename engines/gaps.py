@@ -92,6 +92,10 @@ class GapKind(Enum):
     NO_HIP_CALL = "The program made no HIP call: it may not use HIP, or may be linked to it statically."
     PROGRAM_LAUNCHED_NOTHING = "The program launched no kernel."
     STILL_RUNNING = "{program} (process {pid}) was still running when the program ended, and was killed."
+    UNSEEN_PROCESS = (
+        "{program} (process {pid}) used a HIP runtime other than wavesan's: it was started with a cleared "
+        "environment, or is linked to HIP statically."
+    )
     ENDED_IN_CALL = "{program} (process {pid}) ended in the middle of {call}."
     WORK_NEVER_RAN = "{program} ended while a host function held up work, which never ran."
     UNSUPPORTED_CALL = "{program} called {call} in a way that wavesan cannot serve."

@@ -64,6 +64,10 @@ def _run(job: Job, service: Service, run: ProgramRun) -> BoundedRun[int]:
             raise
         for name, pid in tree.left_running:
             run.gap(GapKind.STILL_RUNNING.gap(program=name, pid=pid))
+        for name, pid in tree.bypassing(
+            service.library, {each.pid for each in list(service.processes.values())}
+        ):
+            run.gap(GapKind.UNSEEN_PROCESS.gap(program=name, pid=pid))
         return ended
 
 

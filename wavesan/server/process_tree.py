@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import marshal
 import os
+import re
 import signal
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +20,9 @@ from wavesan_support.limits import BoundedRun, Ending, Limits
 IDLE_SECONDS = 5.0  # background processes that do nothing for this long are taken to be daemons
 _IDLE_SHARE = 0.02  # of one core
 _GRACE_SECONDS = 2.0  # from SIGTERM to SIGKILL
+_LOOK_SECONDS = 0.2  # between looks at what the processes have mapped
+_GPU_DRIVER = b"/dev/kfd"
+_GPU_FILES = re.compile(rb" r-xp .*(/[^/\n]*/libamdhip64)|/dev/kfd$", re.MULTILINE)  # a linker only reads it
 
 
 class ProcessTree:
@@ -26,6 +30,8 @@ class ProcessTree:
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], folder: Path) -> None:
         self.left_running: list[tuple[str, int]] = []  # the name and id of each process that had to be killed
+        self._mapped: dict[tuple[str, int], set[bytes]] = {}  # by name and id: each one's GPU files
+        self._looked = 0.0
         self._answers, theirs = os.pipe()
         try:
             with os.fdopen(os.memfd_create("wavesan-command"), "w+b") as request:
@@ -54,6 +60,7 @@ class ProcessTree:
             if reaper.wait(self._answers) and status is None:
                 status = self._read_status()
                 since, used = time.monotonic(), self._cpu_seconds()
+            self._look_at_maps()
             if breach := reaper.breach(stop):
                 return breach
             if status is not None and time.monotonic() - since >= IDLE_SECONDS:
@@ -67,6 +74,15 @@ class ProcessTree:
                 announced = True
         return reaper.result(Ending.CRASHED if status < 0 else Ending.FINISHED, status, describe_exit(status))
 
+    def bypassing(self, library: Path, served: Container[int]) -> list[tuple[str, int]]:
+        """The processes that were seen with a HIP runtime other than `library`, or with a GPU mapped."""
+        ours = os.fsencode(f"/{library.parent.name}/libamdhip64")
+        return [
+            (name, pid)
+            for (name, pid), files in self._mapped.items()
+            if pid not in served and (ours not in files or _GPU_DRIVER in files)
+        ]
+
     def close(self) -> None:
         """Ends what is left. SIGTERM comes first, so that a compiler can remove its temporary files."""
         try:
@@ -79,6 +95,16 @@ class ProcessTree:
         finally:
             self._reaper.end()
             os.close(self._answers)
+
+    def _look_at_maps(self) -> None:
+        if time.monotonic() - self._looked < _LOOK_SECONDS:
+            return
+        for process in self._processes():
+            with suppress(OSError, psutil.Error):
+                name, maps = process.name(), Path(f"/proc/{process.pid}/maps").read_bytes()
+                if files := [match[1] or match[0] for match in _GPU_FILES.finditer(maps)]:
+                    self._mapped.setdefault((name, process.pid), set()).update(files)
+        self._looked = time.monotonic()
 
     def _read_status(self) -> int:
         match os.read(self._answers, 64).split()[:2]:

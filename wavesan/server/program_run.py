@@ -11,6 +11,7 @@ from cdna.codeobject import CodeObject, Kernel
 from cdna.device import Completion, Device, Launch, StopDispatch
 from engines.engine import EngineOptions
 from engines.findings import FindingKind, Severity
+from engines.gaps import GapKind
 from engines.result import EngineResult
 from wavesan.execution.executor import Executor, LoadedObject
 from wavesan.execution.input_file import InputObject
@@ -107,3 +108,7 @@ class ProgramRun:
                 and source.code.sha256 not in self._watched
             ):
                 self.executor.analyze_static(source, self._options(source.code))
+        kernels = [kernel for source in self._objects.values() for kernel in source.code.kernels]
+        for glob in self._recipe.kernels if self.wants_every_object else ():  # no launch will tell
+            if not any(kernel.matches(glob) for kernel in kernels):
+                self.gap(GapKind.NO_MATCHING_DISPATCH.gap(glob=glob))

@@ -1,9 +1,11 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import psutil
 import pytest
@@ -49,6 +51,18 @@ def test_a_child_that_sleeps_on_is_killed_and_named(scenes, monkeypatch):
     report = run("sh", "-c", f"{scenes} event_wait; setsid -f sleep 1000")
     assert (report.verdict, report.reason.split()[0]) == ("not_checked", "sleep")
     assert not psutil.pid_exists(int(report.reason.split()[2].rstrip(")")))
+
+
+def test_a_child_with_a_runtime_of_its_own_is_named(scenes, tmp_path):
+    other = shutil.copy(Path(process_tree.__file__).with_name("client") / "libamdhip64.so", tmp_path)
+    report = run("sh", "-c", f"{scenes} event_wait; env -i LD_PRELOAD={other} sleep 2; sleep 0.5")
+    assert (report.verdict, len(report.gaps)) == ("not_checked", 1)
+    assert report.reason.startswith("sleep") and "cleared environment" in report.reason
+
+
+def test_each_named_kernel_must_be_there_for_a_static_engine_too(repeats):
+    report = run(repeats, "count", engine="waitcheck", kernels=["count", "cuont"])
+    assert (report.verdict, "cuont" in report.reason) == ("not_checked", True)
 
 
 def test_the_program_gets_the_signals_and_the_environment_that_it_would_alone(capfd, monkeypatch):
