@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# It is not in the lock, since its CPU and CUDA builds have different hashes and dependencies.
+TORCH ?= torch==2.13.0
 BIN := .venv/bin
 READY := .venv/.ready
 
@@ -10,6 +12,7 @@ setup: $(READY)
 
 $(READY): requirements.lock pyproject.toml setup.py wavesan/server/client/client.c wavesan/server/client/entry_points.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet $(TORCH)
 	$(BIN)/python -m pip install --quiet --require-hashes --no-deps -r requirements.lock
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@

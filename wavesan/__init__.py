@@ -1,4 +1,7 @@
-"""wavesan from Python: `wavesan.check(...)` runs a kernel on NumPy arrays and returns the report as data."""
+"""wavesan from Python: `wavesan.check(...)` runs a kernel on NumPy arrays and returns the report as data.
+
+PYTEST_DONT_REWRITE: `wavesan run` imports this package before pytest starts, which pytest would warn of.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol
@@ -23,7 +23,7 @@ class Touch:
 
     buffer: str  # its name in reports; two buffers never share one
     use: Use
-    ranges: tuple[tuple[int, int], ...]  # (start, end) in bytes from its start: rising, and not overlapping
+    ranges: Sequence[tuple[int, int]]  # (start, end) in bytes from its start: rising, apart, and hashable
     estimated: bool = False  # the operation may touch less than this
 
 

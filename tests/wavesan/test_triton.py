@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -62,24 +61,21 @@ def test_tuples_and_tensor_descriptors():
     assert [each.target for each in run.report().objects] == ["gfx942"]
 
 
-def like_torch(storage, start, device="cpu"):
-    """What wavesan and Triton use of a tensor that is a view into `storage`."""
-    whole = SimpleNamespace(data_ptr=lambda: storage.ctypes.data, nbytes=lambda: storage.nbytes)
-    return SimpleNamespace(
-        dtype="torch.float32",
-        device=SimpleNamespace(type=device),
-        data_ptr=lambda: storage[start:].ctypes.data,
-        untyped_storage=lambda: whole,
-    )
+def test_a_cpu_tensor_is_used_in_place_and_bounded_by_its_view():
+    torch = pytest.importorskip("torch")
+    storage = torch.zeros(80)
+    with emulate() as run:
+        scale[(1,)](torch.from_numpy(X)[4:], storage[8:72], 1, 1.0, 64)
+        assert (run.report().verdict, storage.tolist()) == ("pass", [0] * 8 + X[4:68].tolist() + [0] * 8)
+        scale[(1,)](torch.from_numpy(X), storage[8:71], 1, 1.0, 64)
+    assert [(each.kind, each.bytes.buffer) for each in run.report().findings] == [("out-of-bounds", "out")]
 
 
-def test_a_tensor_is_its_storage_from_its_own_start():
-    storage = np.zeros(72, np.float32)
-    with emulate():
-        scale[(1,)](like_torch(X, 4), like_torch(storage, 8), 1, 1.0, 64)
-        with pytest.raises(UsageError, match="out is on cuda"):
-            scale[(1,)](like_torch(X, 4), like_torch(storage, 8, "cuda"), 1, 1.0, 64)
-    assert storage.tolist() == [0] * 8 + X[4:68].tolist()
+def test_a_read_only_array_is_not_written():
+    frozen = np.frombuffer(bytes(256), np.float32)
+    with emulate() as run:
+        scale[(1,)](X, frozen, 1, 1.0, 64)
+    assert ([each.kind for each in run.report().findings], frozen.any()) == (["out-of-bounds"], False)
 
 
 def test_no_launch_is_no_pass_and_triton_is_left_as_it_was():

@@ -57,7 +57,7 @@ def run(
     if expect_dispatches is not None:
         settings["expect"] = {"dispatches": expect_dispatches}
     job = prepare(from_flags(settings), Folder())
-    executor, file = Executor(job), report and _report_file(report)
+    executor, file = Executor(job), report and report_file(report)
     if file:
         refuse_overwriting(file, [job.program or file, *files_of(job)], "The report")
         # Even if this process is killed, no earlier report is left to be taken for this run's.
@@ -84,7 +84,7 @@ def run(
     return result.exit_code
 
 
-def _report_file(pattern: Path) -> Path:
+def report_file(pattern: Path) -> Path:
     """Refuses a bad place before the program has run for an hour."""
     values = {"%p": str(os.getpid()), "%h": socket.gethostname(), "%%": "%"}
     file = Path(re.sub("%[ph%]", lambda match: values[match[0]], str(pattern)))

@@ -100,7 +100,11 @@ class Executor:
         self.job, self._dispatcher = job, dispatcher
         self.result = result or RunResult(engine=job.default_engine)
         self.result.needs_launch = find_engine(job.default_engine).dispatches
-        self._deadline = None if job.recipe.timeout is None else time.monotonic() + job.recipe.timeout
+        self.restart_time_limit()
+
+    def restart_time_limit(self) -> None:
+        seconds = self.job.recipe.timeout
+        self._deadline = None if seconds is None else time.monotonic() + seconds
 
     @property
     def out_of_time(self) -> bool:

@@ -86,7 +86,7 @@ def _with_final_gaps(gaps: list[Gap], recipe: Recipe, whole: EngineResult, resul
     if not result.needs_launch:
         return gaps if gaps or result.results else [GapKind.NO_KERNEL.gap()]
     if not result.replayed:
-        gaps += _dispatch_gaps(recipe, [each for each in result.dispatches if each.intended], whole.static)
+        gaps += dispatch_gaps(recipe, [each for each in result.dispatches if each.intended], whole.static)
     if whole.static and recipe.policy is Policy.STRICT:
         gaps.append(GapKind.ONLY_LOADED.gap())
     if gaps or whole.static:
@@ -108,7 +108,7 @@ def _only_warns(gap: Gap, recipe: Recipe, whole: EngineResult, result: RunResult
     return gap.kind is GapKind.SUBSET
 
 
-def _dispatch_gaps(recipe: Recipe, dispatches: list[Dispatched], static: bool) -> list[Gap]:
+def dispatch_gaps(recipe: Recipe, dispatches: list[Dispatched], static: bool) -> list[Gap]:
     def count(glob: str) -> int:
         return sum(each.count for each in dispatches if names.matches(each.kernel, glob))
 

@@ -23,6 +23,7 @@ from wavesan.server.backends import Backend, Emulated, Forwarded
 from wavesan.server.channel import Channel
 from wavesan.server.process_tree import ProcessTree
 from wavesan.server.program_run import ProgramRun
+from wavesan.server.python.listener import PythonListener
 from wavesan.server.service import Service
 from wavesan_support.limits import BoundedRun, Ending
 
@@ -34,7 +35,11 @@ def run_program(executor: Executor) -> None:
         if recipe.device is DeviceName.HIP:
             stack.enter_context(gpu_turn())
         service = stack.enter_context(closing(Service(run, _backend(job))))
-        ended = _run(job, service, run)
+        environment, python = service.environment({**os.environ, **recipe.env}), None
+        if recipe.device is DeviceName.EMULATOR:
+            python = stack.enter_context(closing(PythonListener(run)))
+            environment = python.environment(environment)
+        ended = _run(job, service, environment, run)
     run.close()
     result.schedules, result.program_exit = max(result.schedules, 1), ended.value
     if ended.ending is Ending.STOPPED:
@@ -45,14 +50,13 @@ def run_program(executor: Executor) -> None:
         result.failure = result.failure or " ".join(
             [f"The program {ended.reason}.", *(gap.text for gap in result.gaps[:1] + result.unfinished[:1])]
         )
-    elif not service.processes:
+    elif not service.processes and not (python and python.used):
         run.gap(GapKind.NO_HIP_CALL.gap())
     elif not result.dispatches and not result.objects:
         run.gap(GapKind.PROGRAM_LAUNCHED_NOTHING.gap())
 
 
-def _run(job: Job, service: Service, run: ProgramRun) -> BoundedRun[int]:
-    environment = service.environment({**os.environ, **job.recipe.env})
+def _run(job: Job, service: Service, environment: dict[str, str], run: ProgramRun) -> BoundedRun[int]:
     command = [str(job.program), *job.recipe.command[1:]]
     with closing(ProcessTree(command, environment, job.folder.path("."))) as tree:
         try:

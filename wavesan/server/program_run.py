@@ -23,12 +23,13 @@ _HELPER_PREFIX = "__amd_rocclr_"  # the runtime's own kernels, for copies and fi
 
 
 class ProgramRun:
-    """With `checking` off, kernels only run."""
+    """With `checking` off, kernels only run. A program needs its `whole_grids`, unless it asks for less."""
 
-    def __init__(self, executor: Executor, checking: bool = True) -> None:
+    def __init__(self, executor: Executor, checking: bool = True, whole_grids: bool = True) -> None:
         self.executor, self.result, self.gap = executor, executor.result, executor.result.gap
         self.result.whole_program = True
         self._job, self._recipe, self._checking = executor.job, executor.job.recipe, checking
+        self._whole_grids = whole_grids
         self._objects: dict[str, InputObject] = {}
         self._watched: set[str] = set()  # the hashes of objects that an engine saw run
         self.interrupted = False  # by the user, so a running kernel is to stop
@@ -75,7 +76,7 @@ class ProgramRun:
     def dispatch(
         self, loaded: LoadedObject, launch: Launch, pid: int, is_shared: Callable[[Completion], bool]
     ) -> Completion:
-        schedule = changed(self.executor.schedule(), workgroups=None)  # a program needs its whole grids
+        schedule = changed(self.executor.schedule(), workgroups=None) if self._whole_grids else None
         started = self.executor.start(
             loaded, launch, schedule, intended=self.intended(launch.kernel), process=pid, is_shared=is_shared
         )

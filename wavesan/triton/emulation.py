@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
-from cdna.codeobject import DEFAULT_TARGET
-from cdna.isa import TARGETS
+from cdna.target import DEFAULT_TARGET
 from engines.gaps import GapKind
 from wavesan.api import job_for
 from wavesan.errors import UsageError, suggestion
-from wavesan.execution import runner
 from wavesan.execution.executor import Executor
-from wavesan.recipe.job import find_engine
+from wavesan.frontend.startup import unsupported_triton
+from wavesan.recipe.job import Job, find_engine
 from wavesan.report.model import Report
 from wavesan.report.run_result import RunResult
+from wavesan.server.program_run import ProgramRun
+from wavesan.server.python.local import LocalServer
 
 _SETTINGS = (
     "engine",
@@ -34,50 +35,68 @@ _SETTINGS = (
 )
 
 
+def job_of(settings: Mapping[str, Any]) -> Job:
+    """Raises UsageError for wrong settings."""
+    job = job_for("triton", settings=settings)
+    if not find_engine(job.default_engine).dispatches:
+        raise UsageError(f"The {job.engine} engine runs nothing, so it cannot serve a launch.")
+    return job
+
+
+def check_names(settings: Mapping[str, Any]) -> None:
+    for name in settings:
+        if name not in _SETTINGS:
+            raise UsageError(f"There is no setting {name!r}{suggestion(name, _SETTINGS)}")
+
+
 class Emulation:
     """The launches so far. Each has run to its end, and written its arrays, when its call returns."""
 
-    def __init__(self, settings: dict[str, Any]) -> None:
-        for name in settings:
-            if name not in _SETTINGS:
-                raise UsageError(f"There is no setting {name!r}{suggestion(name, _SETTINGS)}")
-        self._settings = settings
-        self._job = job_for("triton", settings=settings)
-        if not find_engine(self._job.default_engine).dispatches:
-            raise UsageError(f"The {self._job.engine} engine runs nothing, so it cannot serve a launch.")
-        self.target = TARGETS[self._job.target or DEFAULT_TARGET]
-        self.launches = 0
-        self._result = RunResult(engine=self._job.default_engine, whole_program=True)
+    def __init__(self, job: Job) -> None:
+        self._job, self._run = job, ProgramRun(Executor(job), whole_grids=False)
+        self._server = LocalServer.of_torch or LocalServer(job)
+        self._active = False
+
+    @property
+    def launches(self) -> int:
+        return sum(each.count for each in self._run.result.dispatches)
+
+    @property
+    def result(self) -> RunResult:
+        if self._active:
+            self._server.collect()
+        return self._run.result
 
     def report(self) -> Report:
         """One report on all the launches; with none, its verdict is `not_checked`."""
-        result = (
-            self._result if self.launches else replace(self._result, gaps=[GapKind.NO_TRITON_LAUNCH.gap()])
-        )
+        result = self.result
+        if not self.launches:
+            result = replace(result, gaps=[*result.gaps, GapKind.NO_TRITON_LAUNCH.gap()])
         return Executor(self._job, result).report()
 
-    def _launch(self, path: Path, grid: Sequence[int], arguments: Sequence[object]) -> int:
-        before = self._instructions()
-        job = job_for(path, grid=grid, args=arguments, settings=self._settings)
-        runner.execute(Executor(job, self._result))
-        self.launches += 1
-        return self._instructions() - before
+    @contextmanager
+    def active(self, *, cpu_tensors: bool) -> Iterator[Emulation]:
+        if find_spec("triton") is None:
+            raise UsageError("Triton is not installed; get it with `pip install triton`.")
+        if what := unsupported_triton(import_module("triton")):
+            raise UsageError(f"wavesan cannot emulate {what}.")
+        from wavesan.triton.hooks import installed  # noqa: PLC0415 (Triton is optional)
 
-    def _instructions(self) -> int:
-        return sum(result.wave_instructions for result in self._result.results.values())
+        server = self._server
+        shared = server is LocalServer.of_torch and server.target == (self._job.target or DEFAULT_TARGET)
+        with server.running(self._run), installed(server.client, shared=shared, cpu_tensors=cpu_tensors):
+            self._active = True
+            try:
+                yield self
+            finally:
+                self._active = False
 
 
-@contextmanager
-def emulate(**settings: Any) -> Iterator[Emulation]:
+def emulate(**settings: Any) -> AbstractContextManager[Emulation]:
     """Within it, in every thread, `kernel[grid](...)` runs on the emulator and is checked.
 
     `settings` are keys of a recipe: engine, target, policy, suppressions, timeout (for each launch),
     schedule, schedules, hostile, threads and workgroups. Raises UsageError for wrong input.
     """
-    emulation = Emulation(settings)
-    if find_spec("triton") is None:
-        raise UsageError("Triton is not installed; get it with `pip install triton`.")
-    from wavesan.triton.hooks import installed  # noqa: PLC0415 (Triton is optional)
-
-    with installed(emulation.target, emulation._launch):
-        yield emulation
+    check_names(settings)
+    return Emulation(job_of(settings)).active(cpu_tensors=True)

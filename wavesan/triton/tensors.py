@@ -1,17 +1,10 @@
-"""Arguments of a Triton kernel: arrays as Triton wants to see them, and as a launch needs them."""
+"""NumPy arrays as Triton wants to see them."""
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Iterator
 from typing import Any
 
-import ml_dtypes
 import numpy as np
-
-from wavesan.errors import UsageError
-
-_FLOATS = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": np.float32, "fp64": np.float64}
 
 
 class Tensor(np.ndarray):
@@ -60,35 +53,3 @@ def for_triton(value: Any) -> Any:
         parts = [for_triton(each) for each in value]
         return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
     return value
-
-
-def for_launch(name: str, kind: Any, value: Any) -> Iterator[object]:
-    """The arguments of `wavesan.check` for one parameter, whose type in Triton's signature is `kind`."""
-    if isinstance(kind, tuple):
-        for part_kind, part in zip(kind, value, strict=True):
-            yield from for_launch(name, part_kind, part)
-    elif kind.startswith("tensordesc"):
-        from triton.backends.driver import decompose_descriptor, expand_signature  # noqa: PLC0415 (optional)
-
-        yield from for_launch(name, tuple(expand_signature([kind], None, "")), decompose_descriptor(value))
-    elif kind.startswith("*"):
-        yield _memory(name, value)
-    elif kind in _FLOATS:
-        yield _FLOATS[kind](value)
-    elif kind != "constexpr":
-        yield int(value)
-
-
-def _memory(name: str, value: Any) -> np.ndarray | None:
-    """An array over the bytes that a pointer argument may reach."""
-    if value is None or isinstance(value, np.ndarray):
-        return value if value is None else value.view(np.ndarray)
-    if not hasattr(value, "untyped_storage"):
-        if not hasattr(value, "base"):  # which is what triton.reinterpret wraps
-            raise UsageError(f"The argument {name} must be a NumPy array or a CPU tensor.")
-        return _memory(name, value.base)
-    if value.device.type != "cpu":
-        raise UsageError(f"The tensor {name} is on {value.device.type}; the emulator needs it on the CPU.")
-    storage = value.untyped_storage()
-    size = storage.data_ptr() + storage.nbytes() - value.data_ptr() if value.data_ptr() else 0
-    return np.frombuffer(memoryview((ctypes.c_ubyte * size).from_address(value.data_ptr())), np.uint8)

@@ -1,0 +1,161 @@
+"""Serves one Python process: keeps track of its tensors and streams, and runs its Triton kernels."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import assert_never
+
+from cdna.codeobject import CodeObject, Kernel
+from cdna.device import DeviceError, Launch
+from cdna.emulator import Emulator
+from cdna.target import DEFAULT_TARGET, TARGETS
+from engines.gaps import GapKind
+from engines.result import EngineResult
+from wavesan.execution.executor import LoadedObject
+from wavesan.frontend import messages
+from wavesan.server.modules import Instance
+from wavesan.server.program_run import ProgramRun
+from wavesan.server.properties import architecture, device_properties
+from wavesan.server.python.device_library import device_library
+from wavesan.server.python.repeats import Repeats
+from wavesan.server.python.streams import TorchStreams
+from wavesan.server.python.tensors import Storages
+from wavesan_support.commandline import describe_failure
+
+_LOADED_OBJECTS = 128  # a test suite compiles thousands, and uses each for a moment
+_OPERATORS = "torch's own operators ran on the CPU, so only their order on streams was checked."
+_REPEATS = "Launches that repeated an earlier one, on the same data, were not checked again."
+
+
+class PythonProcess:
+    """For one thread at a time. `attach` is called before the process's tensors are read or written."""
+
+    def __init__(self, run: ProgramRun, pid: int, attach: Callable[[int], None] | None = None) -> None:
+        self.run, self.pid, self._attach = run, pid, attach
+        self._descriptor: int | None = None  # the process's own, of the file that holds its tensors
+        self._emulator = Emulator()
+        self._storages = Storages(self._emulator)
+        self._streams = TorchStreams(self._storages)
+        self._repeats = Repeats(self._emulator)
+        self._loaded: dict[bytes, LoadedObject] = {}  # by their images, the latest last
+
+    def exchange(self, events: Sequence[messages.Event], request: messages.Request) -> object:
+        try:
+            for event in events:
+                self._take(event)
+            answer = self._answer(request)
+            self.run.note_errors(lambda: EngineResult(findings=self._streams.findings()))
+            return answer
+        except Exception as error:
+            if os.environ.get("WAVESAN_DEBUG") and not isinstance(error, DeviceError):
+                raise
+            cause = str(error) if isinstance(error, DeviceError) else describe_failure(error)
+            self.run.result.failure = self.run.result.failure or cause
+            return messages.Refusal(cause)
+
+    def collect(self) -> None:
+        """Hands the run all that has been found. The process may go on, also with another `run`."""
+        while self._loaded:
+            self._unload_oldest()
+        if findings := self._streams.take_findings():
+            self.run.result.add(EngineResult(findings=findings), "torch streams")
+        self._repeats = Repeats(self._emulator)
+
+    def close(self) -> None:
+        self.collect()
+        self._emulator.close()
+
+    def _take(self, event: messages.Event) -> None:
+        match event:
+            case messages.Operated():
+                for view in event.written:
+                    self._storages.write(view, event.site)
+                self._streams.operator(event)
+                self.run.result.note(_OPERATORS)
+            case messages.Allocated(address, size):
+                self._storages.add(address, size)
+            case messages.Freed(address):
+                self._storages.remove(address)
+            case messages.LeftUnwritten(address, site):
+                self._storages.leave_unwritten(address, site)
+            case messages.Mapped(descriptor):
+                self._descriptor = descriptor
+            case messages.Unsupported(what):
+                self.run.gap(GapKind.NOT_EMULATED.gap(what=what))
+            case _:
+                self._streams.order(event)
+
+    def _answer(self, request: messages.Request) -> object:
+        match request:
+            case messages.Flush():
+                return None
+            case messages.DescribeGpu():
+                target = TARGETS[self.run.executor.job.target or DEFAULT_TARGET]
+                return messages.Gpu(
+                    f"AMD Instinct {target.product}",
+                    target.name,
+                    architecture(target),
+                    device_properties(target),
+                )
+            case messages.BuildDevice():
+                return str(device_library(request))
+            case messages.DescribeKernel(image, name):
+                metadata = CodeObject(image).kernel(name).metadata
+                return messages.KernelUsage(
+                    metadata.vgpr_count, metadata.private_segment_fixed_size, metadata.max_flat_workgroup_size
+                )
+            case messages.LaunchKernel():
+                return self._launch(request)
+        assert_never(request)
+
+    def _load(self, request: messages.LaunchKernel) -> LoadedObject:
+        loaded = self._loaded.pop(request.image, None)
+        if loaded is None:
+            if len(self._loaded) >= _LOADED_OBJECTS:
+                self._unload_oldest()
+            loaded = self.run.open(
+                self.run.add_object(CodeObject(request.image), _origin(request)), self._emulator
+            )
+        self._loaded[request.image] = loaded
+        return loaded
+
+    def _unload_oldest(self) -> None:
+        loaded = self._loaded.pop(next(iter(self._loaded)))
+        with closing(loaded.session or loaded):
+            self.run.collect(Instance(loaded))
+
+    def _launch(self, request: messages.LaunchKernel) -> messages.Launched:
+        loaded, run = self._load(request), self.run
+        kernel = loaded.source.code.kernel(request.name)
+        width, height, depth = request.grid
+        grid, block = (width * request.threads, height, depth), (request.threads, 1, 1)
+        launch = Launch(kernel, grid, block, _kernarg(kernel, request.arguments), request.lds)
+        if self._attach and self._descriptor is not None:
+            self._attach(self._descriptor)
+        with self._storages.bound(request.arguments) as storages:
+            allocations = [each.allocation for each in storages]
+            completion, repeated = self._repeats.run(
+                request, allocations, lambda: run.dispatch(loaded, launch, self.pid, lambda _: False)
+            )
+            self._streams.kernel(request, loaded.source.code, kernel, completion.footprint or ())
+        if repeated:
+            run.executor.start(loaded, launch, intended=run.intended(kernel), process=self.pid)
+            run.result.note(_REPEATS)
+        printed = tuple((each.text, each.error) for each in completion.printed)
+        return messages.Launched(completion.wave_instructions, printed, completion.reason)
+
+
+def _origin(request: messages.LaunchKernel) -> str:
+    return f"{request.name} (Triton)"
+
+
+def _kernarg(kernel: Kernel, arguments: Sequence[messages.Argument]) -> bytes:
+    parameters = kernel.explicit_args
+    if [each.size for each in parameters] != [len(each.value) for each in arguments]:
+        raise DeviceError(f"The arguments that Triton gave {kernel.demangled} are not those that it takes.")
+    segment = bytearray(max((each.offset + each.size for each in parameters), default=0))
+    for parameter, argument in zip(parameters, arguments, strict=True):
+        segment[parameter.offset : parameter.offset + parameter.size] = argument.value
+    return bytes(segment)
