@@ -7,45 +7,33 @@ from __future__ import annotations
 
 import hashlib
 import shutil
-import subprocess
-import sys
-import tempfile
 import zipfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
-
-from filelock import FileLock
 
 from cdna.codeobject import DEFAULT_TARGET, TARGETS, CodeObject
 from cdna.codeobject.containers import load
 from wavesan_support.cache import cache_folder
+from wavesan_support.wheels import PinnedWheel
 
-
-class VendorUnavailable(Exception):
-    """A wheel is not in the cache and cannot be fetched."""
-
-
-@dataclass(frozen=True)
-class _Wheel:
-    requirement: str
-    sha256: str
-    members: tuple[str, ...]  # globs of the files to keep
-    pip_options: tuple[str, ...] = ()
-
-
+# Each wheel, with globs of the files to keep.
 _WHEELS = {
-    "aiter": _Wheel(
-        "amd-aiter==0.1.7.post2.dev18",
-        "fe139d74438217c35e87e3b961166bac8db2d381eadccb371da2e63615f05a31",
+    "aiter": (
+        PinnedWheel(
+            "amd-aiter==0.1.7.post2.dev18", "fe139d74438217c35e87e3b961166bac8db2d381eadccb371da2e63615f05a31"
+        ),
         ("aiter_meta/hsa/*.co", "aiter_meta/hsa/*.csv"),
     ),
-    "cupy": _Wheel(
-        "cupy-rocm-7-0==14.2.0",
-        "c5b5fbd252284722d177836eda0efe45e4be5ab3d4b43e45b7de7919cd211d06",
+    "cupy": (
+        PinnedWheel(
+            "cupy-rocm-7-0==14.2.0",
+            "c5b5fbd252284722d177836eda0efe45e4be5ab3d4b43e45b7de7919cd211d06",
+            python="3.13",
+            platform="manylinux2014_x86_64",
+        ),
         ("cupy/cuda/cub.*.so", "cupy/cuda/thrust.*.so", "cupy/random/_generator_api.*.so"),
-        ("--python-version", "3.13", "--platform", "manylinux2014_x86_64"),
     ),
 }
 SETS = tuple(_WHEELS)
@@ -95,51 +83,22 @@ def host_binaries() -> list[Path]:
 
 
 def folder(name: str) -> Path:
-    """A set's unpacked files, with a folder for each target. Raises VendorUnavailable."""
-    wheel = _WHEELS[name]
-    root = cache_folder("vendor")
-    unpacked = root / f"{name}-{wheel.sha256[:12]}"
-    if not unpacked.exists():
-        root.mkdir(parents=True, exist_ok=True)
-        with FileLock(root / f"{name}.lock"), tempfile.TemporaryDirectory(dir=root) as scratch:
-            if not unpacked.exists():
-                _unpack(wheel, _fetch(wheel, root, Path(scratch)), Path(scratch) / name)
-                (Path(scratch) / name).rename(unpacked)
-    return unpacked
+    """A set's unpacked files, with a folder for each target. Raises WheelUnavailable."""
+    wheel, members = _WHEELS[name]
+    return wheel.unpacked(cache_folder("vendor"), name, partial(_unpack, members))
 
 
-def _matching(wheel: _Wheel, place: Path) -> Iterator[Path]:
-    for path in place.glob("*.whl"):
-        with path.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() == wheel.sha256:
-                yield path
-
-
-def _fetch(wheel: _Wheel, root: Path, scratch: Path) -> Path:
-    """A copy of the wheel that was put in the cache folder by hand, or else a download."""
-    for path in _matching(wheel, root):
-        return path
-    command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
-    command += ["--dest", str(scratch), *wheel.pip_options, wheel.requirement]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    for path in _matching(wheel, scratch):
-        return path
-    why = done.stderr.strip().rpartition("\n")[2] if done.returncode else "its hash is not the pinned one"
-    raise VendorUnavailable(f"Cannot fetch {wheel.requirement} ({why}); put the wheel in {root}.")
-
-
-def _unpack(wheel: _Wheel, path: Path, out: Path) -> None:
-    with zipfile.ZipFile(path) as archive:
-        for name in archive.namelist():
-            if not any(fnmatch(name, glob) for glob in wheel.members):
-                continue
-            is_host = name.endswith(".so")
-            place = out / "host" / Path(name).name if is_host else out / name.removeprefix("aiter_meta/hsa/")
-            place.parent.mkdir(parents=True, exist_ok=True)
-            with archive.open(name) as source, place.open("wb") as copy:
-                shutil.copyfileobj(source, copy)
-            if is_host:
-                _extract(place, out)
+def _unpack(members: tuple[str, ...], archive: zipfile.ZipFile, out: Path) -> None:
+    for name in archive.namelist():
+        if not any(fnmatch(name, glob) for glob in members):
+            continue
+        is_host = name.endswith(".so")
+        place = out / "host" / Path(name).name if is_host else out / name.removeprefix("aiter_meta/hsa/")
+        place.parent.mkdir(parents=True, exist_ok=True)
+        with archive.open(name) as source, place.open("wb") as copy:
+            shutil.copyfileobj(source, copy)
+        if is_host:
+            _extract(place, out)
 
 
 def _extract(library: Path, out: Path) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
+from itertools import dropwhile
 
 from cdna.codeobject import CodeObject, Kernel, Malformed
 from cdna.device import Dim3
@@ -11,6 +13,14 @@ from engines.findings import Access, Frame
 from patcher.manifest import Manifest, read_manifest
 
 _LONGEST_INSTRUCTION = 16
+_LIBRARY_FILE = re.compile(
+    r"include/(hip|c\+\+|cuda_wrappers)/|/__clang_(hip|cuda)_|/libcxx/include/|/device-libs/"
+)
+
+
+def is_library_file(file: str | None) -> bool:
+    """Whether it is a header of HIP, clang or C++, so that the line which matters is the caller's."""
+    return file is not None and _LIBRARY_FILE.search(file) is not None
 
 
 @lru_cache(maxsize=4)
@@ -42,6 +52,7 @@ def describe(
     instruction, manifest = instruction_at(code, address), manifest_of(code)
     offset = manifest.original_of(address) if manifest else address
     frames = code.frames(offset)
+    frames = tuple(dropwhile(lambda frame: is_library_file(frame.file), frames)) or frames
     return Access(
         kernel=kernel.name,
         offset=offset,

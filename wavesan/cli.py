@@ -1,5 +1,6 @@
 """The `wavesan` command."""
 
+from wavesan.commands.cc import cc
 from wavesan.commands.check import check
 from wavesan.commands.compile import compile
 from wavesan.commands.doctor import doctor
@@ -13,6 +14,7 @@ app = new_app("Find races and missing waits in AMD GPU kernels, with or without 
 for command in (check, init, report, matrix, doctor, compile):
     app.command()(command)
 app.command("run", context_settings={"allow_interspersed_args": False})(run_program)
+app.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})(cc)
 
 
 def main() -> None:

@@ -10,8 +10,8 @@ __global__ void update(const float *in, float *most, uchar *counts, float *out) 
   float mine = in[blockIdx.x * 128 + t];
   if (t % 8 == 0) {
     atomicMax(&most[blockIdx.x + t / 32], mine);
-    atomicAdd(&counts[t / 8], 1);
-    atomicAdd(&near[t / 8 % 4], 1);
+    __hip_atomic_fetch_add(&counts[t / 8], 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+    __hip_atomic_fetch_add(&near[t / 8 % 4], 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
   }
   __syncthreads();
   if (t < 4) out[blockIdx.x * 4 + t] = near[t];

@@ -2,12 +2,12 @@
 
 import sys
 
-from benchmarks.vendor import VendorUnavailable
 from examples.aiter import EXAMPLES, FOLDER, prepare
+from wavesan_support.wheels import WheelUnavailable
 
 try:
     for name in EXAMPLES:
         prepare(name)
         print(f"wavesan check {FOLDER / name}.toml")
-except VendorUnavailable as error:
+except WheelUnavailable as error:
     sys.exit(str(error))

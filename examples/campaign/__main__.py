@@ -17,6 +17,7 @@ from benchmarks import vendor
 from examples import aiter, triton
 from examples.campaign.iree_model import model_recipe
 from wavesan.recipe.tomlfile import toml_value
+from wavesan_support.wheels import WheelUnavailable
 
 KERNELS = Path(__file__).parent / "kernels"
 DATA = Path(__file__).parent / "data"
@@ -128,7 +129,7 @@ def main() -> None:
     try:
         development(DEVELOPMENT)
         held_out(HELD_OUT)
-    except vendor.VendorUnavailable as error:
+    except WheelUnavailable as error:
         sys.exit(str(error))
 
 

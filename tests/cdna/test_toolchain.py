@@ -1,9 +1,13 @@
+import math
+import struct
 import subprocess
 
 import pytest
 
 from cdna.asmkernel import AsmKernel, kernels_source
-from cdna.toolchain import ToolchainError, assemble, compile_file, compile_hip
+from cdna.device import Launch, Schedule
+from cdna.emulator import Emulator
+from cdna.toolchain import ToolchainError, assemble, compile_file, compile_hip, inputs
 
 SOURCE = """\
 #include <hip/hip_runtime.h>
@@ -32,7 +36,7 @@ def test_the_cache_follows_headers_and_defines(tmp_path, monkeypatch):
         patch.setattr(subprocess, "run", None)
         code = compile_file(source, defines={"SCALE": 3})
     assert code.frames(code.kernels[0].entry)[0].file == str(source)
-    for entry in (tmp_path / "cache/toolchain").iterdir():
+    for entry in (tmp_path / "cache/toolchain").glob("*[0-9a-f][0-9a-f][0-9a-f]"):
         entry.write_bytes(entry.read_bytes()[:-5])
     assert compile_file(source, defines={"SCALE": 3}).data == code.data
 
@@ -59,17 +63,69 @@ def test_source_saved_on_windows(tmp_path, name):
     assert compile_file(tmp_path / name).kernels[0].name == "kernel"
 
 
+@pytest.mark.parametrize("change", ["earlier folder", "beside the source", "CPATH", "__has_include"])
+def test_the_cache_notices_a_header_that_would_now_be_read(tmp_path, monkeypatch, change):
+    source = tmp_path / "k.hip"
+    source.write_text(
+        '#if __has_include("extra.h")\n#define SCALE 2\n#else\n#define SCALE 1\n#endif\n' + SOURCE
+    )
+    for name, size in (("old", 16), ("other", 32)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "the size.h").write_text(f"#define SIZE {size}\n")
+    monkeypatch.setenv("CPATH", str(tmp_path / "old"))
+    assert lds(compile_file(source, flags=["-Inew"])) == 64
+    assert inputs(source, flags=["-Inew"]) == [source, tmp_path / "old/the size.h"]
+    if change == "CPATH":
+        monkeypatch.setenv("CPATH", str(tmp_path / "other"))
+    elif change == "__has_include":
+        (tmp_path / "extra.h").touch()
+    elif change == "earlier folder":
+        (tmp_path / "other").rename(tmp_path / "new")
+    else:
+        (tmp_path / "other/the size.h").rename(tmp_path / "the size.h")
+    assert lds(compile_file(source, flags=["-Inew"])) == 128
+
+
+def test_a_macro_that_configures_the_headers_is_heeded():
+    source = "#include <hip/hip_runtime.h>\n__global__ void k(int *p) { assert(*p); }"
+    checked, unchecked = (compile_hip(start + source).kernels[0] for start in ("", "#define NDEBUG\n"))
+    kinds = [{each.value_kind for each in kernel.hidden_args} for kernel in (checked, unchecked)]
+    assert ["hidden_hostcall_buffer" in each for each in kinds] == [True, False]
+
+
+def test_double_precision_functions_are_exact_to_double_precision():
+    source = """#include <hip/hip_runtime.h>
+        extern "C" __global__ void k(double *p) {
+          p[0] = exp(p[0]), p[1] = log(p[1]), p[2] = atan2(p[2], 3.0);
+        }"""
+    code, device = compile_hip(source), Emulator()
+    buffer = device.allocate(24)
+    device.write(buffer.address, struct.pack("3d", 0.37, 5.5, 0.7))
+    launch = Launch(code.kernel("k"), (1, 1, 1), (1, 1, 1), struct.pack("Q", buffer.address))
+    assert device.dispatch(device.load(code), launch, Schedule()).finished
+    wanted = math.exp(0.37), math.log(5.5), math.atan2(0.7, 3)
+    assert struct.unpack("3d", device.read(buffer.address, 24)) == pytest.approx(wanted, rel=1e-15)
+
+
 def test_the_hip_headers_cover_an_ordinary_kernel():
     code = compile_hip("""
+        #include <hip/hip_runtime.h>
         #include <cmath>
         #include <cstdint>
         #include <hip/hip_bf16.h>
+        #include <hip/hip_complex.h>
+        #include <hip/hip_cooperative_groups.h>
         #include <hip/hip_fp16.h>
+        #include <hip/hip_fp8.h>
         __global__ void __launch_bounds__(256, 2) k(float4 *p, half *h, int *count, size_t n) {
           float v = __shfl_xor(expf(p[blockIdx.x].x), 1) + __shfl_down(1.0 * n, 2);
           atomicAdd(&p->y, __bfloat162float(__float2bfloat16(v)));
           __threadfence();
-          h[atomicCAS(count, 0, min(gridDim.x, 3))] = __float2half(max(v, 0.f));
+          __syncwarp();
+          cooperative_groups::this_thread_block().sync();
+          v += float(__hip_fp8_e4m3_fnuz(v)) + hipCabsf(make_hipFloatComplex(v, atan2f(v, 2)));
+          v += __shfl_sync(~0ull, v, 0);
+          h[atomicCAS(count, 0, min(gridDim.x, 3u))] = __float2half(max(v, 0.f));
         }""")
     assert code.kernels[0].metadata.max_flat_workgroup_size == 256
 

@@ -108,6 +108,7 @@ def compile_source(job: Job) -> bytes:
         # A worker's copy of the source must give the very object that the original does.
         flags.append(f"-ffile-prefix-map={job.folder.mirror}/=/")
     try:
-        return toolchain.build(job.file, target=job.target or DEFAULT_TARGET, flags=flags)
+        tools = toolchain.find_toolchain()
+        return toolchain.build(job.file, target=job.target or DEFAULT_TARGET, flags=flags, toolchain=tools)
     except toolchain.ToolchainError as error:
         raise UsageError(str(error), {"log": error.log}) from error

@@ -104,7 +104,7 @@ def test_inlined_frames(flags):
     stacks = {code.frames(address) for address in range(function.address, function.end, 4)}
     shapes = {tuple((frame.function, frame.line) for frame in stack) for stack in stacks}
     assert (("put", 6), ("fill<int>", 10)) in shapes
-    assert all(frame.file.endswith("/kernel.hip") for stack in stacks for frame in stack)
+    assert all(stack[-1].file.endswith("/kernel.hip") for stack in stacks if stack)
     assert code.frames(0) == ()
 
 

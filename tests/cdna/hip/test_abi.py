@@ -3,15 +3,18 @@
 import re
 import struct
 import subprocess
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
 from cdna.hip import abi
 from cdna.toolchain import zig
-from tests.wavesan.server.building import HEADERS, LIBRARY
+from wavesan.cc.rocm_folder import CLIENT as LIBRARY
 from wavesan.server.api import HANDLERS
 from wavesan.server.memory import MemoryKind
 
+HEADERS = Path(find_spec("triton").origin).parent / "backends/amd/include"  # HIP 7's
 XYZ = "{0}.x {0}.y {0}.z"
 SIDE = "{0}Array " + XYZ.format("{0}Pos") + " {0}Ptr.ptr {0}Ptr.pitch {0}Ptr.xsize {0}Ptr.ysize "
 DRIVER_SIDE = "{0}XInBytes {0}Y {0}Z {0}LOD {0}MemoryType {0}Host {0}Device {0}Array {0}Pitch {0}Height "

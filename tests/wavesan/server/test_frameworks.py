@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.wavesan.server.building import HEADERS, PROGRAMS, build_program
+from tests.wavesan.server.building import PROGRAMS, build_program
 from tests.wavesan.server.running import IREE_RUN_MODULE, compile_for_iree, run
 
 
@@ -46,8 +46,7 @@ def test_a_triton_programs_race_is_told_by_its_python_line(triton_cache):
 
 @pytest.fixture(scope="module")
 def talk(tmp_path_factory):
-    library = ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", HEADERS.parent / "lib/ockl.bc"]
-    return build_program(PROGRAMS / "talk.hip", tmp_path_factory.mktemp("talk"), library)
+    return build_program(PROGRAMS / "talk.hip", tmp_path_factory.mktemp("talk"))
 
 
 def test_printf_comes_in_order_with_the_programs_own_output(talk, on, capfd):
@@ -58,6 +57,6 @@ def test_printf_comes_in_order_with_the_programs_own_output(talk, on, capfd):
 
 def test_a_failed_assert_is_a_finding_and_the_program_is_told(talk, capfd):
     (finding,) = run(talk, "fail").findings
-    assert (finding.kind, "wave of 64" in finding.message) == ("trap", True)
+    assert (finding.kind, "!fail" in finding.message) == ("trap", True)
     printed = capfd.readouterr()
-    assert (printed.out, "wave of 64" in printed.err) == ("before\nhipErrorLaunchFailure\n", True)
+    assert (printed.out, "!fail" in printed.err) == ("before\nhipErrorLaunchFailure\n", True)

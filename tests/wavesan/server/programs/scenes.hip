@@ -7,6 +7,8 @@
 
 #include "host.h"
 
+extern "C" hipError_t hipGetDriverEntryPoint(const char *, void **, unsigned long long, int *); // HIP 7
+
 const int N = 512, BYTES = N * sizeof(int);
 bool bug;
 __device__ int bias;

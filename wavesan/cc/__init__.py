@@ -1,0 +1,1 @@
+"""`wavesan cc`: builds whole HIP programs from hipcc's flags. docs/guides/cc.md describes it."""
