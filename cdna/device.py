@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Set
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Sequence, Set
+from dataclasses import dataclass, field
 from enum import Enum, Flag, auto
 from typing import TYPE_CHECKING, Protocol, TypedDict, Unpack
 
@@ -71,6 +71,23 @@ class Order:
     last_wave_first: bool  # within a workgroup
 
 
+class Peers(Protocol):
+    """What runs beside an emulated dispatch: other dispatches, and the host."""
+
+    records: bool  # it wants the dispatch's events
+
+    def record(self, events: bytes) -> None: ...
+
+    def may_end(self, hang: Fault) -> bool:
+        """Whether a change of memory could end what the dispatch cannot end alone."""
+
+    def pause(self, footprint: Sequence[Touched], printed: Sequence[Printed], hang: Fault | None) -> bool:
+        """Lets the others run, and tells what was done since the last pause. False makes the hang final.
+
+        With no `hang`, the dispatch has only used up a time slice. It may raise StopDispatch.
+        """
+
+
 @dataclass(frozen=True)
 class Schedule:
     """How the emulator orders and bounds a dispatch. A real device ignores all but `seconds`."""
@@ -81,6 +98,7 @@ class Schedule:
     workgroups: int | None = None  # run only this many of the grid's workgroups
     seconds: float | None = None
     order: Order | None = None  # in place of the seeded one
+    peers: Peers | None = field(default=None, compare=False)
     undoable: bool = False  # the Completion is to have its footprint, and the bytes that were overwritten
 
 

@@ -2,20 +2,31 @@
 
 import ctypes
 from array import array
-from collections.abc import Callable, Container, Set
+from collections.abc import Callable, Container, Iterable, Set
 from contextlib import ExitStack, closing
 from math import ceil, prod
 from typing import Any
 
 from cdna import isa
 from cdna.codeobject import CodeObject
-from cdna.device import Allocation, Capability, Completion, DeviceError, Launch, Module, Schedule, Stop
+from cdna.device import (
+    Allocation,
+    Capability,
+    Completion,
+    DeviceError,
+    Fault,
+    Launch,
+    Module,
+    Schedule,
+    Stop,
+    Touched,
+)
 from cdna.emulator import abi, results
 from cdna.emulator.core.layout import WaveOrder
 from cdna.emulator.faults import StoppingFault
 from cdna.emulator.hostcall import Hostcall, buffer_size
 from cdna.emulator.loader import LoadedModule
-from cdna.emulator.memory import ARENA, DeviceMemory
+from cdna.emulator.memory import ARENA, AllocationPart, DeviceMemory, MappedAllocation
 from cdna.emulator.run import DispatchRun, Supervision
 from cdna.emulator.undo import Backups
 from cdna.emulator.worker import EmulatorWorker
@@ -26,7 +37,7 @@ _LONGEST_RUN = 320  # of workgroups that start in reverse; a chain of waits thro
 
 
 class Emulator:
-    """A cdna.device.Device. It runs one dispatch at a time.
+    """A cdna.device.Device. One dispatch runs at a time, but others may be paused: see cdna.device.Peers.
 
     `shared` keeps device memory in a file that other processes can map: see `backing`. `compute_units`
     defaults to those of the largest GPU of the target. `stack_bytes` is each lane's dynamic stack.
@@ -97,6 +108,13 @@ class Emulator:
         if self._memory.descriptor is None or self._memory.block(allocation).adopted:
             raise DeviceError(f"The memory at {allocation.address:#x} is not in the emulator's shared file.")
         return self._memory.descriptor, allocation.address - ARENA.start
+
+    def restrict(self, allocation: Allocation, parts: Iterable[range]) -> None:
+        """From now on kernels can reach only these addresses of an allocation."""
+        self._memory.block(allocation).sections = tuple(
+            AllocationPart(each.start, each.stop) for each in parts
+        )
+        self._memory.changed()
 
     def mark_tool(self, allocation: Allocation) -> None:
         block = self._memory.find(allocation.address)
@@ -192,23 +210,45 @@ class Emulator:
         dispatch = self._set_up(module, launch, services)
         dispatch.entry, dispatch.steps = program.entry, program.table
         threads = _apply_schedule(dispatch, schedule, launch, resident, program.communicates)
-        table, regions = self._memory.regions()
-        dispatch.regions, dispatch.region_count = (
-            ctypes.cast(ctypes.c_char_p(table), ctypes.c_void_p).value,
-            len(regions),
-        )
+        tables = [self._bind_regions(dispatch)]  # checkers may still point into the earlier ones
+        peers, own = schedule.peers, self._own
+
+        def take_footprint() -> list[Touched]:
+            every = results.collect_footprint(workers, tables[-1][1])
+            return [each for each in every if each.allocation not in own.values()]
+
+        def pause(hang: Fault | None) -> bool:
+            if peers is None or (hang and not peers.may_end(hang)):
+                return False
+            if self._own is own:  # the next dispatch needs its own arguments and packet
+                self._own = {}
+                for allocation in own.values():
+                    cleanup.callback(self.free, allocation)
+            dispatch.backups, dispatch.backup_failed = 0, 1  # what others have seen cannot be undone
+            try:
+                return peers.pause(take_footprint(), host.take_printed() if host else (), hang)
+            finally:
+                tables.append(self._bind_regions(dispatch))
+                for worker in workers:
+                    worker.start_footprints(dispatch.region_count * footprint)
+
         supervision = Supervision(
             seconds=schedule.seconds,
             instructions=self.instruction_budget,
             progress=progress,
             interrupts=tuple(filter(None, (host.serve if host else None, interrupt))),
+            pause=pause if peers else None,
         )
-        with ExitStack() as stack:
-            backups = stack.enter_context(closing(Backups(dispatch, regions))) if schedule.undoable else None
+        with ExitStack() as cleanup, ExitStack() as stack:
+            backups = (
+                stack.enter_context(closing(Backups(dispatch, tables[0][1]))) if schedule.undoable else None
+            )
             footprint |= schedule.undoable
+            record = peers.record if peers and peers.records else None
             sinks = [observer(index) if observer else None for index in range(threads)]
             workers = [
-                stack.enter_context(closing(EmulatorWorker(dispatch, sink, footprint))) for sink in sinks
+                stack.enter_context(closing(EmulatorWorker(dispatch, sink, footprint, record)))
+                for sink in sinks
             ]
             run = DispatchRun(workers, dispatch, launch, program, self._memory)
             last = run.to_the_end(supervision)
@@ -220,10 +260,7 @@ class Emulator:
             )
             if stop is None and run.finished != dispatch.workgroups:
                 stop, reason = Stop.UNKNOWN, f"{launch.kernel.demangled} did not finish."
-            own = self._own.values()
-            touched = [
-                each for each in results.collect_footprint(workers, regions) if each.allocation not in own
-            ]
+            touched = take_footprint()
             return Completion(
                 stop=stop,
                 reason=reason,
@@ -235,6 +272,13 @@ class Emulator:
                 overwritten=backups.overwritten(touched) if backups else None,
                 printed=printed,
             )
+
+    def _bind_regions(self, dispatch: Any) -> tuple[bytes, list[tuple[MappedAllocation, AllocationPart]]]:
+        """The result must be kept for as long as the dispatch points to it."""
+        table, regions = bound = self._memory.regions()
+        dispatch.regions = ctypes.cast(ctypes.c_char_p(table), ctypes.c_void_p).value
+        dispatch.region_count = len(regions)
+        return bound
 
     def _resident_workgroups(self, module: LoadedModule, launch: Launch) -> int:
         units = self.compute_units or isa.TARGETS[module.code.target].compute_units

@@ -46,6 +46,10 @@ class Hostcall:
         links = [*range(packets + 1, 2 * packets), 0]
         memory[_HEADERS : self._payloads] = b"".join(_HEADER.pack(link, 0, 0, 0) for link in links)
 
+    def take_printed(self) -> list[Printed]:
+        printed, self.printed = self.printed, []
+        return printed
+
     def serve(self) -> None:
         """Answers all that is ready. What asks for another service than printf is answered with zeros."""
         (link,) = struct.unpack_from("<Q", self._memory, _READY_STACK)

@@ -17,6 +17,7 @@ from cdna.emulator.program import PreparedKernel
 from cdna.emulator.worker import EmulatorWorker
 
 FUEL = 1 << 16  # instructions between returns to Python
+_SLICE, _POLLING_SLICE = 1 << 24, 1 << 20  # instructions with no wave ending, before others may run
 _ROUND_SECONDS = 0.25  # for which several threads run on their own
 _PROGRESS_SECONDS = 0.1
 
@@ -27,6 +28,8 @@ class Supervision:
     instructions: int  # that may run with no wave starting or ending
     progress: Callable[[int, int], None] | None
     interrupts: tuple[Callable[[], None], ...]
+    # Lets others run, at a hang or else after a time slice. False if the hang is final.
+    pause: Callable[[Fault | None], bool] | None = None
 
 
 class DispatchRun:
@@ -45,9 +48,9 @@ class DispatchRun:
         self.threads = [worker.state for worker in workers]
         self._stopping = Event()
         self._changes = -1
-        self._stalled_since = 0
+        self._stalled_since = self._paused_at = 0
         self._status_due = status.FIRST_REPORT_SECONDS
-        self._monitors = [monitor for each in observers() if (monitor := each.monitor(self))]
+        self._monitors = self._new_monitors()
 
     @property
     def executed(self) -> int:
@@ -87,11 +90,37 @@ class DispatchRun:
                     self._tell_status(now - started)
                 if self.finished == self.dispatch.workgroups:
                     break
-                if fault := self._check_stall(supervision.instructions):
+                fault = self._check_stall(supervision.instructions)
+                if supervision.pause and (fault or self._has_used_its_slice()):
+                    fault = self._pause(supervision.pause, fault)
+                if fault:
                     return fault
                 if supervision.seconds is not None and now - started > supervision.seconds:
                     return self.spent("seconds")
         return None
+
+    def _has_used_its_slice(self) -> bool:
+        """Some waits cannot be proved, such as one with a time limit. Others must get their turn anyway."""
+        stalled = self.executed - max(self._stalled_since, self._paused_at)
+        if stalled < _POLLING_SLICE or not self._prepared.communicates:
+            return False
+        return stalled >= _SLICE or any(slot.passed < slot.idle_until for _, slot in self.waves())
+
+    def _pause(self, pause: Callable[[Fault | None], bool], hang: Fault | None) -> Fault | None:
+        for worker in self._workers:
+            worker.flush()
+        if not pause(hang):
+            return hang
+        self._paused_at = self.executed
+        for monitor in self._monitors:  # memory may have changed, so what they have traced proves nothing
+            monitor(0)
+        if hang:
+            self._stalled_since = self.executed
+            self._monitors = self._new_monitors()
+        return None
+
+    def _new_monitors(self) -> list[Callable[[int], Fault | None]]:
+        return [monitor for each in observers() if (monitor := each.monitor(self))]
 
     def _tell_status(self, seconds: float) -> None:
         self._status_due = 2 * seconds

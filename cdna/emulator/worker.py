@@ -1,8 +1,8 @@
 """The native state of a host thread that runs a dispatch, as Python sees it."""
 
 import ctypes
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
 from cdna import native
@@ -21,6 +21,13 @@ from cdna.emulator.program import mapped
 from cdna.events import Sink
 
 _EDGES = 4096  # of ranges, fetched at once
+_CONSUME = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint64)
+
+
+def _copy_events(record: Callable[[bytes], None], consume: Any, context: int, chunk: int, size: int) -> None:
+    record(ctypes.string_at(chunk, size))
+    if consume:
+        consume(context, chunk, size)
 
 
 @cache
@@ -31,19 +38,29 @@ def _core() -> native.Library:
 class EmulatorWorker:
     """One thread's share of a dispatch. It must be closed."""
 
-    def __init__(self, dispatch: Any, sink: Sink | None, footprint: bool) -> None:
+    def __init__(
+        self, dispatch: Any, sink: Sink | None, footprint: bool, record: Callable[[bytes], None] | None = None
+    ) -> None:
+        """`record` gets a copy of each chunk of events."""
         self._library = _core()
         self._pages, start = mapped(installed().extent.thread + BUFFER_BYTES)
         self._groups = (ctypes.c_uint64 * dispatch.capacity)()
-        self._footprints = (native.ctype(Footprint) * (FOOTPRINTS * dispatch.region_count * footprint))()
         self.state = state = native.ctype(EmulatorThread).from_address(start)
         state.dispatch, state.window = ctypes.addressof(dispatch), dispatch.first_window
         state.groups = ctypes.addressof(self._groups)
-        state.footprints = ctypes.addressof(self._footprints) if footprint else 0
+        self.start_footprints(dispatch.region_count * footprint)
         state.chunk = state.cursor = start + installed().extent.thread
         if sink is not None:
             state.consume, state.context = sink.consume, sink.context
+        if record is not None:
+            self._copier = _CONSUME(partial(_copy_events, record, _CONSUME(sink.consume) if sink else None))
+            state.consume = ctypes.cast(self._copier, ctypes.c_void_p).value
         self.status = WaveStatus.OUT_OF_FUEL
+
+    def start_footprints(self, regions: int) -> None:
+        """Any earlier ones must have been taken with `touched`."""
+        self._footprints = (native.ctype(Footprint) * (FOOTPRINTS * regions))()
+        self.state.footprints = ctypes.addressof(self._footprints) if regions else 0
 
     def run(self, fuel: int) -> None:
         self.status = WaveStatus(self._library["run"](self.state, fuel))

@@ -246,7 +246,7 @@ class Executor:
         if not (communication or seeds):
             return dispatch(started.schedule)
         schedule = replace(started.schedule, undoable=True)
-        first = dispatch(schedule)
+        first, schedule = dispatch(schedule), replace(schedule, peers=None)
         orders = orders_that_matter(communication, launch) if communication else []
         loaded.alike[_shape(launch)] += bool(orders)
         if orders and any(each.severity is Severity.ERROR for each in findings()):
