@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from cdna import toolchain
 from cdna.codeobject import DEFAULT_TARGET, CodeObject, Kernel, containers, names
@@ -102,13 +103,17 @@ def is_source(path: Path) -> bool:
 
 
 def compile_source(job: Job) -> bytes:
+    try:
+        return toolchain.build(job.file, **build_settings(job))
+    except toolchain.ToolchainError as error:
+        raise UsageError(str(error), {"log": error.log}) from error
+
+
+def build_settings(job: Job) -> dict[str, Any]:
+    """The keywords for `toolchain.build`."""
     flags = [f"-D{define}" for define in job.recipe.defines]
     flags += [f"-I{job.folder.path(folder).absolute()}" for folder in job.recipe.include]
     if job.folder.mirror:
         # A worker's copy of the source must give the very object that the original does.
         flags.append(f"-ffile-prefix-map={job.folder.mirror}/=/")
-    try:
-        tools = toolchain.find_toolchain()
-        return toolchain.build(job.file, target=job.target or DEFAULT_TARGET, flags=flags, toolchain=tools)
-    except toolchain.ToolchainError as error:
-        raise UsageError(str(error), {"log": error.log}) from error
+    return {"target": job.target or DEFAULT_TARGET, "flags": flags, "toolchain": toolchain.find_toolchain()}

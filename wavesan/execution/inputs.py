@@ -3,11 +3,13 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from cdna import toolchain
 from wavesan.errors import MissingInput
-from wavesan.execution.input_file import is_source
+from wavesan.execution.input_file import build_settings, is_source
 from wavesan.launch import grammar, triton_cache
 from wavesan.recipe.files import read_bytes
 from wavesan.recipe.job import Job
@@ -20,10 +22,34 @@ class Hasher:
 
     def __init__(self) -> None:
         self._hashes: dict[Path, str] = {}
+        self._builds: dict[Hashable, tuple[list[Path], list[Path]]] = {}
 
     def inputs(self, job: Job) -> dict[Path, str]:
         """By absolute path."""
-        return {Path(os.path.abspath(path)): self._hash(path) for path in files_of(job)}  # noqa: PTH100
+        files = (*files_of(job), *self._read_by_compiler(job)[0])
+        return {Path(os.path.abspath(path)): self._hash(path) for path in files}  # noqa: PTH100
+
+    def machine_inputs(self, job: Job) -> list[str]:
+        """The hashes of what the job takes from the machine: a program from PATH, or ROCm's headers."""
+        program = job.program if job.recipe.command else None
+        files = [program] if program and os.access(program, os.R_OK) else self._read_by_compiler(job)[1]
+        return list(map(self._hash, files))
+
+    def _read_by_compiler(self, job: Job) -> tuple[list[Path], list[Path]]:
+        """The user's files and ROCm's. Only the compiler knows where macros and CPATH lead an include."""
+        if job.recipe.command or not is_source(job.file):
+            return [], []
+        build = job.file, job.folder, job.target, job.recipe.defines, job.recipe.include
+        if build not in self._builds:
+            own, installed = self._builds[build] = [], []
+            with suppress(toolchain.ToolchainError):  # the cell will say so
+                settings = build_settings(job)
+                rocm = settings["toolchain"].rocm
+                for path in sorted(toolchain.inputs(job.file, **settings)):
+                    (installed if rocm and path.resolve().is_relative_to(rocm.resolve()) else own).append(
+                        path
+                    )
+        return self._builds[build]
 
     def _hash(self, path: Path) -> str:
         if path not in self._hashes:

@@ -39,8 +39,9 @@ def plan(cells: Iterable[Cell], budget: Budget) -> list[CellTask]:
             job = prepare(cell.recipe, Folder(folder))
             refuse_vacuous(job)
             inputs = hasher.inputs(job)
+            hashes = [*inputs.values(), *hasher.machine_inputs(job)]
         # The key leaves out where the files are, so that a checkout may move before a run is resumed.
-        identity = (cell.recipe, list(inputs.values()), cell.save, build_id(), tool_versions())
+        identity = (cell.recipe, hashes, cell.save, build_id(), tool_versions())
         key = hashlib.sha256(msgspec.json.encode((identity, budget.seconds, budget.memory))).hexdigest()
         tasks[cell.id] = CellTask(replace(cell, folder=folder), inputs, key, build_id(), budget)
     return list(tasks.values())

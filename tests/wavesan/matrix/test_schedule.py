@@ -72,3 +72,36 @@ def test_a_campaign_can_keep_a_cells_buffers(kernels, tmp_path):
     cell = Cell("add", Recipe(source=kernels.name, launch=(launch,)), kernels.parent, save=True)
     assert run_cells([cell], tmp_path / "out")[0].verdict == "pass"
     assert set(np.load(Path(ResultStore(tmp_path / "out").attempts("add")[0], "buffers/arg1.npy"))) == {3}
+
+
+def test_a_kept_result_is_dropped_when_the_compiler_would_read_another_header(write, tmp_path, monkeypatch):
+    source = write(
+        "k.hip", '#define HEADER "size.h"\n#include HEADER\n__attribute__((device)) int a[SIZE];\n'
+    )
+    cell, pool = Cell("k", Recipe(source=str(source), policy=Policy.LENIENT)), Instant()
+
+    def runs(**headers):
+        for folder, size in headers.items():
+            write(f"{folder}/size.h", f"#define SIZE {size}\n")
+        before = pool.submitted
+        run_cells([cell], tmp_path / "out", pool=pool)
+        return pool.submitted > before
+
+    monkeypatch.setenv("CPATH", f"{tmp_path}/first:{tmp_path}/second")
+    assert [runs(second=1), runs(), runs(second=2), runs(first=3), runs(third=4)] == [
+        True,
+        False,
+        True,
+        True,
+        False,
+    ]
+    monkeypatch.setenv("CPATH", f"{tmp_path}/third")
+    assert runs()
+
+
+def test_a_kept_result_is_dropped_when_the_program_from_path_changes(write, tmp_path):
+    cell, pool = Cell("app", Recipe(command=("app",), env={"PATH": str(tmp_path)})), Instant()
+    for text in ("true", "true", "false"):
+        write("app", f"#!/bin/sh\n{text}\n").chmod(0o755)
+        run_cells([cell], tmp_path / "out", pool=pool)
+    assert pool.submitted == 2
