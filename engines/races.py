@@ -67,6 +67,18 @@ class Explainer:
                 message="Lanes of one store put different values at one address; only one of them is kept.",
                 bytes=memory,
             )
+        if cause := self._needs_atomic(conflict, first, second):
+            return Finding(
+                kind=FindingKind.RACE,
+                severity=Severity.ERROR,
+                space=space,
+                missing=Missing.ATOMICITY,
+                group=f"{kernel.name}: atomicity on {memory.buffer or space}",
+                count=conflict.count,
+                accesses=(first, second),
+                message=f"{cause} Use an atomic, or give each its own address.",
+                bytes=memory,
+            )
         missing = Missing.WAIT if conflict.fault == MissingEdge.OWN_WAIT else Missing[conflict.fault.name]
         address, group = self._place(conflict, memory)
         place = None if address is None else describe(self.code, kernel, address)
@@ -85,6 +97,25 @@ class Explainer:
             distance=distance,
             tags=("latency",) * (distance is not None),
         )
+
+    def _needs_atomic(self, conflict: Conflict, first: Access, second: Access) -> str:
+        """Why no barrier could order the two accesses, if that is so."""
+        sites = conflict.earlier.site, conflict.later.site
+        one_group = conflict.earlier.workgroup == conflict.later.workgroup
+        unordered = MissingEdge.BARRIER if one_group else MissingEdge.ORDERING
+        if self.sites is None or conflict.fault != unordered or not all(map(self.sites.at.get, sites)):
+            return ""
+        who, updates = "waves" if one_group else "workgroups", self.sites.updates
+        if updates.is_lost(*sites, one_group):
+            return f"Two {who} update one address with a plain load and store, so an update can be lost."
+        places = {(each.file, each.line or each.offset, each.inlined_at) for each in (first, second)}
+        if (
+            len(places) == 1
+            and first.action == second.action == "write"
+            and all(map(updates.is_indirect, sites))
+        ):
+            return f"An index that is read from memory sends the stores of two {who} to one address."
+        return ""
 
     def _access(self, actor: Actor) -> Access:
         workgroup = self.launch.workgroup_at(actor.workgroup)
@@ -168,4 +199,4 @@ def _diagnosis(conflict: Conflict, first: Access, second: Access) -> tuple[str, 
         case MissingEdge.ATOMICITY:
             return "A plain access meets another workgroup's atomic: make it atomic, or order the two", ""
         case _:
-            return "Nothing orders the two workgroups: they need their own bytes, or a flag between them", ""
+            return "Nothing orders the two workgroups: they need their own bytes, an atomic or a flag", ""

@@ -1,7 +1,7 @@
 // Waves may own different bytes of one dword. A bit field makes the same stores rewrite their neighbours.
 // launch: --grid 1 --block 256 --arg u8[256] --arg u8[256]=0 --arg u32[64]=0
-// bug: race lds barrier
-// bug 2: race global barrier
+// bug: race lds atomicity
+// bug 2: race global atomicity
 #include <hip/hip_runtime.h>
 
 __global__ void interleave(const uchar *in, uchar *bytes, uint *words) {

@@ -13,6 +13,7 @@ from engines.sites.consumers import Consumers
 from engines.sites.kernarg import kernarg_loads
 from engines.sites.roles import inferred_roles, volatile_data
 from engines.sites.site import Class, Role, Site, classify
+from engines.sites.updates import Updates
 
 # The offset and the other fields of each of a body's sites, and whether it ends in a trap.
 _Contents = tuple[Sequence[tuple[int, tuple[object, ...]]], bool]
@@ -49,6 +50,10 @@ class Sites:
     def watched(self) -> frozenset[int]:
         """What coverage counts: every site but waits and what merely takes a place in a counter."""
         return frozenset([site.address for site in self if site.kind not in _UNWATCHED])
+
+    @cached_property
+    def updates(self) -> Updates:
+        return Updates(self.graph, self.at)
 
     @cached_property
     def kernarg_loads(self) -> frozenset[int]:

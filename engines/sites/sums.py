@@ -26,6 +26,20 @@ def same_address(graph: Graph, first: int, second: int) -> bool:
     return expansion.of_access(first) == expansion.of_access(second)
 
 
+def overlap(graph: Graph, first: int, second: int) -> bool:
+    """Whether one lane's bytes in two accesses overlap, even if one is scalar or wider than the other.
+
+    It goes by the low 32 bits of the addresses.
+    """
+    expansion = _Expansion(graph)
+    (one, width), (other, other_width) = expansion.starts(first), expansion.starts(second)
+    gaps = (_added((1, start), (-1, end)) for start in other for end in one)
+    return any(
+        gap.keys() <= {None} and (gap.get(None, 0) + other_width - 1) % 2**32 < width + other_width - 1
+        for gap in gaps
+    )
+
+
 def constant_part(graph: Graph, address: int) -> int | None:
     """That of an address in LDS, which tells the variable. None if the address is computed and has none."""
     access = access_of(instruction_at(graph, address))
@@ -51,6 +65,13 @@ class _Expansion:
         lowest, *rest = sums or [{}]
         starts = [_added((1, lowest), (access.offset + piece.offset, {None: 1})) for piece in access.pieces]
         return access.mode, _frozen(starts), _frozen(rest)
+
+    def starts(self, address: int) -> tuple[list[_Sum], int]:
+        """The low dword of the address of each piece of an access, and the width of a piece."""
+        access = access_of(instruction_at(self._graph, address))
+        assert access is not None
+        lows = [(1, self.of_operand(address, each, _DEPTH)[0]) for each in address_operands(access)]
+        return [_added(*lows, (access.offset + it.offset, {None: 1})) for it in access.pieces], access.width
 
     def of_operand(self, address: int, operand: Operand, depth: int) -> list[_Sum]:
         if not operand.is_register:
