@@ -194,7 +194,7 @@ class Planner:
                 loading, pinned = pending(block, first), request.operands
                 points: tuple[Point, ...]
                 if needs.position not in _ON_BOTH_SIDES:
-                    points = (point(held, modes[first]),)
+                    points = (point(held, 0 if needs.only_waits else modes[first]),)
                 else:
                     later = live[at + 1] | needs.demand.reads
                     pinned |= _used_by(instruction, modes[at])

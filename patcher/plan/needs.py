@@ -25,6 +25,7 @@ from patcher.probes import Hook, Probe, ProbeError, Tuple, sgprs
 SITE, EXEC, SKIPPED, BUFFER = "site", "exec", "skipped", "buffer"
 SKIP = "probe0.skip"  # a guard's way out, with the prefix that its labels get
 
+_WAITS = ("s_waitcnt", "s_nop")
 _BUILT_IN = {EXEC: sgprs(2), SKIPPED: sgprs(1)}
 _NUMBERED_REGISTER = re.compile(r"(?<![\w{.])[sva](\d+\b|\[)")
 _NUMBERED = registers.ALL_SGPRS | registers.ALL_VECTORS
@@ -64,6 +65,7 @@ class Needs:
     operands: tuple[RegisterSlot, ...]
     constants: tuple[str, ...]
     named_outright: int  # registers, which only a replacement has
+    only_waits: bool  # so VSKIP and VGPR indexing do not concern it
 
 
 class HookRequest(NamedTuple):
@@ -170,7 +172,8 @@ class Reader:
             any(SKIPPED in self.names(each) for each in (hook.guard, hook.before, hook.instead, hook.after)),
         )
         demand = self._demands.setdefault(fields, Demand(*fields))
-        return Needs(position, demand, tuple(texts), tuple(operands), constants, own)
+        only_waits = all(each.startswith(_WAITS) for text in texts for each in statements(text))
+        return Needs(position, demand, tuple(texts), tuple(operands), constants, own, only_waits)
 
 
 @cache

@@ -26,8 +26,6 @@ from wavesan_support.commandline import ExitCode, JsonFlag, print_json
 
 Settings = dict[str, Any]
 
-_AXES = "X[,Y[,Z]]"
-
 
 def check(
     context: Context,
@@ -36,22 +34,22 @@ def check(
         Argument(metavar="FILE...", help="A code object, container, .hip or .s source, trace, or recipe."),
     ],
     kernels: options.Kernels = None,
-    grid: Annotated[str | None, Option(metavar=_AXES, help="In workgroups.")] = None,
-    block: Annotated[str | None, Option(metavar=_AXES, help="In work-items.")] = None,
-    lds: Annotated[str | None, Option(metavar="BYTES", help="Dynamic LDS.")] = None,
-    buffer: Annotated[list[str] | None, Option(metavar="NAME=SPEC", help="A buffer to point into.")] = None,
-    arg: Annotated[list[str] | None, Option("--arg", metavar="ARG", help="One for each argument.")] = None,
+    grid: options.Grid = None,
+    block: options.Block = None,
+    lds: options.Lds = None,
+    buffer: options.Buffers = None,
+    arg: options.Arguments = None,
     engine: options.EngineName = None,
     device: options.DeviceChoice = None,
     policy: options.PolicyChoice = None,
     suppressions: options.Suppressions = None,
     timeout: options.Timeout = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Seeds the data.")] = None,
+    seed: options.Seed = None,
     schedule: options.ScheduleSeed = None,
     schedules: options.Schedules = None,
     hostile: options.Hostile = False,
     threads: options.Threads = None,
-    workgroups: Annotated[int | None, Option(metavar="N", help="Run only this many of the grid.")] = None,
+    workgroups: options.Workgroups = None,
     object_hash: options.ObjectHash = None,
     target: options.Target = None,
     defines: options.Defines = None,
@@ -76,19 +74,9 @@ def check(
       {0:a,8:i32=7}  bytes=@F  a struct by value
       32:ARG                   placed at that kernarg offset
     """
-    settings = options.recipe_keys(context)
-    if buffer:
-        settings["buffers"] = _buffers(buffer)
-    launch = {
-        "grid": _axes("--grid", grid),
-        "block": _axes("--block", block),
-        "lds": _bytes(lds),
-        "args": arg,
-    }
-    launch = {key: value for key, value in launch.items() if value is not None}
     if len(files) > 1 and (save or trace):
         raise UsageError("--save and --trace take one file at a time.")
-    jobs = [_job(file, settings, launch, bool(trace)) for file in files]
+    jobs = [job_from_flags(file, context, traced=bool(trace)) for file in files]
     refuse_overwriting(trace, files, "The trace")
     if validate:
         return _validate(files, jobs, json)
@@ -120,8 +108,18 @@ def _is_recipe(file: Path) -> bool:
     return file.suffix.lower() == ".toml"
 
 
-def _job(file: Path, settings: Settings, launch: Settings, traced: bool) -> Job:
+def job_from_flags(file: Path, context: Context, *, traced: bool = False) -> Job:
     """Flags override a recipe's keys."""
+    settings, flags = options.recipe_keys(context), context.params
+    if flags["buffer"]:
+        settings["buffers"] = _buffers(flags["buffer"])
+    launch = {
+        "grid": _axes("--grid", flags["grid"]),
+        "block": _axes("--block", flags["block"]),
+        "lds": _bytes(flags["lds"]),
+        "args": flags["arg"] or None,
+    }
+    launch = {key: value for key, value in launch.items() if value is not None}
     defaults = {"engine": RECORD_REPLAY} if traced else {}
     if _is_recipe(file):
         if launch or "buffers" in settings:
@@ -133,7 +131,7 @@ def _job(file: Path, settings: Settings, launch: Settings, traced: bool) -> Job:
     job = prepare(from_flags(table), Folder())
     with about(""):
         if launch and "grid" not in launch and runner.dispatches(job):
-            raise UsageError(f"The launch needs a grid: --grid {_AXES}, in workgroups.")
+            raise UsageError(f"The launch needs a grid: --grid {options.AXES}, in workgroups.")
         runner.require_launch(job)
     return job
 

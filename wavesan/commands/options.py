@@ -15,17 +15,32 @@ from wavesan.recipe.model import Recipe
 from wavesan.report.text import Style
 from wavesan_support.commandline import printable, progress_bar
 
+AXES = "X[,Y[,Z]]"
+
+Grid = Annotated[str | None, Option(metavar=AXES, help="The number of workgroups (blocks).")]
+Block = Annotated[str | None, Option(metavar=AXES, help="The number of threads in a workgroup.")]
+Lds = Annotated[str | None, Option(metavar="BYTES", help="The size of dynamic LDS (shared memory).")]
+Buffers = Annotated[
+    list[str] | None, Option(metavar="NAME=SPEC", help="A named buffer that arguments can point into.")
+]
+Arguments = Annotated[
+    list[str] | None, Option("--arg", metavar="ARG", help="One for each of the kernel's arguments, in order.")
+]
+Seed = Annotated[int | None, Option(metavar="N", help="Seeds the random data.")]
+Workgroups = Annotated[int | None, Option(metavar="N", help="Run only this many workgroups of the grid.")]
 Kernels = Annotated[
-    list[str] | None, Option("--kernel", metavar="GLOB", help="Over mangled or demangled names.")
+    list[str] | None, Option("--kernel", metavar="GLOB", help="Picks kernels by mangled or demangled name.")
 ]
 ObjectHash = Annotated[
     str | None, Option("--object", metavar="HASH", help="Picks one object of a container.")
 ]
 Target = Annotated[str | None, Option(metavar="GFX", help="gfx950 (the default) or gfx942.")]
 Defines = Annotated[
-    list[str] | None, Option("-D", "--define", metavar="NAME[=VALUE]", help="For a source file.")
+    list[str] | None, Option("-D", "--define", metavar="NAME[=VALUE]", help="A macro for a source file.")
 ]
-Includes = Annotated[list[str] | None, Option("-I", "--include", metavar="DIR", help="For a source file.")]
+Includes = Annotated[
+    list[str] | None, Option("-I", "--include", metavar="DIR", help="A header folder for a source file.")
+]
 EngineName = Annotated[
     str | None,
     Option(
@@ -41,10 +56,14 @@ PolicyChoice = Annotated[
     Option("--policy", metavar="strict|lenient", help="lenient turns gaps into warnings."),
 ]
 Suppressions = Annotated[Path | None, Option(metavar="FILE", help="Findings to accept, each with a reason.")]
-Timeout = Annotated[float | None, Option(metavar="SECONDS", help="What is left then is not checked.")]
+Timeout = Annotated[
+    float | None, Option(metavar="SECONDS", help="Stop after this long; the rest is not checked.")
+]
 ScheduleSeed = Annotated[int | None, Option(metavar="N", help="Seeds the order of waves.")]
-Schedules = Annotated[int | None, Option(metavar="COUNT", help="Every second one is hostile.")]
-Hostile = Annotated[bool, Option("--hostile", help="Land loads as late as their waits allow.")]
+Schedules = Annotated[
+    int | None, Option(metavar="COUNT", help="Try this many schedules; every second is hostile.")
+]
+Hostile = Annotated[bool, Option("--hostile", help="Deliver loads as late as their waits allow.")]
 Threads = Annotated[int | None, Option(metavar="N", help="Emulator threads.")]
 Everything = Annotated[bool, Option("--all", help="Show every finding in full.")]
 

@@ -37,9 +37,11 @@ _SOURCE_SUFFIXES = {
 _SOURCE_SUFFIXES |= {".s", ".asm", ".py", ".mlir", ".ll", ".ttir", ".ttgir", ".rs", ".zig", ".jl"}
 
 
-def gather_context(findings: Sequence[Finding], code: Sequence[CodeObject], files: Sequence[str]) -> Context:
-    """`files` are those of the objects, near which their sources may lie."""
-    sites = _sites(findings)
+def gather_context(
+    findings: Sequence[Finding], code: Sequence[CodeObject], files: Sequence[str], more: Sequence[Access] = ()
+) -> Context:
+    """`files` are those of the objects, near which their sources may lie. `more` are other places to show."""
+    sites = [*_sites(findings), *more]
     mangled = {site.kernel for site in sites} | {
         frame.function for site in sites for frame in site.inlined_at
     }

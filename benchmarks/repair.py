@@ -1,0 +1,112 @@
+"""How many injected faults `wavesan fix` repairs and `--witness` shows, and whether aiter can be made clean.
+
+`python -m benchmarks.repair mutants N` takes up to N mutants of each fault in each held-out workload, which
+`python -m examples.campaign` makes. `python -m benchmarks.repair aiter N` takes N of the gfx950 objects.
+"""
+
+import random
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import structs
+
+from benchmarks import vendor
+from cdna.codeobject import CodeObject
+from engines.findings import FindingKind
+from fuzz.campaign.spec import Workload, load_campaign, load_workloads
+from fuzz.faults.catalogue import InjectedFault
+from fuzz.faults.mutants import Mutant, find_mutants, inject
+from wavesan.execution import runner
+from wavesan.recipe.files import Folder
+from wavesan.recipe.job import prepare
+from wavesan.recipe.model import Expect, Recipe
+from wavesan.repair.run import fix
+from wavesan.report.model import Report
+from wavesan_support.commandline import print_table
+
+_CAMPAIGN = Path(__file__).parents[1] / "examples/campaign/held_out.toml"
+_REMOVALS = (
+    *(InjectedFault.BARRIER_DROPPED, InjectedFault.WAIT_DROPPED),
+    *(InjectedFault.RELEASE_DROPPED, InjectedFault.ACQUIRE_DROPPED),
+    *(InjectedFault.VMCNT_OFF_BY_ONE, InjectedFault.LGKMCNT_OFF_BY_ONE, InjectedFault.SCOPE_NARROWED),
+)
+_COLUMNS = ("flagged", "repaired", "same output", "racy", "witnessed", "replayed")
+
+
+def _sample(workload: Workload, size: int) -> Iterator[Mutant]:
+    kernels = [launch.kernel for launch in workload.recipe.launch if launch.kernel]
+    mutants = find_mutants(CodeObject(workload.data), kernels or workload.recipe.kernels).mutants
+    for fault in InjectedFault:
+        own = [each for each in mutants if each.fault is fault]
+        yield from random.Random(f"{workload.name} {fault}").sample(own, min(size, len(own)))
+
+
+def _check(workload: Workload, recipe: Recipe, folder: Path) -> tuple[Report, dict[str, bytes]]:
+    with tempfile.TemporaryDirectory(dir=folder) as saved:
+        report = runner.run(prepare(recipe, Folder(workload.folder)), runner.Extras(save=Path(saved)))
+        return report, {file.stem: file.read_bytes() for file in Path(saved).iterdir()}
+
+
+def _install(workload: Workload, path: Path, data: bytes) -> Recipe:
+    return structs.replace(workload.install(path, data), expect=Expect(), timeout=60)
+
+
+def _score(workload: Workload, mutant: Mutant, right: list[dict[str, bytes]], folder: Path) -> Iterator[str]:
+    data = inject(CodeObject(workload.data), mutant).data
+    if data is None:
+        return
+    recipe = _install(workload, folder / "mutant.hsaco", data)
+    report, _ = _check(workload, structs.replace(recipe, schedules=2), folder)
+    if any(finding.kind is FindingKind.RACE for finding in report.errors):
+        yield "racy"
+    if not report.errors or mutant.fault not in _REMOVALS:
+        return
+    yield "flagged"
+    out = folder / "fixed.hsaco"
+    if not fix(prepare(recipe, Folder(workload.folder)), out).verdict.exit_code:
+        yield "repaired"
+        _, output = _check(workload, _install(workload, out, out.read_bytes()), folder)
+        steady = [name for name in output if all(each[name] == right[0][name] for each in right)]
+        if all(output[name] == right[0][name] for name in steady):
+            yield "same output"
+
+
+def _mutants(size: int, folder: Path) -> None:
+    counts: Counter[tuple[str, str]] = Counter()
+    for workload in load_workloads(load_campaign(_CAMPAIGN), _CAMPAIGN):
+        control = _install(workload, folder / "control.hsaco", workload.data)
+        runs = [_check(workload, structs.replace(control, schedule=seed), folder) for seed in range(4)]
+        if any(report.errors for report, _ in runs):
+            print(f"{workload.name} has findings of its own, and is left out", flush=True)
+            continue
+        for mutant in _sample(workload, size):
+            marks = list(_score(workload, mutant, [output for _, output in runs], folder))
+            counts.update((row, mark) for mark in marks for row in (mutant.fault, "all"))
+            if ("flagged" in marks and "same output" not in marks) or (
+                "racy" in marks and "replayed" not in marks
+            ):
+                print(workload.name, mutant.id, *marks, flush=True)
+    rows = [row for row in (*InjectedFault, "all") if any(counts[row, mark] for mark in _COLUMNS)]
+    print_table([("fault", *_COLUMNS), *((row, *(counts[row, mark] for mark in _COLUMNS)) for row in rows)])
+
+
+def _aiter(size: int, folder: Path) -> None:
+    objects = vendor.objects("aiter")
+    counts: Counter[str] = Counter()
+    for each in random.Random(0).sample(objects, min(size, len(objects))):
+        job = prepare(Recipe(object=str(each.path), engine="waitcheck"), Folder())
+        result = fix(job, folder / "fixed.hsaco")
+        counts.update({result.verdict: 1, "repaired": bool(result.repairs)})
+        for repair in result.repairs:
+            counts.update({repair.kind: 1, "added instructions": repair.cost})
+        if result.unrepaired or result.verdict.exit_code:
+            print(each.name, result.reason, flush=True)
+    print_table([("of", size), *sorted(counts.items())])
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        {"mutants": _mutants, "aiter": _aiter}[sys.argv[1]](int(sys.argv[2]), Path(scratch))
