@@ -19,6 +19,7 @@ from wavesan.execution.executor import Executor
 from wavesan.recipe.files import Folder
 from wavesan.recipe.job import Job, prepare
 from wavesan.recipe.model import DeviceName, Recipe
+from wavesan.report.model import Policy
 from wavesan.server.backends import Backend, Emulated, Forwarded
 from wavesan.server.channel import Channel
 from wavesan.server.process_tree import ProcessTree
@@ -46,6 +47,8 @@ def run_program(executor: Executor) -> None:
         result.notes.append("The program was stopped at its first error.")
     elif ended.ending is Ending.TIME:
         run.gap(GapKind.PROGRAM_TIMED_OUT.gap())
+    elif ended.value and recipe.policy is Policy.STRICT and _needed_rocm(run, ended.value):
+        result.note(f"The program {ended.reason}.")
     elif ended.value:
         result.failure = result.failure or " ".join(
             [f"The program {ended.reason}.", *(gap.text for gap in result.gaps[:1] + result.unfinished[:1])]
@@ -54,6 +57,11 @@ def run_program(executor: Executor) -> None:
         run.gap(GapKind.NO_HIP_CALL.gap())
     elif not result.dispatches and not result.objects:
         run.gap(GapKind.PROGRAM_LAUNCHED_NOTHING.gap())
+
+
+def _needed_rocm(run: ProgramRun, status: int) -> bool:
+    """Whether the program most likely ended by the exception that told it so."""
+    return status > 0 and any(gap.kind is GapKind.NOT_EMULATED for gap in run.result.gaps)
 
 
 def _run(job: Job, service: Service, environment: dict[str, str], run: ProgramRun) -> BoundedRun[int]:

@@ -43,7 +43,12 @@ def test_a_compiled_training_step_matches_eager_torch(tmp_path):
 
 def test_another_triton_is_refused_in_one_sentence(tmp_path):
     (tmp_path / "triton.py").write_text('__version__ = "3.4.0"\n')
-    program = "try:\n    import triton\nexcept NotImplementedError:\n    pass"
-    report = run(sys.executable, "-c", program, env={"PYTHONPATH": str(tmp_path)})
+    report = run(sys.executable, "-c", "import triton", env={"PYTHONPATH": str(tmp_path)})
     assert report.verdict == "not_checked"
     assert report.reason == "wavesan cannot emulate a GPU for Triton 3.4.0, only for versions 3.5 to 3.9."
+
+
+def test_a_library_that_dies_for_want_of_rocm_is_a_gap():
+    report = run(sys.executable, "-c", "import ctypes, torch; ctypes.CDLL('librocwavesan.so')")
+    assert (report.verdict, report.program_exit) == ("not_checked", 1)
+    assert report.reason == "wavesan cannot emulate librocwavesan.so, a part of ROCm that this program needs."
