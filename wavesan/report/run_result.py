@@ -20,6 +20,7 @@ class RunResult:
     needs_launch: bool = True  # False for an engine that only reads code
     replayed: bool = False  # the results are from a trace, which does not list its dispatches
     whole_program: bool = False  # a program made the launches; otherwise the user spelled each one out
+    may_idle: bool = False  # it is one test of many, so its kernels need do no work
     results: dict[Hashable, EngineResult] = field(default_factory=dict)  # by code object or host checker
     code: dict[str, CodeObject] = field(default_factory=dict)  # the originals that findings point into
     objects: list[ObjectSeen] = field(default_factory=list)

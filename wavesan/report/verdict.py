@@ -72,6 +72,7 @@ def gaps_of(recipe: Recipe, result: RunResult) -> list[Gap]:
     if result.interrupted:  # what it cut short is no news
         return [GapKind.INTERRUPTED.gap(), *(gap for gap in whole.gaps if gap.kind not in IDLE)]
     gaps = [*result.gaps, *whole.gaps, *result.unfinished]
+    gaps = [gap for gap in gaps if not (result.may_idle and gap.kind in IDLE)]
     mild = [gap for gap in gaps if _only_warns(gap, recipe, whole, result)]
     return _with_final_gaps([gap for gap in gaps if gap not in mild], recipe, whole, result) + mild
 
@@ -96,7 +97,7 @@ def _with_final_gaps(gaps: list[Gap], recipe: Recipe, whole: EngineResult, resul
         return [GapKind.RECORDS_DROPPED.gap(records=counted(coverage.dropped, "record"))]
     if not coverage.dispatches:
         return [GapKind.NO_DISPATCH.gap()]
-    if coverage.sites and not (coverage.sites_executed or coverage.records):
+    if coverage.sites and not (coverage.sites_executed or coverage.records or result.may_idle):
         return [GapKind.NO_SITE_EXECUTED.gap(sites=counted(coverage.sites, "site"))]
     return []
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import pytest
 
-from engines.gaps import IDLE, GapKind
+from engines.gaps import GapKind
 from wavesan.commands.run import report_file
 from wavesan.errors import UsageError, counted
 from wavesan.frontend import startup
@@ -155,7 +155,13 @@ class WavesanSession:
         dispatches = [each for report in self._reports for each in report.dispatches if each.intended]
         recipe = msgspec.structs.replace(self._job.recipe, expect=Expect(dispatches=self._expected))
         gaps = dispatch_gaps(recipe, dispatches, static=False)
-        return [gap.text for gap in gaps or ([] if dispatches else [GapKind.NO_TRITON_LAUNCH.gap()])]
+        coverages = [report.coverage for report in self._reports]
+        sites = sum(each.sites for each in coverages)
+        if not (gaps or dispatches):
+            gaps = [GapKind.NO_TRITON_LAUNCH.gap()]
+        elif sites and not any(each.sites_executed or each.records for each in coverages):
+            gaps.append(GapKind.NO_SITE_EXECUTED.gap(sites=counted(sites, "site")))
+        return [gap.text for gap in gaps]
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if (whole := self._whole) is None:
@@ -172,17 +178,12 @@ class WavesanSession:
 
 
 def _report(name: str, job: Job, result: RunResult) -> Report | None:
-    """Whether each of the intended kernels ran is a question for the session, not for one test."""
-    # A test of an edge case may give its kernels no work, just as it may launch none.
-    results = {
-        key: msgspec.structs.replace(each, gaps=tuple(gap for gap in each.gaps if gap.kind not in IDLE))
-        for key, each in result.results.items()
-    }
+    """Whether each of the intended kernels ran, and had work, is a question for the whole session."""
     launched = any(each.intended for each in result.dispatches)
     if not (launched or result.gaps or result.failure or any(result.findings())):
         return None
     recipe = msgspec.structs.replace(job.recipe, name=name, kernels=())
-    return conclude(recipe, replace(result, results=results), job.suppressions)
+    return conclude(recipe, replace(result, may_idle=True), job.suppressions)
 
 
 def _summary(whole: Reports) -> str:

@@ -240,13 +240,16 @@ def test_a_repeat_with_other_data_is_checked():
     scatter[(2,)](places.zero_(), target)
 
 
-def test_a_warmed_up_kernel_and_an_idle_one():
+def test_kernels_with_no_work():
+    idle[(1,)](ramp())
+    copy[(1,)](ramp(), ramp(), 0)
+
+
+def test_a_warmed_up_kernel():
     x = ramp()
     kernel = copy.warmup(x, x, 256, grid=(4,))
     kernel[(4, 1, 1)](x, x, 256, 64)
     assert x[0] == 1 and 0 < kernel.n_regs < 32
-    idle[(1,)](x)
-    copy[(1,)](x, x, 0)
 
 
 @expect("trap")
