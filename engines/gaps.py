@@ -34,8 +34,8 @@ class GapKind(Enum):
     NO_TOOL_BUFFER = "{waves:,} waves of {kernel} found no tool buffer, and ran unwatched."
     GRID_TOO_LARGE = "The grid has more than the {limit:,} workgroups that can be told apart."
     MAYBE_UNUSED = (
-        "{load} is not ordered with a store, which is harmless if its wave never uses the value; "
-        "record-replay can check it."
+        "In {kernel}, {load} is not ordered with a store, which is harmless if its wave never uses the "
+        "value; record-replay can check it."
     )
 
     # record-replay
@@ -55,6 +55,10 @@ class GapKind(Enum):
     # inline-shadow
     FLAG_ORDER = (
         "A flag may order {first} before {second}, which inline-shadow cannot tell; "
+        "record-replay can check it."
+    )
+    LONG_FLIGHT = (
+        "In {kernel}, {access} may stay in flight across {barriers} barriers or more; "
         "record-replay can check it."
     )
     SHADOW_FULL = "{kernel} touches more memory than the shadow holds; record-replay can check it."

@@ -30,7 +30,7 @@ from functools import cached_property
 from cdna.device import Allocation, Device, Launch
 from cdna.events import Space
 from cdna.isa import Unit
-from engines.inline_shadow.flights import CompletionCounter, barriers_crossed, counter_of
+from engines.inline_shadow.flights import LONGEST, CompletionCounter, barriers_crossed, counter_of
 from engines.inline_shadow.rows import rows_for
 from engines.inline_shadow.steps import Steps
 from engines.inline_shadow.touches import SpaceAccess, touches_of
@@ -123,6 +123,7 @@ class Shadow:
             for site in self.report.sites
             if site.touches_memory and (site.may_touch_lds or (site.access and site.access.to_lds))
         }
+        self.unbounded = {address for address, barriers in flights.items() if barriers == LONGEST}
         made = [
             (site, touch)
             for site in self.report.sites

@@ -14,6 +14,7 @@ from engines.findings import Finding
 from engines.gaps import GapKind
 from engines.inline_shadow import layout
 from engines.inline_shadow.flags import Flags
+from engines.inline_shadow.flights import LONGEST
 from engines.inline_shadow.hidden import hidden_waits
 from engines.inline_shadow.layout import Lack, Shadow, Trouble
 from engines.inline_shadow.probes import INSTRUMENTER
@@ -94,6 +95,9 @@ class ShadowSession(ReportingSession):
         executed, troubles = report.executed(data), report_buffer.engine_counter(data)
         self._executed.setdefault(sites, set()).update(executed)
         self.builder.add_gaps(kind.gap(launch.kernel) for each, kind in _TROUBLES.items() if troubles & each)
+        for address in sorted(self._shadows[sites].unbounded & executed)[:1]:
+            access = mention(describe(self.target.original, launch.kernel, address))
+            self.builder.add_gap(GapKind.LONG_FLIGHT.gap(launch.kernel, access=access, barriers=LONGEST))
         explainer, flags = Explainer(self.target.original, launch, sites, self.device), Flags(sites, executed)
         findings = []
         # A clock that has run over is another workgroup's, so no hit can be trusted.

@@ -153,7 +153,7 @@ def _apply(state: ModelState, event: Event) -> None:
 def consume(state: ModelState, chunk: Ptr[u8], size: u64) -> None:
     """Checks a chunk. It stops once an edge may have been lost, since it could then invent races."""
     offset = u64(0)
-    while offset < size and not state.losses & ~u32(Loss.PAIRS):
+    while offset < size and not state.losses & ~u32(Loss.PAIRS | Loss.SIGNALS):
         event = native.at(Event, chunk + offset)
         whole = size - offset >= native.sizeof(Event) and native.sizeof(Event) <= event.size <= size - offset
         if not whole or not _enter(state, event):

@@ -28,6 +28,7 @@ _LOSSES = {
     Loss.MEMORY: "the ordering model ran out of memory",
     Loss.DAMAGED: "the events are damaged",
     Loss.PAIRS: f"more than {layout.PAIR_SLOTS // 2:,} pairs of sites conflict",
+    Loss.SIGNALS: "a wave wrote flags more than 32 memory instructions apart, with no wait between",
     Loss.TOO_LONG: "a wave ran more than 2^32 memory instructions",
 }
 

@@ -4,10 +4,10 @@
 """
 
 from cdna.events import Queue
-from cdna.native import Ptr, boolean, inline, u32
+from cdna.native import Ptr, boolean, inline, u32, u64
 from engines import memory_model
 from engines.memory_model import AccessTrait, MissingEdge
-from engines.ordering.state import AccessRecord, ModelState, Progress
+from engines.ordering.state import AccessRecord, Loss, ModelState, Progress, SiteFlags
 from engines.ordering.vector_clock import leaf_of, node, waves_of
 
 
@@ -43,6 +43,16 @@ def complete(earlier: AccessRecord, progress: Progress, in_lds: boolean) -> bool
         return True  # what has been written back is over, whoever waited for that
     distance = progress.signal - earlier.op
     return distance < 32 and progress.signals >> distance & 1 != 0
+
+
+@inline
+def _missing_wait(state: ModelState, earlier: AccessRecord, progress: Progress) -> u32:
+    """A flag's write that was seen is complete, but `Progress.signals` reaches back only so far."""
+    is_flag = earlier.release != 0 and state.sites[earlier.site >> 2] & SiteFlags.SIGNALS != 0
+    if is_flag and progress.signal >= u64(earlier.op) + 32 and conflicts(earlier, state.now):
+        state.losses |= Loss.SIGNALS
+        return u32(MissingEdge.NONE)
+    return u32(MissingEdge.WAIT)
 
 
 @inline
@@ -104,7 +114,7 @@ def _within_group(state: ModelState, earlier: AccessRecord) -> tuple[u32, u32]:
     if not (state.in_lds or state.tgsplit or was_scalar or is_scalar):
         return MissingEdge.NONE, 0  # one L1 serves both, in the order of issue
     if not complete(earlier, progress, state.in_lds):
-        return MissingEdge.WAIT, progress.site
+        return _missing_wait(state, earlier, progress), progress.site
     if state.in_lds or not has(earlier, AccessTrait.WRITES):
         return MissingEdge.NONE, 0
     if was_scalar:
@@ -167,7 +177,7 @@ def _why_unpublished(state: ModelState, earlier: AccessRecord) -> tuple[u32, u32
         # Either its own wave wrote the flag too early, or another wave wrote it without waiting for this one.
         return (unconnected(earlier, state.now), 0) if progress.signal else (MissingEdge.BARRIER, flag)
     if not _needs_write_back(earlier):
-        return MissingEdge.WAIT, progress.site
+        return _missing_wait(state, earlier, progress), progress.site
     if earlier.op <= progress.flush_issued:
         return MissingEdge.WAIT, flag
     narrow = has(earlier, AccessTrait.PAST_L1) or earlier.op <= progress.flushed_narrowly

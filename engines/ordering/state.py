@@ -39,6 +39,7 @@ class Loss(IntFlag):
     DAMAGED = 2
     PAIRS = 4
     TOO_LONG = 8
+    SIGNALS = 16
 
 
 class Progress(Struct):

@@ -116,6 +116,8 @@ def _acquired_by(acquires: InstructionQueue, op: u32) -> u32:
 
 @inline
 def _record_acquire(state: ModelState, acquires: InstructionQueue) -> None:
+    if acquires.issued and acquires.ring[(acquires.issued - 1) % 64].incoming == state.wave[0].observed:
+        return  # as after a failed poll
     newest = acquires.ring[acquires.issued % 64]
     newest.op, newest.incoming = state.now.op, state.wave[0].observed
     acquires.issued += 1

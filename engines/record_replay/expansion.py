@@ -125,16 +125,25 @@ def _add_part(state: Expander, lanes: u64, space: u8, effect: u8, width: u32) ->
     return part
 
 
+@inline
+def _unequal(line: ScriptLine, record: Ptr[u8]) -> u64:
+    """The lanes in which a compare-exchange did not find what it expected."""
+    expected, seen = u64(_data(line, record, line.data[0])), u64(_data(line, record, line.seen[0]))
+    unequal = native.pack(native.bitcast(u32(expected), native.f32) != native.bitcast(u32(seen), native.f32))
+    if line.seen[1] != ABSENT:
+        expected |= u64(_data(line, record, line.data[1])) << 32
+        seen |= u64(_data(line, record, line.seen[1])) << 32
+        unequal = native.pack(native.bitcast(expected, native.f64) != native.bitcast(seen, native.f64))
+    return u64(unequal if line.compares_floats else native.pack(expected != seen))
+
+
 @function
 def _touch(
     state: Expander, line: ScriptLine, record: Ptr[u8], lanes: u64, space: u8, width: u32, dword: u32
 ) -> None:
     """Adds what some lanes do to `width` bytes, which begin with dword `dword` of the instruction's data."""
     if line.seen[0] != ABSENT:
-        differs = _data(line, record, line.data[0]) ^ _data(line, record, line.seen[0])
-        if line.seen[1] != ABSENT:
-            differs |= _data(line, record, line.data[1]) ^ _data(line, record, line.seen[1])
-        failed = native.pack(differs != 0) & lanes
+        failed = _unequal(line, record) & lanes
         if failed:
             _add_part(state, failed, space, Effect.FAILED_EXCHANGE, width)
         lanes &= ~failed

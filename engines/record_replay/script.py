@@ -50,6 +50,7 @@ class ScriptLine(Struct):
     lds_width: u8
     is_scalar: boolean
     can_be_skipped: boolean
+    compares_floats: boolean
     lanes: u16
     low: u16  # the address or a buffer's offset
     high: u16  # the address's high half or a buffer's index
@@ -141,6 +142,7 @@ def _describe_access(line: Any, step: LoggedSite, access: MemoryAccess) -> None:
         line.effect = Effect.LOAD if step.kind is Class.LOAD else Effect.STORE
     line.offset, line.width, line.pieces = access.offset, access.width, len(access.pieces)
     line.piece_offsets[: len(access.pieces)] = [piece.offset for piece in access.pieces]
+    line.compares_floats = access.element.startswith("f")
     line.shift = 16 if access.half.value == "high" else 0
     line.lds_stride, line.lds_width = access.lds_stride, access.lds_width
     if access.soffset is not None and not access.soffset.is_register:

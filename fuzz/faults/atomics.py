@@ -14,6 +14,7 @@ from patcher.probes import Clobber, Probe, sgprs, vgprs
 BITWISE = (Atomic.AND, Atomic.OR, Atomic.XOR)
 
 _WAIT = "s_waitcnt vmcnt(0) lgkmcnt(0)"
+_VOLATILE_WAIT = "s_waitcnt vmcnt(0)"
 # What each operation is mistaken for, in order of preference, as mnemonics spell it.
 _MISTAKES = {
     "add": ("sub", "max"),
@@ -87,8 +88,8 @@ def with_wrong_operation(instruction: Instruction) -> Probe | None:
 
 
 @cache
-def split(instruction: Instruction) -> Probe | None:
-    """A plain load, the same arithmetic, and a plain store."""
+def split(instruction: Instruction, volatile: bool = False) -> Probe | None:
+    """A load, the same arithmetic, and a store. They are plain, or as LLVM compiles `volatile`."""
     access = access_of(instruction)
     if access is None or len(access.pieces) != 1 or access.pieces[0].data is None:
         return None
@@ -96,6 +97,10 @@ def split(instruction: Instruction) -> Probe | None:
     transfers, arithmetic = _transfers(access), _arithmetic(instruction, access)
     if transfers is None or arithmetic is None:
         return None
+    if volatile:
+        if instruction.unit is not Unit.VMEM:  # only there does it differ from plain
+            return None
+        transfers = f"{transfers[0]} sc0 sc1\n{_VOLATILE_WAIT}", f"{transfers[1]} sc0 sc1\n{_VOLATILE_WAIT}"
     data, result = access.pieces[0].data if access.stored is None else access.stored, access.pieces[0].result
     lines = [transfers[0], *_copy("data", data, dwords)]
     if access.compared is not None:

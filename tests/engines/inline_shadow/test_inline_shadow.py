@@ -267,6 +267,7 @@ BODIES = {
     """,
 }
 OTHERS = {
+    "in_flight_for_long": "ds_write_b32 v2, v8\n" + "s_barrier\n" * 16,
     "register_without_a_wait": """
         global_load_dword v4, v2, s[8:9]
         s_lshl_b32 s10, s2, 12
@@ -350,6 +351,11 @@ def test_it_warns_of_that_in_a_mutant_too(original):
         ENGINE, CodeObject(rewrite(mutant, INSTRUMENTER, (name,)).data), name
     ).engine_result.findings
     assert ("missing-wait", "warning") in [(each.kind, each.severity) for each in findings]
+
+
+def test_an_access_in_flight_across_too_many_barriers_is_a_gap(original):
+    (gap,) = run(ENGINE, patched(ENGINE.name, original), "in_flight_for_long").engine_result.gaps
+    assert gap.kind is GapKind.LONG_FLIGHT
 
 
 def test_operations_past_counting_are_a_gap_and_no_race(original, monkeypatch):

@@ -307,8 +307,7 @@ def test_a_flag_in_the_workgroup_passes_an_acquire_on(earlier_rounds, later_roun
     script.lds(D, LOAD, FLAG, site=8)
     script.wait(D, lgkmcnt=0)
     script.memory(D, LOAD)
-    forgotten = later_rounds > 64  # the model then reports nothing
-    assert script.faults(slack=0) == ([] if in_time or forgotten else ["ACQUIRE"])
+    assert script.faults(slack=0) == ([] if in_time else ["ACQUIRE"])
 
 
 @pytest.mark.parametrize(("waited", "fault"), [(True, None), (False, "WAIT")])
@@ -338,6 +337,18 @@ def test_every_flag_write_that_was_seen_is_complete(count, unseen):
     script.acquire(C)
     script.memory(C, STORE, flags)
     assert len(script.faults()) == (unseen is not None)
+
+
+def test_more_flag_writes_than_are_remembered_are_a_loss_and_no_race():
+    script, flags = Script(), [4 * index for index in range(40)]
+    for flag in flags:
+        script.memory(A, UPDATE, flag)
+    script.memory(C, LOAD, flags, scope=Scope.SC1)
+    script.wait(C, vmcnt=0)
+    script.acquire(C)
+    script.memory(C, STORE, flags)
+    result = script.check()
+    assert (result.conflicts, len(result.losses)) == ((), 1)
 
 
 @pytest.mark.parametrize(("vmcnt", "fault"), [(1, None), (2, "WAIT")])

@@ -3,6 +3,7 @@ from functools import partial
 
 import pytest
 
+from cdna.asmkernel import AsmKernel
 from cdna.device import Capability
 from cdna.emulator import Emulator
 from engines.exact import ENGINE as EXACT
@@ -130,3 +131,28 @@ def test_grants_wrap_around_their_ring(monkeypatch):
         device.write(((high & 0xFFFF) << 32 | low) + layout.TRAILER_AT, trailer)
         assert [piece.writer.workgroup for piece in buffer.collect()] == [(ticket, 0, 0)]
     assert buffer.refused == 0
+
+
+@pytest.mark.parametrize(
+    ("held", "expected", "writes"), [(0, 1 << 31, True), (0x7FF80000, 0x7FF80000, False)]
+)
+@pytest.mark.parametrize("exchange", ["ds_cmpst_f32 v1, v5, v5 offset:4", "ds_cmpst_f64 v1, v[4:5], v[4:5]"])
+def test_a_float_exchange_compares_numbers_and_not_bits(exchange, held, expected, writes):
+    body = f"""
+        v_mov_b64 v[2:3], 0
+        v_mov_b64 v[4:5], 0
+        v_mov_b32 v1, 0
+        v_mov_b32 v3, {held}
+        v_mov_b32 v5, {expected}
+        ds_write_b64 v1, v[2:3]
+        s_waitcnt lgkmcnt(0)
+        s_barrier
+        ds_read_b32 v2, v1 offset:4
+        {exchange}
+        s_waitcnt lgkmcnt(0)
+        v_cmp_eq_u32 vcc, 0, v2
+        s_cbranch_vccz 0
+    """
+    original = AsmKernel(body, "k", ("ptr", "i32"), lds=8).build()
+    for each in ((ENGINE, patched(ENGINE.name, original)), (EXACT, original)):
+        assert run(*each, "k").errors == ({("race", "lds")} if writes else set())
