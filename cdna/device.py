@@ -65,10 +65,11 @@ class Allocation:
 
 @dataclass(frozen=True)
 class Order:
-    """An extreme order of waves: each runs as far as it can before the next one gets a turn."""
+    """An extreme order of waves. Unless they go in lockstep, each runs as far as it can in its turn."""
 
-    last_workgroup_first: bool
-    last_wave_first: bool  # within a workgroup
+    last_workgroup_first: bool = False
+    last_wave_first: bool = False  # within a workgroup
+    lockstep: bool = False  # the waves of several workgroups take turns, one access each
 
 
 class Peers(Protocol):

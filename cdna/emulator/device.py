@@ -33,7 +33,7 @@ from cdna.emulator.worker import EmulatorWorker
 from cdna.events import Sink
 
 _FIRST_WINDOW, _HOSTILE_WINDOW = 2, 8  # workgroups that are resident before any has to wait
-_LONGEST_RUN = 320  # of workgroups that start in reverse; a chain of waits through it costs its square
+_LONGEST_RUN = 320  # of workgroups that start in reverse, all of which may have to be resident
 
 
 class Emulator:
@@ -331,7 +331,10 @@ def _apply_schedule(
     window = _HOSTILE_WINDOW if schedule.hostile else _FIRST_WINDOW
     dispatch.first_window = min(window, dispatch.capacity) if threads == 1 else 1
     dispatch.seed, dispatch.hostile = (schedule.seed + 1) * 0x9E3779B97F4A7C15, schedule.hostile
-    if order := schedule.order:
+    if (order := schedule.order) and order.lockstep:
+        dispatch.first_window = min(_HOSTILE_WINDOW, dispatch.capacity)
+        dispatch.wave_order = WaveOrder.LOCKSTEP
+    elif order:
         dispatch.first_window = 1
         dispatch.wave_order = WaveOrder.DESCENDING if order.last_wave_first else WaveOrder.ASCENDING
         if order.last_workgroup_first and count:

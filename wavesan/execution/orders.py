@@ -15,7 +15,10 @@ from wavesan.report.run_result import RunResult
 
 
 def orders_that_matter(communication: Communication, launch: Launch) -> list[Order]:
-    """Among these, each of any two waves that may meet at a flag gets to go first."""
+    """Among these, each of any two waves that may meet at a flag gets to go first.
+
+    In lockstep, both of them test the flag before either changes it.
+    """
     workgroups = communication.through_global and prod(launch.workgroups) > 1
     # A FLAT access counts as one to LDS, but the kernel may have none.
     in_lds = communication.through_lds and launch.kernel.descriptor.group_segment_fixed_size + launch.lds > 0
@@ -25,13 +28,15 @@ def orders_that_matter(communication: Communication, launch: Launch) -> list[Ord
         for last_workgroup_first in ((True, False) if workgroups else (False,))
         for last_wave_first in ((False, True) if waves else (False,))
     ]
-    return orders if workgroups or waves else []
+    return [*orders, Order(lockstep=True)] if workgroups or waves else []
 
 
 def describe(schedule: Schedule) -> str:
     """Completes "A finding first showed"."""
     if schedule.order is None:
         return f"with --schedule {schedule.seed}" + " --hostile" * schedule.hostile
+    if schedule.order.lockstep:
+        return "when the waves ran in lockstep"
     workgroup = "last" if schedule.order.last_workgroup_first else "first"
     wave = "last" if schedule.order.last_wave_first else "first"
     return f"when the {workgroup} workgroup, and in each workgroup the {wave} wave, ran ahead of the others"

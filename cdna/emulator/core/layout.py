@@ -269,6 +269,7 @@ class WaveOrder(IntEnum):
     SEEDED = 0
     ASCENDING = 1
     DESCENDING = 2
+    LOCKSTEP = 3
 
 
 class Dispatch(Struct):

@@ -5,7 +5,8 @@ seeded and counted in switch points, never in instructions, so probes do not cha
 are resident at first, which keeps their state in the host's cache; more are admitted, up to what the GPU
 would hold, whenever those few only wait.
 
-An extreme order has no seed: a wave runs until it ends or waits, and the next in line follows it.
+An extreme order has no seed: a wave runs until it ends or waits, or in lockstep for one switch point,
+and the next in line follows it.
 """
 
 from cdna import native
@@ -116,8 +117,9 @@ def _begin_turn(thread: EmulatorThread) -> None:
 
 @function
 def _begin_ordered_turn(thread: EmulatorThread, group: ResidentWorkgroup) -> None:
+    lockstep = thread.dispatch.wave_order == WaveOrder.LOCKSTEP
     if thread.slice == 0:
-        thread.slice = _LONG_SLICE
+        thread.slice = u64(native.popcount(group.runnable)) if lockstep else u64(_LONG_SLICE)
     if group.runnable & ~group.served == 0:
         group.served = 0
     waiting = group.runnable & ~group.served
@@ -126,7 +128,7 @@ def _begin_ordered_turn(thread: EmulatorThread, group: ResidentWorkgroup) -> Non
     slot = group.slots[native.trailing_zeros(waiting)]
     group.served |= u32(1) << slot.index
     # A wave that spins on LDS is not known to be idle, so turns get shorter as they are used up.
-    slot.quantum = u64(_FIRST_ORDERED_TURN) >> min(group.preempted, _HALVINGS)
+    slot.quantum = u64(1) if lockstep else u64(_FIRST_ORDERED_TURN) >> min(group.preempted, _HALVINGS)
     thread.current, thread.turn_start = slot, slot.passed
 
 
@@ -171,6 +173,8 @@ def _retire(thread: EmulatorThread, group: ResidentWorkgroup) -> None:
     place = thread.groups + thread.position
     native.copy(place, place + 1, 8 * (thread.resident - thread.position))
     give_back(thread, group)
+    if thread.dispatch.reversed_run != 0 and thread.position > 0:
+        thread.position -= 1  # the one that started before it may have waited for it
     thread.finished += 1
     thread.slice, thread.idle_slices = 0, 0
     thread.window = max(thread.window - 1, thread.dispatch.first_window)

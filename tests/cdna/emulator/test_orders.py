@@ -51,6 +51,30 @@ def test_an_extreme_order_runs_each_wave_to_its_end(order, expected):
     )
 
 
+def test_in_lockstep_every_wave_reads_before_any_writes():
+    body = f"""
+        s_mov_b64 exec, 1
+        v_mov_b32 v3, 0
+        global_load_dword v4, v3, s[8:9] sc1
+        {WAIT}
+        v_add_u32 v4, 1, v4
+        global_store_dword v3, v4, s[8:9] sc1
+    """
+    counts = [
+        run(body, zeros(1), groups=8, block=256, schedule=Schedule(order=order)).out[0]
+        for order in (Order(), Order(lockstep=True))
+    ]
+    assert counts == [32, 1]
+
+
+def test_a_chain_of_waits_through_a_reversed_grid_costs_no_more_than_its_length():
+    short, long = (
+        run(CHAIN, zeros(1), groups=groups, schedule=Schedule(order=Order(True))).execution.wave_instructions
+        for groups in (64, 256)
+    )
+    assert long < 5 * short
+
+
 def test_a_reversed_grid_that_does_not_fit_may_still_wait_for_earlier_workgroups():
     schedule = Schedule(order=Order(True, False))
     result = run(CHAIN, zeros(1), groups=101, schedule=schedule, device=Emulator(compute_units=1))

@@ -33,6 +33,14 @@ extern "C" __global__ void first_wave_wins(int *out, int bug) {
   out[LANE] = value;
 }
 
+// Two workgroups may both find the lock free.
+extern "C" __global__ void test_then_set(int *lock, int *total) {
+  while (__atomic_load_n(lock, __ATOMIC_ACQUIRE)) {}
+  __atomic_store_n(lock, 1, __ATOMIC_RELAXED);
+  *total += GROUP + 1;
+  __atomic_store_n(lock, 0, __ATOMIC_RELEASE);
+}
+
 // Its accesses have scope bits, but only to keep them out of the cache.
 extern "C" __global__ void stream(volatile int *out, volatile int *in) { out[GROUP * 128 + LANE] = in[LANE]; }
 

@@ -17,9 +17,9 @@ def sum_parts(bug, **settings):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_other_orders_leave_the_results_and_the_count_of_dispatches(engine):
     report, (_, done, total) = sum_parts(0, engine=engine, expect={"dispatches": 1})
-    assert (report.verdict, report.coverage.dispatches, report.stats.orders) == ("pass", 1, 5)
+    assert (report.verdict, report.coverage.dispatches, report.stats.orders) == ("pass", 1, 6)
     assert (done[0], total[0]) == (40, 820)
-    assert report.notes == ("The waves of sum_parts communicate, so it ran in 5 orders.",)
+    assert report.notes == ("The waves of sum_parts communicate, so it ran in 6 orders.",)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -34,8 +34,16 @@ def test_a_bug_that_needs_the_first_workgroup_to_finish_last(engine):
 def test_a_bug_that_needs_the_last_wave_to_win_a_flag_in_lds(engine, bug, verdict):
     launch = {"grid": 1, "block": 1024, "args": ["i32[2048]", bug]}
     report = check(SOURCE, kernel="first_wave_wins", **launch, engine=engine)
-    assert (report.verdict, report.stats.orders) == (verdict, 3)
+    assert (report.verdict, report.stats.orders) == (verdict, 4)
     assert any("the last wave, ran ahead" in note for note in report.notes) == bool(bug)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_lock_that_is_tested_and_set_in_two_steps_fails_under_any_seed(engine):
+    launch = {"kernel": "test_then_set", "grid": 2, "block": 1, "args": ["i32[1]=0", "i32[1]=0"]}
+    reports = [check(SOURCE, **launch, engine=engine, schedule=seed) for seed in range(6)]
+    assert {report.verdict for report in reports} == {"fail"}
+    assert any("in lockstep" in note for report in reports for note in report.notes)
 
 
 @pytest.mark.parametrize(("kernel", "args"), [("stream", ["i32[512]", "i32[128]"]), ("count", ["i32[1]"])])
