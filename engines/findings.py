@@ -15,6 +15,7 @@ class FindingKind(StrEnum):
     WAIT_STATE = "wait-state"
     INACTIVE_LANE = "inactive-lane"
     LANE_CONFLICT = "lane-conflict"
+    DIVERGENT_BARRIER = "divergent-barrier"
 
 
 class Severity(StrEnum):

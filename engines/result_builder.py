@@ -10,15 +10,17 @@ from msgspec.structs import replace
 from cdna.codeobject import CodeObject, Kernel
 from cdna.device import Completion, Device, Launch
 from cdna.events import Space
-from cdna.flow import FlowError, Program
+from cdna.flow import FlowError
 from cdna.isa import TARGETS
+from engines.analysis import shared_program, shared_sites
 from engines.communication import Communication, reads_flag
 from engines.findings import Finding
 from engines.gaps import Gap, GapKind
 from engines.ordering import Conflict, DispatchInfo, OrderingModel, RaceResult
 from engines.races import Explainer
 from engines.result import Coverage, EngineResult, merge_findings, merge_schedules
-from engines.sites import Class, Sites, discover
+from engines.sites import Class, Sites
+from engines.wait_states import wait_state_findings
 
 
 @dataclass
@@ -62,7 +64,7 @@ class ResultBuilder:
     """`code` is the original object, and every address is one of its own."""
 
     def __init__(self, code: CodeObject, device: Device | None) -> None:
-        self._code, self._device, self._program = code, device, Program(code)
+        self._code, self._device, self._program = code, device, shared_program(code)
         self._kernels: dict[str, _KernelCoverage] = {}
         self._findings: tuple[Finding, ...] = ()
         self._gaps: dict[Gap, None] = {}
@@ -74,7 +76,7 @@ class ResultBuilder:
         if kernel.name not in self._kernels:
             original = self._code.kernel(kernel.name)
             try:
-                sites = discover(self._code, original, self._program)
+                sites = shared_sites(self._program, kernel.name)
             except FlowError as error:
                 sites = None
                 self.add_note(
@@ -124,6 +126,8 @@ class ResultBuilder:
             kernel.communication.observe(races.recorded, completion.footprint or ())
         kernel.executed |= races.executed
         kernel.recorded |= races.recorded
+        if kernel.sites:
+            self.add_findings(wait_state_findings(kernel.sites, races.executed))
         self.add_gaps(GapKind.MODEL_LIMIT.gap(launch.kernel, cause=loss) for loss in races.losses)
         if not completion.finished:
             self.add_gap(GapKind.UNFINISHED.gap(launch.kernel, reason=completion.reason))

@@ -163,6 +163,12 @@ class CodeObject:
         )
 
     @cached_property
+    def variables(self) -> tuple[elf.Symbol, ...]:
+        """The symbols of device variables. Kernel descriptors are objects too, and are left out."""
+        objects = (each for each in self.symbols if each.defined and each.type == elf.STT_OBJECT)
+        return tuple(each for each in objects if each.size and not each.name.endswith(".kd"))
+
+    @cached_property
     def functions(self) -> tuple[FunctionRange, ...]:
         """Kernels and device functions by address, one for each address."""
         kernels = sorted(self.kernels, key=self.is_empty)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Unpack
 
-from cdna.codeobject import TARGETS, CodeObject, elf
+from cdna.codeobject import TARGETS, CodeObject
 from cdna.device import (
     Allocation,
     Capability,
@@ -39,12 +39,6 @@ def count_gpus(runtime: Runtime) -> int:
     except HipError as error:
         return checked_count(error.status, 0)
     return checked_count(Status.Success, int.from_bytes(count, "little"))
-
-
-def variable_symbols(code: CodeObject) -> list[elf.Symbol]:
-    """Kernel descriptors are objects too, and are left out."""
-    objects = (each for each in code.symbols if each.defined and each.type == elf.STT_OBJECT)
-    return [each for each in objects if each.size and not each.name.endswith(".kd")]
 
 
 @dataclass(frozen=True)
@@ -131,7 +125,7 @@ class HipDevice:
 
     def _variables(self, code: CodeObject, handle: int) -> dict[str, Allocation]:
         """An object is loaded in one piece, so one exported variable tells where all of them are."""
-        symbols = variable_symbols(code)
+        symbols = code.variables
         for known in (symbol for symbol in symbols if symbol.dynamic):
             with suppress(HipError):
                 name = known.name.encode() + b"\0"

@@ -1,7 +1,6 @@
 // A memory instruction needs five wait states after a vector instruction writes its scalar address.
 // launch: --grid 1 --block 64 --arg null --arg u32[64]=0 --arg null
-// bug: maybe wait-state
-// bug waitcheck: wait-state
+// bug: wait-state
 #include "kernel.inc"
 BEGIN
   v_mov_b32 v3, s6

@@ -15,8 +15,9 @@ from msgspec import Struct, structs
 from cdna.device import Completion, Device, Fault, Launch, Module, Schedule
 from cdna.emulator import BudgetSpent, Emulator, MissingInstruction
 from cdna.events import Sink
-from engines.checkers.bounds import LdsOutOfRange
+from cdna.flow import FlowError, Program
 from engines.faults import CheckerFault
+from engines.waitcheck.spacing import too_close
 from fuzz.reference import ReferenceConflict, model_launches
 from fuzz.reference.stream import steps
 from wavesan.execution.executor import Executor, nth_schedule, run_unchecked
@@ -76,7 +77,7 @@ class _Outcome(Struct, frozen=True):
     @property
     def defects(self) -> set[frozenset[int]]:
         faults = (fault for execution in self.executions for fault in execution.faults)
-        return {_sites(fault) for fault in faults if not isinstance(fault, LdsOutOfRange)}
+        return {_sites(fault) for fault in faults}
 
 
 def schedules(first: int, count: int) -> list[Schedule]:
@@ -110,7 +111,7 @@ def examine_control(recipe: Recipe, folder: Path, tried: list[Schedule]) -> Cont
     return Control(
         executed={name: frozenset(sites) for name, sites in executed.items()},
         conflicts=conflicts,
-        defects=frozenset(defects.union(*(each.defects for each in outcomes))),
+        defects=frozenset(defects.union(*(each.defects for each in outcomes), *map(_hazards, bound))),
         whole=whole,
         bears_hostility=bears_hostility,
         stable={
@@ -151,6 +152,18 @@ def classify_mutant(
 def _untimed_job(recipe: Recipe, folder: Path) -> Job:
     """The campaign bounds the oracle's time as a whole."""
     return prepare(structs.replace(recipe, timeout=None), Folder(folder))
+
+
+def _hazards(step: LaunchStep) -> set[frozenset[int]]:
+    """The pairs of instructions that lack wait states, on any path."""
+    program = Program(step.source.code)
+    try:
+        return {
+            frozenset((pair.producer, pair.consumer))
+            for pair in too_close(program, program.graph(step.kernel))
+        }
+    except FlowError:
+        return set()
 
 
 def _sites(fault: Fault) -> frozenset[int]:

@@ -104,7 +104,7 @@ class PreparedWorkload:
         )
 
     def _rule(self, mutant: Mutant, sites: Sites) -> Ruling:
-        edited = faults_at(sites, sites.at[mutant.offset])[mutant.fault].keys()
+        edited = faults_at(sites, mutant.offset)[mutant.fault].keys()
         result = inject(self.code, mutant)
         if result.data is None:
             return Ruling(Truth.NOT_APPLIED, result.reason)
@@ -113,7 +113,9 @@ class PreparedWorkload:
             return Ruling(Truth.NOT_APPLIED, "The object does not hold exactly the intended edit.")
         recipe = self.workload.install(self.folder / f"{mutant.id}.hsaco", result.data)
         # Up to its first edited instruction, a mutant runs as its control does.
-        if self.control.executed[mutant.kernel].isdisjoint(edited):
+        nearby = {site.address for site in sites.in_block[sites.graph.locate(mutant.offset)[0].index]}
+        witnesses = edited if mutant.offset in sites.at else nearby  # an s_nop leaves no event
+        if witnesses and self.control.executed[mutant.kernel].isdisjoint(witnesses):
             return Ruling(Truth.NOT_REACHED)
         if (mutant.fault, mutant.offset) in idle_waits(sites.graph):
             return Ruling(Truth.EQUIVALENT, "On no path is more outstanding than the wait allows.")

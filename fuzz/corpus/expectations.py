@@ -73,7 +73,7 @@ def _must_find(engine: str, pattern: Pattern, variant: CaseVariant) -> bool:
         return _is_static(pattern)
     if pattern.kind in (FindingKind.RACE, FindingKind.MISSING_WAIT):
         return engine in (_RECORD_REPLAY, _INLINE_SHADOW, *variant.found_by)
-    return pattern.kind in _FATAL
+    return pattern.kind in (*_FATAL, FindingKind.WAIT_STATE, FindingKind.DIVERGENT_BARRIER)
 
 
 def _is_static(pattern: Pattern) -> bool:

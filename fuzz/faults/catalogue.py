@@ -8,8 +8,9 @@ from enum import StrEnum
 
 from cdna.flow import Block, Exit, Graph
 from cdna.isa import Instruction
-from cdna.isa.memory import MemoryOperation, Scope
+from cdna.isa.memory import AddressMode, MemoryOperation, Scope
 from engines.sites import Class, Role, Site, Sites
+from engines.sites.origins import instruction_at
 from fuzz.faults import atomics, edits
 from patcher.probes import DELETE, Probe
 
@@ -20,11 +21,17 @@ class InjectedFault(StrEnum):
     BARRIER_DROPPED = "barrier-dropped"
     BARRIER_EARLY = "barrier-early"
     BARRIER_LATE = "barrier-late"
+    BARRIER_SKIPPED = "barrier-skipped"
+    NOP_SHORTENED = "nop-shortened"
     WAIT_DROPPED = "wait-dropped"
     VMCNT_OFF_BY_ONE = "vmcnt-off-by-one"
     LGKMCNT_OFF_BY_ONE = "lgkmcnt-off-by-one"
     WRONG_DATA_ADDRESS = "wrong-data-address"
     WRONG_FLAG_ADDRESS = "wrong-flag-address"
+    LDS_OVERRUN = "lds-overrun"
+    NEGATIVE_BUFFER_OFFSET = "negative-buffer-offset"
+    POINTER_OVERRUN = "pointer-overrun"
+    FLAG_WRITE_DROPPED = "flag-write-dropped"
     SCOPE_NARROWED = "scope-narrowed"
     RELEASE_DROPPED = "release-dropped"
     RELEASE_MISPLACED = "release-misplaced"
@@ -38,10 +45,18 @@ class InjectedFault(StrEnum):
 
 
 _RELEASES = (MemoryOperation.WRITE_BACK, MemoryOperation.SCALAR_WRITE_BACK)
+_OVERRUNS = {
+    AddressMode.DS: InjectedFault.LDS_OVERRUN,
+    AddressMode.BUFFER: InjectedFault.NEGATIVE_BUFFER_OFFSET,
+}
 
 
-def faults_at(sites: Sites, site: Site) -> dict[InjectedFault, Edit]:
-    """Every fault that can be injected at one site."""
+def faults_at(sites: Sites, address: int) -> dict[InjectedFault, Edit]:
+    """Every fault that can be injected at one instruction. Raises KeyError if none starts there."""
+    site, instruction = sites.at.get(address), instruction_at(sites.graph, address)
+    if site is None:
+        shorter = edits.shortened(instruction) if instruction.mnemonic == "s_nop" else None
+        return {InjectedFault.NOP_SHORTENED: {address: shorter}} if shorter else {}
     found: dict[InjectedFault, Edit | None] = {}
     for fault, probe in _in_place(site):
         found[fault] = None if probe is None else {site.address: probe}
@@ -60,6 +75,7 @@ def _in_place(site: Site) -> Iterator[tuple[InjectedFault, Probe | None]]:
     instruction, access = site.instruction, site.access
     if site.kind is Class.BARRIER:
         yield InjectedFault.BARRIER_DROPPED, DELETE
+        yield InjectedFault.BARRIER_SKIPPED, edits.SKIPPED_BY_SOME
     elif site.kind is Class.WAIT:
         yield InjectedFault.WAIT_DROPPED, DELETE
         yield InjectedFault.VMCNT_OFF_BY_ONE, edits.loosened(instruction, "vmcnt")
@@ -77,6 +93,9 @@ def _in_place(site: Site) -> Iterator[tuple[InjectedFault, Probe | None]]:
             InjectedFault.WRONG_FLAG_ADDRESS if is_flag else InjectedFault.WRONG_DATA_ADDRESS,
             edits.displaced(instruction),
         )
+        yield _OVERRUNS.get(access.mode, InjectedFault.POINTER_OVERRUN), edits.overrun(instruction)
+        if site.role is Role.FLAG and not site.observes:
+            yield InjectedFault.FLAG_WRITE_DROPPED, DELETE
     if access.scope & Scope.SC1:
         yield InjectedFault.SCOPE_NARROWED, edits.narrowed(instruction)
     if site.kind is Class.ATOMIC:

@@ -1,4 +1,4 @@
-"""Faults that change one field of one instruction. Each gives None where the encoding has no room for it."""
+"""Faults that change one instruction or its address. Each gives None where the encoding cannot express it."""
 
 from __future__ import annotations
 
@@ -6,9 +6,20 @@ import re
 from dataclasses import replace
 from functools import cache
 
-from cdna.isa import AssemblyError, Instruction, Unit, Wait, access_of, assemble, wait_of
-from cdna.isa.memory import MemoryOperation
-from patcher.probes import Probe
+from cdna.isa import AssemblyError, Instruction, Unit, Wait, access_of, assemble, registers, wait_of
+from cdna.isa.memory import AddressMode, MemoryOperation
+from patcher.probes import Clobber, Probe, sgprs, vgprs
+
+_LARGEST_LDS = 160 << 10
+_NEXT_ALLOCATION = 18 << 20  # how far apart the emulator puts small allocations
+
+# By the waves on every second SIMD.
+SKIPPED_BY_SOME = Probe(
+    "s_getreg_b32 {odd}, hwreg(HW_REG_HW_ID, 4, 1)\n"
+    "s_cmp_eq_u32 {odd}, 1\ns_cbranch_scc1 past\ns_barrier\npast:",
+    {"odd": sgprs()},
+    Clobber.SCC,
+)
 
 
 def first_valid(original: Instruction, *texts: str) -> Probe | None:
@@ -60,6 +71,34 @@ def narrowed(instruction: Instruction) -> Probe | None:
         return None
     bare = re.sub(r" (sc0|sc1|glc)\b", "", instruction.text)
     return first_valid(instruction, bare if instruction.unit is Unit.SMEM else f"{bare} sc0")
+
+
+def shortened(nop: Instruction) -> Probe | None:
+    count = nop["simm16"].value
+    return first_valid(nop, f"s_nop {count - 1}") if 0 < count < 16 else None
+
+
+@cache
+def overrun(instruction: Instruction) -> Probe | None:
+    """Past all LDS, to a negative offset in a buffer, or about as far as the next allocation."""
+    access = access_of(instruction)
+    if access is None or access.vaddr is None or access.idxen or access.mode is AddressMode.SCRATCH:
+        return None
+    address = registers.name(access.vaddr.number, access.vaddr.dwords)
+    if access.mode is AddressMode.DS:
+        move = f"v_add_u32 {{moved}}, {_LARGEST_LDS}, {address}"
+    elif access.mode is AddressMode.BUFFER:
+        move = f"v_sub_u32 {{moved}}, {-64 - access.offset}, {address}"
+    elif access.saddr:
+        move = f"v_add_u32 {{moved}}, {_NEXT_ALLOCATION}, {address}"
+    else:
+        move = f"s_mov_b64 {{far}}, {_NEXT_ALLOCATION}\nv_lshl_add_u64 {{moved}}, {address}, 0, {{far}}"
+    mnemonic, operands = instruction.text.split(" ", 1)
+    words = operands.split(", ")
+    position = [each.role for each in instruction.operands].index("vaddr")
+    words[position] = words[position].replace(address, "{moved}", 1)
+    temporaries = {"moved": vgprs(access.vaddr.dwords)} | ({"far": sgprs(2)} if "{far}" in move else {})
+    return Probe(f"{move}\n{mnemonic} {', '.join(words)}", temporaries)
 
 
 def _with(text: str, modifier: str, value: int) -> str:

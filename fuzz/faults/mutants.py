@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from cdna.codeobject import CodeObject
@@ -57,12 +58,12 @@ class Injection:
         key, _, offset = place.partition(".")
         if key != kernel_key(code.sha256, graph.kernel.name):
             return None
-        sites = sites_in(program, graph)
-        site = sites.at.get(int(offset, 16))
-        edit = faults_at(sites, site).get(InjectedFault(fault)) if site else None
+        address, edit = int(offset, 16), None
+        with suppress(KeyError):
+            edit = faults_at(sites_in(program, graph), address).get(InjectedFault(fault))
         if edit is None:
             raise CannotInstrument(f"The fault {fault} does not apply at 0x{offset}.")
-        return Instrumentation({address: Hook(instead=probe) for address, probe in edit.items()}, sites=1)
+        return Instrumentation({at: Hook(instead=probe) for at, probe in edit.items()}, sites=1)
 
 
 def kernel_key(object_hash: str, kernel: str) -> str:
@@ -87,9 +88,9 @@ def find_mutants(
 
 def _mutants_in(program: Program, graph: Graph) -> Iterator[Mutant]:
     sites = sites_in(program, graph)
-    for site in sites:
-        for fault in faults_at(sites, site):
-            yield Mutant(fault, program.code.sha256, graph.kernel.name, site.address, site.instruction.text)
+    for address, instruction in graph:
+        for fault in faults_at(sites, address):
+            yield Mutant(fault, program.code.sha256, graph.kernel.name, address, instruction.text)
 
 
 def inject(code: CodeObject, mutant: Mutant) -> Result:

@@ -140,6 +140,14 @@ def check_wait_states(
                         Violation(producer, consumer, needed, needed - demand + since),
                     )
     original = _Past(graph, CLEAR, {})
+    replaced = (
+        graph.blocks[index].body.instructions[at]
+        for index, row in seams.items()
+        for at, _, replaces in row
+        if replaces
+    )
+    if any(instruction.mnemonic == "s_nop" for instruction in replaced):
+        return  # too few wait states are this mutant's declared fault
     for index, position in sorted(_shortly_after(graph, exposed)):
         block, row = graph.blocks[index], seams.get(index, ())
         if any(at == position and replaces for at, _, replaces in row):

@@ -74,7 +74,7 @@ def test_the_uses_of_one_unwaited_load_are_one_group(check):
             "past the end of arg0",
         ),
         ("global_load_dword v2, v1, s[4:5] offset:-4", "fail", "out-of-bounds", "global", "before the start"),
-        ("ds_write_b32 v1, v0 offset:900", "warn", "out-of-bounds", "lds", "bytes of LDS"),
+        ("ds_write_b32 v1, v0 offset:900", "fail", "out-of-bounds", "lds", "bytes of LDS"),
         ("v_mov_b32 v100, 0", "fail", "out-of-bounds", "register", "v100"),
         (
             "v_and_b32 v1, 256, v1\nglobal_store_dword v1, v0, s[4:5]",

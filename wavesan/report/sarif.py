@@ -21,6 +21,7 @@ _RULES = {
     FindingKind.TRAP: "A wave trapped.",
     FindingKind.WAIT_STATE: "Too few wait states separate two instructions.",
     FindingKind.INACTIVE_LANE: "A value is taken from a lane that is off, and is used.",
+    FindingKind.DIVERGENT_BARRIER: "Only some waves or lanes reach a barrier.",
     FindingKind.LANE_CONFLICT: "Lanes of one store put different values at one address.",
 }
 

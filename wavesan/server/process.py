@@ -16,7 +16,6 @@ import psutil
 from cdna.codeobject import CodeObject
 from cdna.device import DeviceError
 from cdna.hip.abi import Status
-from cdna.hip.device import variable_symbols
 from cdna.hip.runtime import HipError
 from engines.gaps import GapKind
 from engines.streams import StreamChecker
@@ -204,7 +203,7 @@ class Process:
                         pointer = loaded.module.variable(symbol.name).address
                         self.backend.device.write(pointer, buffer.allocation.address.to_bytes(8, "little"))
             with suppress(HipError):  # so that the stream checker knows those that only kernels use
-                for each in variable_symbols(self.code(module)):
+                for each in self.code(module).variables:
                     self.variable(ModuleSymbol(module, each.name), device)
         return module.instances[device]
 

@@ -9,6 +9,7 @@ from cdna import native
 from cdna.emulator.core.layout import PRIVATE_APERTURE, SHARED_APERTURE, ResidentWave, Span, Step
 from cdna.emulator.core.lds import clip_to_lds
 from cdna.emulator.core.regions import clip_to_scratch, next_span
+from cdna.emulator.observer import observers
 from cdna.emulator.state import LANES, Wave, active_lanes, read_pair, scalar32
 from cdna.isa.registers import M0
 from cdna.native import Vector, function, i64, inline, u32, u64
@@ -35,10 +36,17 @@ def visit_regions(slot: ResidentWave, step: Step, lanes: u64, writes: bool, oper
 
 @inline
 def _visit_lds(slot: ResidentWave, step: Step, offsets: Vector, lanes: u64, operate: Operate) -> None:
-    span = slot.thread.span
-    clip_to_lds(slot, step, span, offsets, lanes)
-    if span.lanes:
-        operate(slot, step, span)
+    """The range check is made dword by dword, since two adjacent accesses may have become one."""
+    span, size = slot.thread.span, slot.thread.dispatch.lds_size
+    width, first_row, count = span.width, span.row, u32(1)
+    if native.unlikely(native.pack(offsets > size - width) & lanes) and width > 4 and not step.atomic:
+        span.width, count = 4, width >> 2
+    for row in range(count):
+        span.row = first_row + row
+        clip_to_lds(slot, step, span, offsets + 4 * row, lanes)
+        if span.lanes:
+            operate(slot, step, span)
+    span.width, span.row = width, first_row
 
 
 @inline
@@ -154,6 +162,9 @@ def _locate_in_buffer(slot: ResidentWave, step: Step, extra: u32) -> u64:
     swizzled = wave.scalars[step.saddr + 1] & _SWIZZLE
     if native.likely(not (step.idxen | flags & _ADD_LANE | swizzled)):
         span.addresses = u64(offsets) + (start + extra)
+        if failed := active_lanes(wave) & ~inside:
+            for observer in observers():
+                observer.failed_range_check(slot, step, failed, offsets, soffset, records)
         return inside
     indices = wave.rows[step.vaddr] if step.idxen else native.splat(u32(0), LANES)
     if flags & _ADD_LANE:

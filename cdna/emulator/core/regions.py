@@ -53,9 +53,12 @@ def next_span(slot: ResidentWave, step: Step, span: Span, writes: boolean) -> bo
     while span.remaining:
         first = addresses[native.trailing_zeros(span.remaining)]
         region = find_region(slot.thread.dispatch, step, first)
-        if region and first + span.width <= region.end and (region.writable or not writes):
+        end = region.end if region else u64(0)
+        if native.unlikely(end & 3) and span.width == 4 and (step.atomic or not writes):
+            end = end + 3 & ~3  # atomics on narrower types work on the whole dword; checkers see the overhang
+        if first + span.width <= end and region and (region.writable or not writes):
             low = first - min(first - region.start, _REACH)
-            high = min(region.end, first + _REACH) - span.width
+            high = min(end, first + _REACH) - span.width
             span.lanes = native.pack(span.addresses - low <= high - low) & span.remaining
             span.remaining &= ~span.lanes
             span.base, span.region, span.space = low & ~3, region, Space.GLOBAL

@@ -92,6 +92,12 @@ def _after_dot(dot: Instruction, user: Instruction) -> int:
     return 0 if same and not dot.writes & _roles("src0", "src1")(user) else 3
 
 
+def _after_wide_store(store: Instruction, _: Instruction) -> int:
+    """A buffer store whose offset is an SGPR needs one less, not none (llvm/llvm-project#197267)."""
+    offset = store.operand("soffset")
+    return 1 if offset and offset.is_register else 2
+
+
 _MODE, _TRAP_STATUS, _VSKIP_BIT = 1, 3, 28
 _VECTOR_UNITS = T.VALU | T.VMEM | T.LDS
 _SGPR = Side(T.WRITES_SCALAR, _writes(ALL_SCALARS))
@@ -155,8 +161,8 @@ RULES = (
          "reads the result of the transcendental instruction before it"),
     Rule("shifted-result", Side(T.SHIFTS_RESULT, _writes(ALL_VECTORS)), Side(T.VALU, _touches), 1,
          "uses a register that SDWA or op_sel has just written in part"),
-    Rule("wide-store", Side(T.STORES_WIDE, _roles("vdata")), Side(T.VALU, _writes(ALL_VECTORS)), 2,
-         "overwrites the data of a store of more than 8 bytes"),
+    Rule("wide-store", Side(T.STORES_WIDE, _roles("vdata")), Side(T.VALU, _writes(ALL_VECTORS)),
+         _after_wide_store, "overwrites the data of a store of more than 8 bytes"),
     Rule("dot", Side(T.DOT, _writes(ALL_VECTORS)), Side(_VECTOR_UNITS, _touches, unless=T.MFMA), _after_dot,
          "uses the result of a dot product too soon"),
 

@@ -81,9 +81,7 @@ def traits_of(instruction: Instruction) -> int:
     if instruction.modifier("lds"):
         traits |= Trait.BUFFER_TO_LDS.value
     if traits & _VMEM and (data := instruction.operand("vdata")) and data.dwords > 2:
-        # A buffer store whose soffset is a register is slow enough to be safe.
-        offset = instruction.operand("soffset")
-        traits |= 0 if offset and offset.is_register else Trait.STORES_WIDE.value
+        traits |= Trait.STORES_WIDE.value
     return traits
 
 

@@ -22,6 +22,10 @@ from engines.findings import Finding, FindingKind
 _FIRST_TRACE = 192  # instructions of each wave
 _ALL_TRACES = 1 << 21
 _STUCK_WAVES_SHOWN = 64
+_OWN_LOCK = (
+    " Several lanes of a wave spin on one lock. A lane that takes it cannot go on to release it until the "
+    "others leave the loop too, so let one lane take the lock for its whole wave."
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Hang(CheckerFault, StoppingFault):
 
     waves: tuple[StuckWave, ...]
     unstarted: int  # workgroups for which the GPU has no room until others end
+    lanes_contend: bool = False
+    polled: tuple[range, ...] = ()  # the global memory that the waves spin on, in order
 
     def stop(self) -> tuple[Stop, str]:
         if self.unstarted:
@@ -54,11 +60,12 @@ class Hang(CheckerFault, StoppingFault):
         message = f"No wave can ever end. Spinning: {len(self.waves) - waiting:,}; at a barrier: {waiting:,}"
         if self.unstarted:
             message += f"; workgroups with no room to start until others end: {self.unstarted:,}"
+        advice = _OWN_LOCK if self.lanes_contend else ""
         accesses = tuple(
             explainer.access(wave.site, "waits" if wave.at_barrier else "spins", wave.workgroup, wave.wave)
             for wave in ranked[: max(_STUCK_WAVES_SHOWN, len(firsts))]
         )
-        return explainer.finding(self, FindingKind.HANG, f"{message}.", accesses=accesses)
+        return explainer.finding(self, FindingKind.HANG, f"{message}.{advice}", accesses=accesses)
 
     def moved(self, original: Callable[[int], int]) -> Self:
         waves = tuple(replace(wave, site=original(wave.site)) for wave in self.waves)
@@ -72,7 +79,7 @@ class _Monitor:
     def __init__(self, run: RunningDispatch) -> None:
         self._run = run
         self._patience = FUEL  # stalled instructions before the next attempt at a proof
-        self._length = _FIRST_TRACE
+        self._length, self._shortens = _FIRST_TRACE, True
         self._waves: list[tuple[Dim3, Any]] = []  # those that are being traced
 
     def __call__(self, stalled: int) -> Fault | None:
@@ -85,8 +92,11 @@ class _Monitor:
         if stalled >= self._patience:
             self._patience, self._waves = 2 * stalled, self._run.waves()
             length = max(_FIRST_TRACE, min(self._length, _ALL_TRACES // max(len(self._waves), 1)))
+            # Every second attempt shortens pauses. It costs a small share of the time so far.
+            self._shortens = not self._shortens
+            spare = self._shortens * stalled // (4 * max(len(self._waves), 1))
             for _, slot in self._waves:
-                trace.start(slot, length)
+                trace.start(slot, length, spare)
         return None
 
     def _stop_tracing(self) -> None:
@@ -100,7 +110,7 @@ class _Monitor:
         if proof is None:
             self._length = min(2 * self._length, trace.CAPACITY)
             return None
-        if proof.polls_global:  # a workgroup that has not started may be what they wait for
+        if proof.polled:  # a workgroup that has not started may be what they wait for
             if run.widen():
                 self._patience = FUEL
                 return None
@@ -114,9 +124,16 @@ class _Monitor:
             for group, slot in self._waves
         )
         first = next(wave for wave in stuck if not wave.at_barrier)
-        unstarted = max(dispatch.workgroups - dispatch.started, 0) if proof.polls_global else 0
+        unstarted = max(dispatch.workgroups - dispatch.started, 0) if proof.polled else 0
         place: dict[str, Any] = {"site": first.site, "workgroup": first.workgroup, "wave": first.wave}
-        return Hang(**place, count=len(stuck), waves=stuck, unstarted=unstarted)
+        return Hang(
+            **place,
+            count=len(stuck),
+            waves=stuck,
+            unstarted=unstarted,
+            lanes_contend=proof.lanes_contend,
+            polled=proof.polled,
+        )
 
 
 def _has_run(slot: Any) -> bool:

@@ -3,14 +3,15 @@
 All traces start at one moment. Each wave that runs must repeat one loop throughout. The instructions that
 its branches and the addresses of its stores depend on must give the same results every time, and no store
 of any wave may change the memory that they read. By induction, the loops then never end. What they do not
-depend on, such as a count of tries, is free to change. So is a wave's scratch within a lap, like a register.
+depend on, such as a count of tries, is free to change. So is a wave's scratch within a lap, like a register,
+and so is the length of a pause.
 """
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from itertools import accumulate
+from itertools import accumulate, groupby, islice
 from typing import NamedTuple
 
 from cdna.emulator.core.layout import FIRST_SCALAR
@@ -21,10 +22,11 @@ from cdna.emulator.state import ALL_LANES
 from cdna.emulator.steps import crosses_lanes
 from cdna.isa import Flow, Instruction, access_of, registers
 from cdna.isa.memory import MemoryOperation, Queue
+from engines.checkers.hang.pauses import PAUSE, Pause, find_pauses
 
 _REPEATS = 3
 _WRITING = (MemoryOperation.STORE, MemoryOperation.ATOMIC)
-_OUTSIDE_INFLUENCE = ("s_memtime", "s_memrealtime")
+_OUTSIDE_INFLUENCE = ("s_memtime", "s_memrealtime", PAUSE)
 
 
 class TraceEntry(NamedTuple):
@@ -37,12 +39,14 @@ class TraceEntry(NamedTuple):
     high: int
     changed: int
     opaque: int
+    elided: int
 
 
 @dataclass(frozen=True)
 class Proof:
     sites: list[int]  # for each trace, the load that the wave polls with, or else its last branch
-    polls_global: bool
+    polled: tuple[range, ...]  # the global memory that the loops read, in order
+    lanes_contend: bool  # several lanes of a wave spin with an atomic on one address
 
 
 @dataclass
@@ -71,8 +75,8 @@ def prove(
     loops = []
     is_tools = cache(lambda address: bool((block := memory.find(address)) and block.tool))
     for read in traces:
-        loop = _find_loop(read(), program, is_tools)
-        if loop is None or not _settle(loop, program.file):
+        loop = _steady_loop(read(), program, is_tools)
+        if loop is None:
             return None
         loops.append(loop)
     growing = True
@@ -90,7 +94,8 @@ def prove(
     blocks = [block for low, _ in polled if (block := memory.find(low))]
     if any(block.external for block in blocks):
         return None
-    return Proof([_stuck_at(loop) for loop in loops], bool(blocks))
+    ranges = tuple(range(low, high) for low, high in sorted(polled) if memory.find(low))
+    return Proof([_stuck_at(loop) for loop in loops], ranges, any(map(_lanes_contend, loops)))
 
 
 def _overlap_test(ranges: list[tuple[int, int]]) -> Callable[[TraceEntry], bool]:
@@ -98,8 +103,39 @@ def _overlap_test(ranges: list[tuple[int, int]]) -> Callable[[TraceEntry], bool]
     return lambda entry: reaches[bisect_left(lows, entry.high)] > entry.low
 
 
-def _find_loop(trace: list[TraceEntry], program: KernelCode, is_tools: Callable[[int], bool]) -> _Loop | None:
-    if any(entry.opaque for entry in trace):
+def _steady_loop(
+    trace: list[TraceEntry], program: KernelCode, is_tools: Callable[[int], bool]
+) -> _Loop | None:
+    """Takes the trace as it is, or else with as many pauses left out as the loop does not depend on."""
+    loop = _find_loop(trace, [], program, is_tools)
+    if loop and _settle(loop, program.file):
+        return loop
+    pauses = find_pauses((entry.site for entry in trace), program.instructions)
+    while pauses and (loop := _find_loop(trace, pauses, program, is_tools)):
+        if _settle(loop, program.file):
+            return loop
+        needed = {loop.instructions[at] for at in loop.decisive}
+        if not any(pause.stand_in in needed for pause in pauses):
+            break
+        pauses = [pause for pause in pauses if pause.stand_in not in needed]
+    return None
+
+
+def _find_loop(
+    whole: list[TraceEntry], pauses: list[Pause], program: KernelCode, is_tools: Callable[[int], bool]
+) -> _Loop | None:
+    # One entry stands for each run through a pause. Its site is the pause's index, inverted.
+    stand_ins = {
+        site: TraceEntry(~index, ALL_LANES, 0, 0, 0, 0, 0, 0)
+        for index, pause in enumerate(pauses)
+        for site in pause.sites
+    }
+    trace = [
+        key or entry
+        for key, run in groupby(whole, lambda entry: stand_ins.get(entry.site))
+        for entry in islice(run, 1 if key else None)
+    ]
+    if any(entry.opaque for entry in whole) or any(entry.elided for entry in trace):
         return None
     shapes = [
         each.site if each.high and is_tools(each.low) else (each.site, each.lanes, each.low, each.high)
@@ -108,7 +144,10 @@ def _find_loop(trace: list[TraceEntry], program: KernelCode, is_tools: Callable[
     period = _shortest_period(shapes)
     if period * _REPEATS > len(trace):
         return None
-    loop = _Loop(trace, period, [program.instructions[entry.site] for entry in trace[:period]])
+    sites = (entry.site for entry in trace[:period])
+    loop = _Loop(
+        trace, period, [pauses[~site].stand_in if site < 0 else program.instructions[site] for site in sites]
+    )
     for at, instruction in enumerate(loop.instructions):
         if instruction.mnemonic == "s_sendmsg":  # the host may answer
             return None
@@ -186,6 +225,18 @@ def _address_registers(instruction: Instruction) -> int:
 def _stuck_at(loop: _Loop) -> int:
     flags = [at for at in loop.polls if _reads_a_flag(loop.instructions[at])]
     return max(loop.trace[at].site for at in flags or loop.polls or loop.decisive)
+
+
+def _lanes_contend(loop: _Loop) -> bool:
+    polls = ((loop.trace[at], access_of(loop.instructions[at])) for at in loop.polls)
+    return any(
+        access
+        and access.atomic
+        and access.queue is not Queue.SCALAR
+        and entry.lanes.bit_count() > 1
+        and entry.high - entry.low == access.width
+        for entry, access in polls
+    )
 
 
 def _reads_a_flag(instruction: Instruction) -> bool:

@@ -12,6 +12,7 @@ from cdna.emulator.core.layout import (
     FIRST_SCALAR,
     REGISTERS,
     SCRATCH,
+    Action,
     ResidentWave,
     SlowPath,
     Span,
@@ -23,11 +24,11 @@ from cdna.emulator.host_memory import host_bytes
 from cdna.emulator.observer import Handle
 from cdna.emulator.state import ALL_LANES, LANES, Row, active_lanes
 from cdna.events import Effect
-from cdna.native import Array, Ptr, Struct, boolean, function, inline, u32, u64
+from cdna.native import Array, Ptr, Struct, boolean, function, inline, u16, u32, u64
 from engines.checkers.hang.proof import TraceEntry
 
 CAPACITY = 4096
-_TRACED = struct.Struct("<5Q2I")
+_TRACED = struct.Struct("<5QI2H")
 
 
 class Traced(Struct):
@@ -39,22 +40,28 @@ class Traced(Struct):
     low: u64  # the host memory that it touched
     high: u64
     changed: u32  # it changed that memory, and another wave could see it
-    opaque: u32  # its operands are not the ones that it names
+    opaque: u16  # its operands are not the ones that it names
+    elided: u16  # it closes a loop of which some laps were left out
 
 
 class _Trace(Struct):
     count: u64
     wanted: u64
+    spare: u64  # how many instructions may still be left out
+    lap: u64  # 1 + the entry of the last backward branch, if no memory was touched since
     entries: Annotated[Array[Traced], CAPACITY]
 
 
 HANDLE: Handle[_Trace, Any, Any] = Handle(_Trace)
 
 
-def start(slot: Any, length: int) -> None:
-    """Traces the next `length` instructions of a wave; 0 stops that."""
+def start(slot: Any, length: int, spare: int = 0) -> None:
+    """Traces the next `length` instructions of a wave; 0 stops that.
+
+    Up to `spare` more are left out, in the laps of loops that touch no memory, so that a long pause fits.
+    """
     trace = HANDLE.wave_view(slot)
-    trace.count, trace.wanted = 0, length
+    trace.count, trace.wanted, trace.spare, trace.lap = 0, length, spare, 0
     HANDLE.follow(slot, length > 0)
 
 
@@ -72,7 +79,7 @@ def _current(slot: ResidentWave) -> Traced:
 def begin_entry(slot: ResidentWave, step: Step) -> None:
     traced = _current(slot)
     traced.site, traced.lanes, traced.changed = step.site, active_lanes(slot.wave), 0
-    traced.low, traced.high = ALL_LANES, 0
+    traced.low, traced.high, traced.elided = ALL_LANES, 0, 0
     traced.opaque = slot.slow_path & (SlowPath.SKIPPING | SlowPath.INDEXING)
 
 
@@ -115,4 +122,15 @@ def end_entry(slot: ResidentWave, step: Step) -> None:
         register = sets.next_member(step.writes, register + 1)
     traced.digest = digest
     trace.count += 1
+    if traced.high or step.action == Action.BARRIER:
+        trace.lap = 0
+    elif step.action == Action.BRANCH and step.target.site <= step.site:
+        if (
+            trace.lap
+            and trace.entries[trace.lap - 1].site == step.site
+            and trace.count - trace.lap <= trace.spare
+        ):
+            trace.spare -= trace.count - trace.lap
+            trace.count, trace.entries[trace.lap - 1].elided = trace.lap, 1
+        trace.lap = trace.count
     HANDLE.follow(slot, u64(trace.count != trace.wanted))

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from cdna.device import Schedule
-from engines.checkers.bounds import LdsOutOfRange, OutOfBounds
+from engines.checkers.bounds import OutOfBounds
+from engines.checkers.dropped import LdsOutOfRange
 from tests.cdna.emulator.harness import LANES, WAIT, build, descriptor, random_words, run, save, zeros
 
 DATA = random_words(512)
@@ -290,6 +291,6 @@ def test_lds_beyond_the_launch_reads_zero():
     code = build("ds_write_b32 v2, v1\nds_read_b32 v3, v2" + save("v3"), lds=100)
     result = run(code, zeros(), dynamic_lds=28)
     assert np.array_equal(result.arrays[0], np.where(LANES < 32, LANES, 0))
-    assert [(type(each), each.address, each.limit) for each in result.execution.faults] == [
+    assert [(type(each), each.offset, each.limit) for each in result.execution.faults] == [
         (LdsOutOfRange, 128, 128)
     ] * 2

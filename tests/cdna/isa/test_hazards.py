@@ -38,6 +38,7 @@ PAIRS = [
     ("transcendental", 1, "v_exp_f32 v1, v0", "v_add_f32 v2, v1, v1"),
     ("shifted-result", 1, "v_mov_b32 v1, v0 dst_sel:WORD_1", "v_add_u32 v2, v1, v1"),
     ("wide-store", 2, "global_store_dwordx3 v[4:5], v[0:2], off", TO_V1),
+    ("wide-store", 1, "buffer_store_dwordx4 v[0:3], off, s[0:3], s4", TO_V1),
     ("dot", 3, "v_dot4_i32_i8 v1, v2, v3, v1", "ds_write_b32 v0, v1"),
     ("mfma-read", 12, MFMA, "v_mov_b32 v50, v15"),
     ("mfma-write", 12, MFMA, "ds_read_b32 v1, v50"),
@@ -56,7 +57,7 @@ FREE = [
     ("s_mov_b32 s4, 0", "global_load_dword v0, v1, s[4:5]"),
     ("v_exp_f32 v1, v0", "v_rcp_f32 v2, v1"),
     ("global_store_dwordx2 v[4:5], v[0:1], off", TO_V1),
-    ("buffer_store_dwordx4 v[0:3], off, s[0:3], s4", TO_V1),
+    ("buffer_store_dwordx2 v[0:1], off, s[0:3], s4", TO_V1),
     ("v_dot4_i32_i8 v1, v2, v3, v1", "v_dot4_i32_i8 v1, v4, v5, v1"),
     (MFMA, "v_mfma_f32_32x32x8_f16 v[0:15], v[40:41], v[42:43], v[0:15]"),
     (MFMA, "v_mov_b32 v40, 0"),
@@ -65,7 +66,7 @@ FREE = [
 
 
 def test_every_rule_has_an_example():
-    assert [rule.name for rule in hazards.RULES] == [pair[0] for pair in PAIRS]
+    assert [rule.name for rule in hazards.RULES] == list(dict.fromkeys(pair[0] for pair in PAIRS))
 
 
 @pytest.mark.parametrize(("rule", "count", "first", "second"), PAIRS, ids=[pair[0] for pair in PAIRS])

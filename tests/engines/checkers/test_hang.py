@@ -113,8 +113,8 @@ def test_probes_do_not_hide_a_hang():
         s_atomic_add s31, s[10:11], 0 glc
         {WAIT}
         s_bitcmp1_b32 s31, 5
-        s_cbranch_scc1 1
-        s_nop 7
+        s_cbranch_scc1 2
+        s_load_dword s32, s[10:11], 0
         s_nop 6
     """
     code = build(spin(extra=probe), sgprs=40)
@@ -170,3 +170,62 @@ def test_variables_on_the_stack_count_as_registers(gives_up):
         assert result.execution.finished
     else:
         assert [result.mnemonic(wave.site) for wave in result.fault.waves] == ["global_load_dword"]
+
+
+def clock_pause(cycles):
+    return f"""
+        s_memtime s[24:25]
+        s_waitcnt lgkmcnt(0)
+    pause:
+        s_memtime s[26:27]
+        s_waitcnt lgkmcnt(0)
+        s_sub_u32 s26, s26, s24
+        s_cmp_lt_u32 s26, {cycles}
+        s_cbranch_scc1 pause
+    """
+
+
+RANDOM_PAUSE = """
+        s_mul_i32 s20, s20, 1103515245
+        s_add_u32 s20, s20, 12345
+        s_lshr_b32 s26, s20, 28
+        s_cbranch_scc0 rested
+    pause:
+        s_sleep 1
+        s_sub_u32 s26, s26, 1
+        s_cmp_lg_u32 s26, 0
+        s_cbranch_scc1 pause
+    rested:
+"""
+PAUSE_BY_LANE = """
+        s_add_u32 s20, s20, 7
+        v_and_b32 v9, s20, v1
+        s_mov_b64 s[26:27], 0
+    pause:
+        v_sub_co_u32 v9, vcc, v9, 1
+        s_or_b64 s[26:27], vcc, s[26:27]
+        s_andn2_b64 exec, exec, s[26:27]
+        s_cbranch_execnz pause
+        s_or_b64 exec, exec, s[26:27]
+"""
+
+
+@pytest.mark.parametrize("pause", [clock_pause(500), clock_pause(200_000), RANDOM_PAUSE, PAUSE_BY_LANE])
+def test_a_pause_of_any_length_hides_no_hang(pause):
+    swap = "global_atomic_swap v4, v3, v6, s[8:9] sc0"
+    body = spin(swap, pause, before="s_mov_b64 exec, 15\nv_mov_b32 v3, 0\nv_mov_b32 v6, 1")
+    fault = run(body, zeros(), device=Emulator(instruction_budget=30_000_000)).fault
+    assert isinstance(fault, Hang) and fault.lanes_contend
+
+
+@pytest.mark.parametrize(
+    "leave",
+    [
+        "s_cmp_gt_u32 s24, 50000000\ns_cbranch_scc1 done",
+        # The pause itself sets what the exit tests.
+        "s_cmp_gt_u32 s24, 50000000\ns_cbranch_scc0 early\ns_mov_b32 s20, 1\nearly:\n"
+        "s_cmp_eq_u32 s20, 1\ns_cbranch_scc1 done",
+    ],
+)
+def test_a_spin_that_gives_up_in_time_is_no_hang(leave):
+    assert run(spin(extra=clock_pause(500) + leave), zeros()).execution.finished

@@ -17,6 +17,8 @@ from fuzz.faults.mutants import Injection, find_mutants
 from patcher.manifest import read_manifest
 from patcher.rewrite import rewrite
 from patcher.validate import validate
+from tests.cdna.emulator.harness import build, descriptor
+from tests.engines.checkers.launching import findings
 from wavesan_support.commandline import invoke, new_app
 
 LOCKED = """
@@ -34,6 +36,8 @@ LOCKED = """
     buffer_wbl2 sc1
     global_atomic_add v0, v1, s[4:5]
     ds_and_b32 v0, v1
+    s_nop 1
+    buffer_store_dword v0, v1, s[4:7], 0 offen
 """
 CAS = "global_atomic_cmpswap v1, v0, v[2:3], s[4:5] sc0"
 ADD = "global_atomic_add v0, v1, s[4:5]"
@@ -257,3 +261,39 @@ def test_wrong_usage_gets_one_sentence(run, line):
 def test_a_file_that_is_no_object(run):
     code, document = run("text --list")
     assert (code, document["outcome"]) == (3, "malformed")
+
+
+SOUND = """
+    ds_write_b32 v2, v1
+    s_waitcnt lgkmcnt(0)
+    s_barrier
+    ds_read_b32 v3, v2
+    buffer_load_dword v4, v2, s[16:19], 0 offen
+    s_waitcnt vmcnt(0) lgkmcnt(0)
+    s_barrier
+    v_add_u32 v3, v3, v4
+    s_nop 1
+    v_mov_b32_dpp v3, v3 row_shr:1
+    global_store_dword v2, v3, s[8:9]
+"""
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [
+        (InjectedFault.BARRIER_SKIPPED, "divergent-barrier"),
+        (InjectedFault.NOP_SHORTENED, "wait-state"),
+        (InjectedFault.LDS_OVERRUN, "out-of-bounds"),
+        (InjectedFault.NEGATIVE_BUFFER_OFFSET, "out-of-bounds"),
+        (InjectedFault.POINTER_OVERRUN, "out-of-bounds"),
+    ],
+)
+def test_exact_finds_a_fault_of_its_kind_in_each_mutant(fault, kind):
+    def kinds(code):
+        device = Emulator()
+        buffers = [device.allocate(512) for _ in range(3)]
+        return {each.kind for each in findings(code, code.kernels[0].name, device, *buffers, block=128)}
+
+    code = build(descriptor(512) + SOUND, lds=512)
+    mutant = find_mutants(code, faults=[fault]).mutants[0]
+    assert kinds(code) == set() and kind in kinds(mutated(code, mutant))

@@ -1,0 +1,45 @@
+"""Finds instructions with too few wait states between them, in the code that a dispatch ran.
+
+The distance between two instructions is a property of the code alone, so this is waitcheck's analysis.
+It serves every engine that can tell which sites ran, on the emulator or on a GPU.
+"""
+
+from collections.abc import Iterator, Set
+from functools import partial
+
+from cdna.isa import hazards
+from engines.findings import Finding
+from engines.locations import describe
+from engines.sites import Sites
+from engines.waitcheck.spacing import TooClose, too_close
+
+# The hardware does not need these, as far as the ISA guide says, so only waitcheck warns of them.
+_CAUTIOUS = frozenset(rule.name for rule in hazards.RULES if rule.cautious)
+
+
+def wait_state_findings(sites: Sites, executed: Set[int]) -> Iterator[Finding]:
+    """`executed` holds the addresses of the sites that ran."""
+    graph, known = sites.graph, sites.program.cache("wait states")
+    if graph not in known:
+        known[graph] = [pair for pair in too_close(sites.program, graph) if pair.rule not in _CAUTIOUS]
+    pairs: list[TooClose] = known[graph]
+    ran = _blocks_that_ran(sites, executed) if pairs and executed else set()
+    for pair in pairs:
+        if {graph.locate(pair.producer)[0].index, graph.locate(pair.consumer)[0].index} <= ran:
+            from engines.waitcheck.wording import wait_states  # noqa: PLC0415 (it loads all of waitcheck)
+
+            yield wait_states(pair, partial(describe, sites.program.code, graph.kernel))
+
+
+def _blocks_that_ran(sites: Sites, executed: Set[int]) -> set[int]:
+    """A block with no watched site leaves no record, so it counts if one that ran leads to it."""
+    graph = sites.graph
+    watched = [{site.address for site in block} & sites.watched for block in sites.in_block]
+    ran = {index for index, addresses in enumerate(watched) if not addresses.isdisjoint(executed)}
+    work = [*graph.entries, *(successor for index in ran for successor in graph.blocks[index].successors)]
+    while work:
+        index = work.pop()
+        if index not in ran and not watched[index]:
+            ran.add(index)
+            work += graph.blocks[index].successors
+    return ran

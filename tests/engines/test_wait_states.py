@@ -1,0 +1,34 @@
+import pytest
+
+from cdna.emulator import Emulator
+from tests.cdna.emulator.harness import build
+from tests.engines.checkers.launching import findings
+
+STORE = "global_store_dword v2, v3, s[8:9]\n"
+HAZARD = "v_add_u32 v3, v1, v1\n{}\nv_mov_b32_dpp v3, v3 row_shr:1\n"
+
+
+def check(body, engine, third=0):
+    device, code = Emulator(), build(body)
+    return findings(code, code.kernels[0].name, device, device.allocate(256), 0, third, engine=engine)
+
+
+@pytest.mark.parametrize("engine", ["exact", "record-replay"])
+def test_too_few_wait_states_are_an_error(engine):
+    assert check(HAZARD.format("s_nop 1") + STORE, engine) == ()
+    (finding,) = check(HAZARD.format("s_nop 0") + STORE, engine)
+    assert (finding.kind, finding.severity) == ("wait-state", "error") and "1 of the 2" in finding.message
+
+
+@pytest.mark.parametrize("engine", ["exact", "record-replay"])
+@pytest.mark.parametrize("taken", [0, 1])
+def test_only_code_that_ran_counts(engine, taken):
+    body = (
+        f"v_mov_b32 v3, 0\ns_cmp_eq_u32 s12, 0\ns_cbranch_scc1 skip\n{HAZARD.format('')}{STORE}skip:\n{STORE}"
+    )
+    assert len(check(body, engine, taken)) == taken
+
+
+def test_a_rule_that_only_llvm_keeps_is_left_to_waitcheck():
+    carry = "v_add_co_u32 v3, vcc, v1, v1\nv_addc_co_u32 v3, vcc, v1, v1, vcc\n"
+    assert check(carry + STORE, "exact") == ()
