@@ -212,6 +212,9 @@ class Device(Protocol):
     def mark_tool(self, allocation: Allocation) -> None:
         """Says that only probes use this memory, so that what they do there is no part of the kernel."""
 
+    def mark_unwritten(self, address: int, size: int) -> None:
+        """Says that bytes hold nothing yet, so that a kernel which uses their values is at fault."""
+
     def free(self, allocation: Allocation) -> None: ...
 
     def find(self, address: int) -> Allocation | None:

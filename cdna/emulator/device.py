@@ -158,7 +158,6 @@ class Emulator:
             next(shadows).copy(target, next(shadows), source, size)
 
     def mark_unwritten(self, address: int, size: int) -> None:
-        """Says that bytes hold nothing yet, so that a kernel which uses their values is at fault."""
         if size:
             self._memory.mark_unwritten(address, size)
 

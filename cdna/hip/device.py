@@ -88,6 +88,9 @@ class HipDevice:
     def mark_tool(self, allocation: Allocation) -> None:
         """A GPU reports no accesses, so it has none to leave out."""
 
+    def mark_unwritten(self, address: int, size: int) -> None:
+        """A GPU does not follow values."""
+
     def know(self, allocation: Allocation) -> None:
         """Lets `find` name memory that someone else allocated."""
         insort(self._allocations, allocation, key=_ADDRESS)

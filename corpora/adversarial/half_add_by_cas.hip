@@ -1,6 +1,6 @@
 // A 16-bit atomic add made of a compare-exchange on the dword around it, which a plain neighbour breaks.
 // launch: --grid 2 --block 128 --arg f16[256] --arg f16[64]=0
-// bug: race global atomicity, maybe lane-conflict
+// bug: race global atomicity
 #include <hip/hip_runtime.h>
 
 __device__ void add_half(_Float16 *to, _Float16 value) {

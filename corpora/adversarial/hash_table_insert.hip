@@ -1,7 +1,7 @@
 // Whoever wins a slot's key owns its value. The bug lets the losers with the same key write it too.
 // launch: --grid 2 --block 128 --arg u32[256] --arg u32[256]=0 --arg u32[256]=0
 // ordered by: flags
-// bug: race global, maybe lane-conflict
+// bug: race global
 #include <hip/hip_runtime.h>
 
 __global__ void insert(const uint *in, uint *keys, uint *values) {

@@ -1,9 +1,9 @@
 // Bins in LDS: cleared, counted with atomics, and added to global ones. Each bug breaks one of these steps.
 // launch: --grid 2 --block 128 --arg u32[512] --arg u32[128]=0 --arg i32=512
 // bug: race lds barrier
-// bug 2: race lds barrier, maybe lane-conflict
+// bug 2: race lds atomicity
 // bug 3: race lds barrier
-// bug 4: race global ordering
+// bug 4: race global atomicity
 #include <hip/hip_runtime.h>
 
 __global__ void histogram(const uint *in, uint *total, int n) {

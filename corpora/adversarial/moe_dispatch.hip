@@ -1,6 +1,6 @@
 // Tokens take their slots from a counter for each expert. Reading the counter back is no way to get one.
 // launch: --grid 2 --block 128 --arg u32[256] --arg u32[8]=0 --arg u32[8,257]=0
-// bug: race global, maybe lane-conflict
+// bug: race global
 #include <hip/hip_runtime.h>
 
 __global__ void dispatch(const uint *scores, uint *counts, uint *slots) {

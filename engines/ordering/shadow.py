@@ -110,6 +110,7 @@ def _next_history(state: ModelState, old: u32, kept: Ptr[u32], dword: u64, touch
         again = history.bytes_of(history.record(state, old)) & touched
         if again & changed and has(state.now, AccessTrait.HAS_VALUE):
             pairs.report(state, state.now, MissingEdge.LANES, 0, dword, again)
+            state.lanes_disagree = True
         if again == touched:
             return old
     if state.records.used != state.watermark:  # otherwise this is the part's first step
@@ -212,6 +213,26 @@ def _offsets_of(part: Part, lanes: u64) -> tuple[u64, Vector, u64]:
 
 
 @function
+def _keep_highest(state: ModelState, part: Part, lanes: u64, values: Ptr[u32]) -> u64:
+    """Drops each lane that stores where a higher one does: other waves only meet the value that is kept."""
+    addresses, remaining = addresses_of(part), lanes
+    while remaining:
+        highest = 63 - native.leading_zeros(remaining)
+        lower = native.pack(addresses == addresses[highest]) & remaining ^ u64(1) << highest
+        remaining, lanes = remaining & ~lower ^ u64(1) << highest, lanes & ~lower
+        for row in range(u32(part.width + 3 >> 2) if lower else u32(0)):
+            if (
+                native.pack(
+                    native.load(native.vector(u32, 64), values + 64 * row) != values[64 * row + highest]
+                )
+                & lower
+            ):
+                shared = (u32(1) << min(part.width, 4)) - 1
+                pairs.report(state, state.now, MissingEdge.LANES, 0, addresses[highest] + 4 * row, shared)
+    return lanes
+
+
+@function
 def visit_part(state: ModelState, part: Part, lanes: u64) -> None:
     """Checks some lanes of a part as the access `state.now`."""
     state.stamp += 1
@@ -219,6 +240,8 @@ def visit_part(state: ModelState, part: Part, lanes: u64) -> None:
     native.fill(state.alone, 0, 64)
     width = u32(part.width)
     values = native.pointer(u32, native.address(part) + part.size - (width + 3) // 4 * 256)
+    if state.lanes_disagree and has(state.now, AccessTrait.HAS_VALUE):
+        lanes = _keep_highest(state, part, lanes, values)
     if state.shortcuts and width % 4 == 0:
         base, offsets, near = _offsets_of(part, lanes)
         if near == lanes and not native.pack(offsets + u32(base) & 3 != 0) & lanes:

@@ -286,3 +286,4 @@ class ModelState(Struct):
     same_values: u64
     last_same_value: u64
     losses: u32
+    lanes_disagree: boolean  # some store has put different values at one address

@@ -68,6 +68,7 @@ def check(
     ARG is one of:
       f32[512]                 a buffer of seeded random values
       f32[512]=0  i32[8]=iota  filled, counting up
+      f32[512]=empty           unwritten: no kernel may use what it holds
       @x.npy  bf16@x.npy       loaded, loaded as that type
       i32=7  null              a scalar, a null pointer
       a  a+128                 a pointer into --buffer a=..., in bytes

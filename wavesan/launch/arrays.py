@@ -81,6 +81,8 @@ def _generate(buffer: GeneratedBuffer, element: ElementType, name: str, seed: in
         case Fill.IOTA:
             with np.errstate(over="ignore"):
                 array = np.arange(count).astype(dtype_of(element))
+        case Fill.EMPTY:
+            array = np.zeros(count, dtype_of(element))
         case value:
             array = np.repeat(_convert(np.array([value]), element), count)
     return array.reshape(buffer.shape)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class Fill(Enum):
     RANDOM = auto()
     IOTA = auto()
+    EMPTY = auto()  # zeros that count as unwritten
 
 
 @dataclass(frozen=True)

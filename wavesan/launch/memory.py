@@ -13,6 +13,7 @@ from wavesan.launch.arrays import Array, ArrayLayout
 from wavesan.launch.elements import TYPES
 from wavesan.launch.grammar import (
     BufferPointer,
+    Fill,
     GeneratedBuffer,
     LoadedBuffer,
     Raw,
@@ -133,6 +134,8 @@ class LaunchMemory:
                 data = spec.data if isinstance(spec, Raw) else bytes(size_of(spec))
                 layout = ArrayLayout(TYPES["u8"], (len(data),))
         self._buffers[name] = _Buffer(self._allocate(data, name), layout)
+        if isinstance(spec, GeneratedBuffer) and spec.fill is Fill.EMPTY:
+            self._device.mark_unwritten(self._address(name), len(data))
 
     def _mirror(self, name: str, array: Array) -> _Buffer:
         low, high = np.lib.array_utils.byte_bounds(array)

@@ -11,25 +11,23 @@ from typing import Annotated, Any
 from cdna import native
 from cdna.device import Fault
 from cdna.emulator.core.lanes import offsets_of, read_lanes
-from cdna.emulator.core.layout import DATA_ROWS, SCRATCH, ResidentWave, Span, Step
+from cdna.emulator.core.layout import DATA_ROWS, SCRATCH, Action, ResidentWave, Span, Step
 from cdna.emulator.core.regions import reach
 from cdna.emulator.observer import Handle, KernelCode, Observer, Reported, RunningDispatch
-from cdna.emulator.state import LANES, Row
+from cdna.emulator.state import LANES, Row, active_lanes
 from cdna.events import Effect, Space
-from cdna.isa import Instruction, access_of
-from cdna.isa.memory import MemoryOperation
-from cdna.native import Array, Ptr, Struct, Vector, boolean, f32, function, i32, inline, u32, u64
+from cdna.isa import Instruction
+from cdna.native import Array, Ptr, Struct, Vector, boolean, function, i32, inline, u32, u64
 from engines.checkers import poison
-from engines.checkers.lane_race.rounding import beyond_rounding
-from engines.checkers.lane_race.updates import accumulations, is_reduction
+from engines.checkers.lane_race.rounding import Terms, add_terms, beyond_rounding
+from engines.checkers.lane_race.updates import accumulations, is_shuffle
 from engines.faults import FaultExplainer, ValueFault
 from engines.findings import Bytes, Finding, FindingKind, Missing
 from engines.races import bytes_at
 
 _LOADS = 16  # that a wave remembers. A load's tag has the bit of its place, and a store's those of its loads.
-_ROUNDS, _HAS_DOUBLES = 1 << _LOADS, 2 << _LOADS  # in the tag of a store: the kernel has a reduction
+_REDUCES, _HAS_DOUBLES = 1 << _LOADS, 2 << _LOADS  # the tag of a cross-lane instruction
 _CHOICES = 1 << 14
-_SCALES = 256
 
 
 class _Load(Struct):
@@ -40,8 +38,9 @@ class _Load(Struct):
     width: u64
 
 
-class _WaveLoads(Struct):
+class _WaveHistory(Struct):
     loads: Annotated[Array[_Load], _LOADS]
+    terms: Terms
 
 
 class _Choice(Struct):
@@ -61,11 +60,10 @@ class _ThreadChoices(Struct):
     lost: u64  # the lanes of the current store that lose an update
     load_site: u64
     changes: Annotated[Array[Row], DATA_ROWS]  # the bits that those updates change
-    scales: Annotated[Array[f32], _SCALES]  # by site
     choices: Annotated[Array[_Choice], _CHOICES]  # by address
 
 
-_HANDLE: Handle[_WaveLoads, Any, _ThreadChoices] = Handle(_WaveLoads, thread_record=_ThreadChoices)
+_HANDLE: Handle[_WaveHistory, Any, _ThreadChoices] = Handle(_WaveHistory, thread_record=_ThreadChoices)
 _LDS_CHOICE = poison.Source(_HANDLE, 0, poison.Cause.WINNER)
 _GLOBAL_CHOICE = poison.Source(_HANDLE, len(poison.Use), poison.Cause.WINNER)
 _LDS_LOSS = poison.Source(_HANDLE, 2 * len(poison.Use))
@@ -116,11 +114,9 @@ class _LaneRaces(Observer):
                 tags[load] = 1 << places.setdefault(load, len(places) % _LOADS)
                 tags[store] = tags.get(store, 0) | tags[load]
         distinct = set(program.instructions.values())
-        if any(map(is_reduction, distinct)):
-            rounds = _ROUNDS | _HAS_DOUBLES * any(each.mnemonic.endswith("_f64") for each in distinct)
-            for site, each in found.items():
-                if (access := access_of(each)) and access.operation is MemoryOperation.STORE:
-                    tags[site] = tags.get(site, 0) | rounds
+        tag = _REDUCES | _HAS_DOUBLES * any(each.mnemonic.endswith("_f64") for each in distinct)
+        if shuffles := {each for each in distinct if is_shuffle(each)}:
+            tags |= {site: tag for site, each in found.items() if each in shuffles}
         return tags
 
     def faults(self, reported: Sequence[Reported], run: RunningDispatch) -> Iterable[Fault]:
@@ -155,6 +151,17 @@ class _LaneRaces(Observer):
             )
 
     @inline
+    def start_wave(self, slot: ResidentWave) -> None:
+        _HANDLE.wave(slot).terms.has_reduced = 0
+
+    @inline
+    def before_step(self, slot: ResidentWave, step: Step) -> None:
+        if _HANDLE.tag(step) & _REDUCES:
+            row = u32(step.data[0] if step.action == Action.MEMORY else step.op.sources[0])
+            moved = native.select(native.unpack(active_lanes(slot.wave), LANES), slot.wave.rows[row], 0)
+            add_terms(_HANDLE.wave(slot).terms, moved, row, _HANDLE.tag(step) & _HAS_DOUBLES != 0)
+
+    @inline
     def access(
         self, slot: ResidentWave, step: Step, span: Span, lanes: u64, effect: u32, rows: Ptr[Row]
     ) -> None:
@@ -164,7 +171,7 @@ class _LaneRaces(Observer):
             and not step.probe
         ):
             _visit_choices(slot, step, span, lanes, effect == Effect.STORE)
-        if native.unlikely(_HANDLE.is_tagged(step)) and _HANDLE.tag(step) & _ROUNDS - 1:
+        if native.unlikely(_HANDLE.is_tagged(step)):
             if effect == Effect.LOAD:
                 _remember_load(slot, step, span)
             elif not _is_ascending(span):
@@ -172,8 +179,10 @@ class _LaneRaces(Observer):
 
     @inline
     def after_store(self, slot: ResidentWave, step: Step, span: Span, rows: Ptr[Row]) -> None:
-        if span.space != SCRATCH and not step.probe and not _is_ascending(span):
-            _check_store(slot, step, span, rows)
+        if span.space != SCRATCH and not step.probe:
+            _HANDLE.wave(slot).terms.is_stored = 1
+            if not _is_ascending(span):
+                _check_store(slot, step, span, rows)
 
 
 @inline
@@ -201,7 +210,7 @@ def _remember_load(slot: ResidentWave, step: Step, span: Span) -> None:
 @function
 def _find_lost_updates(slot: ResidentWave, step: Step, span: Span, rows: Ptr[Row]) -> None:
     """Before a store: finds the lanes that change what they have loaded, together with another lane."""
-    state, tag, updating = _HANDLE.thread(slot.thread), _HANDLE.tag(step) & _ROUNDS - 1, u64(0)
+    state, tag, updating = _HANDLE.thread(slot.thread), _HANDLE.tag(step), u64(0)
     while tag:
         load = _HANDLE.wave(slot).loads[native.trailing_zeros(tag)]
         tag &= tag - 1
@@ -237,9 +246,8 @@ def _check_store(slot: ResidentWave, step: Step, span: Span, rows: Ptr[Row]) -> 
     losers = u64(0)
     for row in range(count):
         losers |= native.pack(kept[row] != rows[row]) & span.lanes
-    if losers and _HANDLE.is_tagged(step) and _HANDLE.tag(step) & _ROUNDS:
-        scale = state.scales + (step.site >> 2) % _SCALES
-        losers = beyond_rounding(rows, kept, count, losers, _HANDLE.tag(step) & _HAS_DOUBLES, scale)
+    if losers and _HANDLE.wave(slot).terms.has_reduced:
+        losers &= beyond_rounding(_HANDLE.wave(slot).terms, rows, kept, count)
     # With no other lane there, it was another host thread that changed the memory.
     if not losers or native.popcount(_overlapping(span, native.trailing_zeros(losers))) == 1:
         return

@@ -11,7 +11,7 @@ from cdna.flow import Graph
 from cdna.isa import access_of
 from cdna.isa.memory import Queue
 from engines.checkers.lane_race.checker import LaneRace
-from engines.checkers.lane_race.updates import is_reduction
+from engines.checkers.lane_race.updates import is_shuffle
 from engines.memory_model import MissingEdge
 from engines.ordering import Conflict, RaceResult
 
@@ -46,7 +46,7 @@ def _is_certain(conflict: Conflict, graph: Graph) -> bool:
     """The value stays in global memory unread, and no reduction can have rounded it."""
     if conflict.fault != MissingEdge.LANES or conflict.space != Space.GLOBAL:
         return False
-    if any(is_reduction(instruction) for _, instruction in graph):
+    if any(is_shuffle(instruction) for _, instruction in graph):
         return False
     try:
         block, position = graph.locate(conflict.later.site)

@@ -10,15 +10,18 @@ from cdna.isa.memory import AddressMode, MemoryOperation, Queue
 
 _FARTHEST = 128  # instructions from the load to the store
 _NO_DATA = registers.EXEC_MASK | registers.MODE_MASK
+_NO_SHUFFLES = ("v_readfirstlane", "v_writelane", "v_mfma", "v_smfmac")
 _ACCUMULATING = (OperationFamily.SUM, OperationFamily.PRODUCT)
+
+
+def is_shuffle(instruction: Instruction) -> bool:
+    """Whether it moves a vector register between lanes."""
+    return crosses_lanes(instruction) and not instruction.mnemonic.startswith(_NO_SHUFFLES)
 
 
 def is_reduction(instruction: Instruction) -> bool:
     """Whether its result may stand for several lanes."""
-    name = instruction.mnemonic
-    if name.startswith(("v_readfirstlane", "v_mfma", "v_smfmac")):
-        return False
-    return crosses_lanes(instruction) or "bcnt" in name
+    return is_shuffle(instruction) or "bcnt" in instruction.mnemonic
 
 
 def accumulations(code: Sequence[tuple[int, Instruction]]) -> Iterator[tuple[int, list[int]]]:

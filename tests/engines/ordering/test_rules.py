@@ -275,6 +275,14 @@ def test_lanes_that_disagree(values, fault, width):
     assert script.faults() == expect(fault)
 
 
+@pytest.mark.parametrize(("last", "faults"), [(3, {"LANES"}), (4, {"LANES", "BARRIER"})])
+def test_of_lanes_that_disagree_only_the_last_meets_another_wave(last, faults):
+    script = Script()
+    script.lds(A, STORE, [0, 4, 0], value=[1, 2, 3])
+    script.lds(B, STORE, [0, 4, 0], value=[1, 2, last])
+    assert set(script.faults()) == faults
+
+
 def test_the_footprint_is_exact_to_the_byte():
     script = Script()
     script.memory(A, LOAD, range(65530, 65540, 2), width=2)
