@@ -11,7 +11,7 @@ from cdna.isa import Instruction
 from cdna.isa.memory import AddressMode, MemoryOperation, Scope
 from engines.sites import Class, Role, Site, Sites
 from engines.sites.origins import instruction_at
-from fuzz.faults import atomics, edits
+from fuzz.faults import atomics, edits, values
 from patcher.probes import DELETE, Probe
 
 Edit = dict[int, Probe]  # what stands in for the instruction at each address
@@ -31,6 +31,9 @@ class InjectedFault(StrEnum):
     LDS_OVERRUN = "lds-overrun"
     NEGATIVE_BUFFER_OFFSET = "negative-buffer-offset"
     POINTER_OVERRUN = "pointer-overrun"
+    FIRST_STORE_DROPPED = "first-store-dropped"
+    LANES_COLLIDE = "lanes-collide"
+    SHUFFLE_DIVERGED = "shuffle-diverged"
     FLAG_WRITE_DROPPED = "flag-write-dropped"
     SCOPE_NARROWED = "scope-narrowed"
     RELEASE_DROPPED = "release-dropped"
@@ -54,16 +57,19 @@ _OVERRUNS = {
 def faults_at(sites: Sites, address: int) -> dict[InjectedFault, Edit]:
     """Every fault that can be injected at one instruction. Raises KeyError if none starts there."""
     site, instruction = sites.at.get(address), instruction_at(sites.graph, address)
-    if site is None:
-        shorter = edits.shortened(instruction) if instruction.mnemonic == "s_nop" else None
-        return {InjectedFault.NOP_SHORTENED: {address: shorter}} if shorter else {}
-    found: dict[InjectedFault, Edit | None] = {}
-    for fault, probe in _in_place(site):
-        found[fault] = None if probe is None else {site.address: probe}
-    if site.kind is Class.BARRIER:
+    probes = dict(_in_place(site)) if site else {}
+    if instruction.mnemonic == "s_nop":
+        probes[InjectedFault.NOP_SHORTENED] = edits.shortened(instruction)
+    if values.is_first_lds_store(sites.graph, address):
+        probes[InjectedFault.FIRST_STORE_DROPPED] = values.skipped(instruction)
+    probes[InjectedFault.SHUFFLE_DIVERGED] = values.diverged(sites.graph, address)
+    found: dict[InjectedFault, Edit | None] = {
+        fault: {address: probe} for fault, probe in probes.items() if probe
+    }
+    if site and site.kind is Class.BARRIER:
         found[InjectedFault.BARRIER_EARLY] = _moved(sites, site, _is_shared, forwards=False)
         found[InjectedFault.BARRIER_LATE] = _moved(sites, site, _is_shared, forwards=True)
-    elif site.kind is Class.FENCE and site.access is not None:
+    elif site and site.kind is Class.FENCE and site.access is not None:
         if site.access.operation in _RELEASES:
             found[InjectedFault.RELEASE_MISPLACED] = _moved(sites, site, _writes_flag, forwards=True)
         else:
@@ -94,6 +100,8 @@ def _in_place(site: Site) -> Iterator[tuple[InjectedFault, Probe | None]]:
             edits.displaced(instruction),
         )
         yield _OVERRUNS.get(access.mode, InjectedFault.POINTER_OVERRUN), edits.overrun(instruction)
+        if access.operation is MemoryOperation.STORE and not is_flag:
+            yield InjectedFault.LANES_COLLIDE, values.colliding(instruction)
         if site.role is Role.FLAG and not site.observes:
             yield InjectedFault.FLAG_WRITE_DROPPED, DELETE
     if access.scope & Scope.SC1:

@@ -93,12 +93,17 @@ def overrun(instruction: Instruction) -> Probe | None:
         move = f"v_add_u32 {{moved}}, {_NEXT_ALLOCATION}, {address}"
     else:
         move = f"s_mov_b64 {{far}}, {_NEXT_ALLOCATION}\nv_lshl_add_u64 {{moved}}, {address}, 0, {{far}}"
-    mnemonic, operands = instruction.text.split(" ", 1)
-    words = operands.split(", ")
-    position = [each.role for each in instruction.operands].index("vaddr")
-    words[position] = words[position].replace(address, "{moved}", 1)
     temporaries = {"moved": vgprs(access.vaddr.dwords)} | ({"far": sgprs(2)} if "{far}" in move else {})
-    return Probe(f"{move}\n{mnemonic} {', '.join(words)}", temporaries)
+    return Probe(f"{move}\n{with_address(instruction, '{moved}')}", temporaries)
+
+
+def with_address(instruction: Instruction, new: str) -> str:
+    """The text of a memory instruction, with another vector address."""
+    mnemonic, operands = instruction.text.split(" ", 1)
+    words, old = operands.split(", "), instruction["vaddr"]
+    position = instruction.operands.index(old)
+    words[position] = words[position].replace(registers.name(old.number, old.dwords), new, 1)
+    return f"{mnemonic} {', '.join(words)}"
 
 
 def _with(text: str, modifier: str, value: int) -> str:
