@@ -105,6 +105,7 @@ class ResultBuilder:
             volatile=sites.volatile if sites else frozenset(),
             writes=sites.writes if sites else (),
             consumers=lambda load: sites.consumers.of(load) if sites else None,
+            is_update=lambda site: bool(sites and sites.updates.of(site)),
             global_flags=sites is None or any(site.may_touch_global for site in listeners),
             lds_flags=sites is None or any(site.may_touch_lds for site in listeners),
         )

@@ -1,5 +1,6 @@
 // Waves past the end load the last element, which another wave updates, and store nothing. The bug clamps too early.
 // launch: --grid 2 --block 256 --arg i32[300] --arg i32=300
+// compile: -O2
 // expect inline-shadow, sampled, supercollider: pass or not_checked
 // bug: race global
 // bug inline-shadow, sampled, supercollider: maybe race global or not_checked

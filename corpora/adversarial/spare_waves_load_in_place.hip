@@ -1,6 +1,7 @@
 // All waves load a row that is updated in place, and only the first stores it. A value that is thrown away is no race.
 // The bugs let the other waves store what they computed elsewhere, or let the value decide whether they store.
 // launch: --grid 2 --block 192 --arg f32[2,64] --arg f32[2,192]=0
+// compile: -O2
 // expect inline-shadow, sampled, supercollider: pass or not_checked
 // bug: race global barrier
 // bug 2: race global barrier

@@ -48,6 +48,7 @@ class DispatchInfo:
     writes: Sequence[int] = ()  # the stores and atomics, in address order
     # Those of them that take a load's value; None if every wave counts as using it.
     consumers: Callable[[int], Collection[int] | None] = lambda load: None
+    is_update: Callable[[int], bool] = lambda site: False  # half of a plain read-modify-write
     # Whether anything may read a flag there. False only saves work.
     global_flags: bool = True
     lds_flags: bool = True
@@ -296,7 +297,8 @@ class OrderingModel:
                 roles[site] = roles.get(site, 0) | role
         for each in threads:
             for conflict in self._used(each, threads):
-                if _is_volatile_flag(conflict, roles):
+                sites = conflict.earlier.site, conflict.later.site
+                if _is_volatile_flag(conflict, roles) and not all(map(self._info.is_update, sites)):
                     continue
                 known = merged.setdefault(conflict.key, replace(conflict, count=0))
                 best = conflict if conflict.fault > known.fault else known

@@ -65,7 +65,9 @@ def find_loop_reads(
         progress, invariant = Progress(graph, loop, nested), _with_invariant_address(graph, loop, candidates)
         for site in candidates:
             if (site in invariant or _scans(graph, sites, progress, site)) and not _draws_work(graph, site):
-                is_bound = site.kind is Class.LOAD and progress.is_bound(site.address)
+                is_bound = site.kind is Class.LOAD and progress.is_bound(
+                    site.address, _is_known_to_be_plain(site)
+                )
                 copies = _peeled_copies(graph, loop, site, reads, barriers)
                 (found.bounds if is_bound else found.polls).update((site.address, *copies))
     return found
@@ -223,12 +225,22 @@ def _peeled_copies(
                 site.instruction.mnemonic == poll.instruction.mnemonic
                 and not _barrier_follows(graph.blocks[index], site.address)
                 and same_address(graph, site.address, poll.address)
+                and not _is_written_back(graph, site.address)
                 and any(
                     address in tests or instruction.writes & registers.EXEC_MASK
                     for address, instruction, _ in uses(graph, site.address)
                 )
             ):
                 yield site.address
+
+
+def _is_written_back(graph: Graph, read: int) -> bool:
+    """Whether a read's value goes back to its address before any branch, as in `count++`."""
+    block, _ = graph.locate(read)
+    return any(
+        read < address < block.end and reads_memory(instruction) and same_address(graph, read, address)
+        for address, instruction, _ in uses(graph, read)
+    )
 
 
 def _barrier_follows(block: Block, start: int) -> bool:

@@ -28,17 +28,19 @@ class Progress:
     def __init__(self, graph: Graph, loop: Loop, nested: frozenset[int]) -> None:
         self._graph, self._loop, self._nested = graph, loop, nested
 
-    def is_bound(self, read: int) -> bool:
+    def is_bound(self, read: int, is_plain: bool) -> bool:
         """Whether a load is compared with, or added to, a variable that every iteration changes.
 
-        Such a loop ends even if no other wave ever writes, so the load is its bound or its step.
+        Such a loop ends even if no other wave ever writes, so the load is its bound or its step. For a load
+        that `is_plain`, and so is no atomic, it is enough that some iterations change the variable.
         """
         for address, instruction, held in uses(self._graph, read, through=_computes):
             if self._contains(address) and (is_test(instruction) or addends_of(instruction)):
                 others = self._slice(address, inputs(instruction) & ~held)
                 computed = {at for at, each in others.items() if each.mnemonic not in COPIES}
                 accumulates = computed == {address, read}
-                if any(self._is_step(at, read, accumulates) for at in others):
+                steps = (at for at in others if self._is_step(at, read, accumulates))
+                if any(is_plain or self._always_runs(at, read) for at in steps):
                     return True
         return False
 
@@ -62,19 +64,20 @@ class Progress:
         return any(
             self._contains(at)
             and self._is_step(at, read)
+            and self._always_runs(at, read)
             and all(map(addends_of, self._own_slice(at).values()))
             for at in origins
         )
 
     def _is_step(self, address: int, read: int, accumulates: bool = False) -> bool:
-        """Whether an instruction gives a variable a new value, from its old one, in every iteration."""
+        """Whether an instruction gives a variable a new value, from its old one, in this very loop."""
         instruction, cycle = instruction_at(self._graph, address), self._own_slice(address)
         if instruction.mnemonic in COPIES or instruction.mnemonic[2:].startswith(_IDEMPOTENT):
             return False
         if address not in cycle or (read in cycle and not accumulates) or reads_memory(instruction):
             return False
         in_this_loop = self._graph.locate(address)[0].index not in self._nested
-        return in_this_loop and not any(map(is_test, cycle.values())) and self._always_runs(address, read)
+        return in_this_loop and not any(map(is_test, cycle.values()))
 
     def _always_runs(self, address: int, read: int) -> bool:
         """Whether an instruction lies, with no lane turned off, on every way from a read back to it."""

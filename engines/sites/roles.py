@@ -12,6 +12,7 @@ from engines.sites.polls import calls_that_reach, find_loop_reads
 from engines.sites.seeds import find_seeds
 from engines.sites.site import Class, Role, Site, SiteSpace
 from engines.sites.unfolding import unfold
+from engines.sites.updates import Updates
 
 Inference = TypeVar("Inference")
 
@@ -28,7 +29,7 @@ def inferred_roles(program: Program, graph: Graph, sites: Mapping[int, Site]) ->
 
 
 def volatile_data(graph: Graph, sites: Mapping[int, Site]) -> set[int]:
-    """The `volatile` stores, and the loads that neither poll nor test a flag."""
+    """The `volatile` stores, and the loads that neither poll nor test a flag which they leave alone."""
     volatile = volatile_accesses(graph, sites)
     if not any(sites[at].kind is Class.STORE for at in volatile):
         return set()
@@ -36,7 +37,9 @@ def volatile_data(graph: Graph, sites: Mapping[int, Site]) -> set[int]:
     def flag_reads(view: Graph, cycles: tuple[Loop, ...], shown: Mapping[int, Site]) -> dict[int, None]:
         loads = {at for at, site in shown.items() if site.role is Role.FLAG and site.kind is Class.LOAD}
         polls, bounds = find_loop_reads(view, cycles, shown, lambda site: site.address in loads)
-        return dict.fromkeys(polls | {at for at in loads - bounds if is_tested_as_flag(view, at)})
+        updates = Updates(view, shown)
+        tested = {at for at in loads - bounds if is_tested_as_flag(view, at) and not updates.of(at)}
+        return dict.fromkeys(polls | tested)
 
     hidden = _lives_on_the_stack(graph, sites) or bool(graph.functions)
     flags = _in_any_call(flag_reads, graph, loops(graph), sites, hidden)

@@ -102,9 +102,10 @@ class ReferenceModel:
         return {each.conflict for each in self._unordered if self._matters(each)}
 
     def _matters(self, pair: _Unordered) -> bool:
-        if (pair.barrier and pair.barrier.holds) or (
-            pair.volatile and self._signals & {*pair.conflict.sites}
-        ):
+        if pair.barrier and pair.barrier.holds:
+            return False
+        sites = pair.conflict.sites
+        if pair.volatile and self._signals & {*sites} and not all(map(self._sites.updates.of, sites)):
             return False
         if pair.read is None:
             return True

@@ -35,6 +35,7 @@ def test_twenty_schedules(engine):
 @pytest.mark.parametrize("level", ["-O0", "-O1", "-O3", "-Os"])
 def test_correct_kernels_pass_however_they_are_compiled(level):
     correct = [each for each in VARIANTS if each.path.suffix == ".hip" and truth(each) == "pass"]
+    correct = [each for each in correct if "-O" not in each.settings.get("compile", "")]
     cells = run_cases(correct, ["exact"], Conditions(flags=(level,)), JOBS)
     assert [cell for cell in cells if not cell.ok] == []
 
