@@ -4,13 +4,16 @@
 `python -m examples.campaign` makes. `python -m benchmarks.repair aiter N` takes N of the gfx950 objects.
 """
 
+import io
 import random
+import shlex
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 from msgspec import structs
 
 from benchmarks import vendor
@@ -54,6 +57,21 @@ def _install(workload: Workload, path: Path, data: bytes) -> Recipe:
     return structs.replace(workload.install(path, data), expect=Expect(), timeout=60)
 
 
+def _witnessed(workload: Workload, recipe: Recipe, folder: Path) -> Iterator[str]:
+    report, usual = _check(workload, structs.replace(recipe, witness=True, schedules=2), folder)
+    if witness := next((finding.witness for finding in report.errors if finding.witness), None):
+        yield "witnessed"
+        words = shlex.split(witness.reproduce)
+        delay = words[words.index("--delay") + 1] if "--delay" in words else None
+        again = structs.replace(recipe, schedule=int(words[1]), hostile="--hostile" in words, delay=delay)
+        other = _check(workload, again, folder)[1]
+        first, second = (
+            np.load(io.BytesIO(run[witness.buffer])).flat[witness.index] for run in (usual, other)
+        )
+        if first.tobytes() != second.tobytes():
+            yield "replayed"
+
+
 def _score(workload: Workload, mutant: Mutant, right: list[dict[str, bytes]], folder: Path) -> Iterator[str]:
     data = inject(CodeObject(workload.data), mutant).data
     if data is None:
@@ -62,6 +80,7 @@ def _score(workload: Workload, mutant: Mutant, right: list[dict[str, bytes]], fo
     report, _ = _check(workload, structs.replace(recipe, schedules=2), folder)
     if any(finding.kind is FindingKind.RACE for finding in report.errors):
         yield "racy"
+        yield from _witnessed(workload, recipe, folder)
     if not report.errors or mutant.fault not in _REMOVALS:
         return
     yield "flagged"

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 
 class FindingKind(StrEnum):
@@ -59,12 +59,44 @@ class Access(Struct, frozen=True, kw_only=True):
     stream: str | None = None  # of a whole operation: `kernel` may then be a call, and the line a host one
 
 
+class Elements(Struct, frozen=True, kw_only=True):
+    """Some elements of an array, in the source's terms."""
+
+    name: str  # such as "partial[3]" or "x_ptr[64] to x_ptr[127]"
+    type: str  # of the whole array, such as "float32[4, 128]"
+    first: int  # flat indices, which may lie outside the array
+    last: int
+    count: int  # of the whole array
+    allocated_at: Frame | None = None
+
+
+class LaunchSite(Struct, frozen=True, kw_only=True):
+    """The launch in which a finding first showed."""
+
+    file: str | None = None
+    line: int | None = None
+    grid: tuple[int, int, int]  # in workgroups
+    block: tuple[int, int, int]
+    constants: dict[str, str] = {}  # Triton's constexprs and launch options
+
+
+class Witness(Struct, frozen=True, kw_only=True):
+    """An element of the output that another legal schedule changes."""
+
+    buffer: str
+    index: int  # flat, from the start of the buffer
+    values: tuple[int | float | str, int | float | str]  # the usual one, and the other
+    reproduce: str  # the flags that give the other
+    element: str  # as the source would name it
+
+
 class Bytes(Struct, frozen=True, kw_only=True):
     """The memory of one instance of a finding."""
 
     buffer: str | None  # the allocation's name; None for LDS and for addresses outside every allocation
     start: int  # from the start of the buffer or of LDS; otherwise the address
     size: int
+    elements: Elements | None = None
 
 
 class Finding(Struct, frozen=True, kw_only=True):
@@ -82,3 +114,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     place: Access | None = None  # the instruction before which the missing edge belongs
     distance: int | None = None  # in instructions, where only latency protects the access
     tags: tuple[str, ...] = ()  # "latency", "value-unused"
+    launch: LaunchSite | None = None
+    advice: str = ""  # the fix, in the language of the source
+    witness: Witness | UnsetType | None = UNSET  # None if a search found none
+    tries: int | UnsetType = UNSET  # the schedules that the search tried

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import dropwhile
 
@@ -64,6 +65,26 @@ def describe(
         wave=wave,
         action=action,
     )
+
+
+def address_of(code: CodeObject, access: Access) -> int:
+    """The inverse of `describe`: where an access's instruction lies in a patched or edited object."""
+    group = list(instructions_for(code, access.kernel, access.offset))
+    return next((at for at, text in group if text == access.instruction), group[0][0])
+
+
+def instructions_for(code: CodeObject, kernel: str, original: int) -> Iterator[tuple[int, str]]:
+    """The address and text of each instruction that stands for one of the original's."""
+    manifest = manifest_of(code)
+    copy = manifest.kernel(kernel) if manifest else None
+    if copy is None or original not in copy.originals:
+        yield original, ""
+        return
+    index = copy.index(original)
+    address = copy.starts[index]
+    while address < copy.afters[index] and (instruction := instruction_at(code, address)):
+        yield address, instruction.text
+        address += instruction.size
 
 
 def mention(access: Access) -> str:

@@ -1,6 +1,6 @@
 """What an engine answers with, and how several answers become one."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -30,6 +30,11 @@ class EngineResult(Struct, frozen=True, kw_only=True):
     static: bool = False  # nothing ran: the code was only analysed or patched
 
 
+def key_of(finding: Finding) -> Hashable:
+    """Equal for the instances of one finding."""
+    return finding.kind, finding.space, frozenset((each.kernel, each.offset) for each in finding.accesses)
+
+
 def merge_findings(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """One finding for each kind and set of sites, with the counts added up.
 
@@ -38,7 +43,7 @@ def merge_findings(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """
     result: dict[object, Finding] = {}
     for finding in findings:
-        key = finding.kind, finding.space, frozenset((each.kernel, each.offset) for each in finding.accesses)
+        key = key_of(finding)
         if known := result.get(key):
             better = known.missing == Missing.ORDERING and finding.missing != Missing.ORDERING
             if finding.severity is not known.severity:

@@ -1,32 +1,30 @@
 #!/bin/sh
-# Compiles a kernel that has a race, patches it, runs the patched copy and shows the race. Then the same
-# for the fixed kernel, which passes. Fails if any step answers otherwise.
+# Finds the race in a kernel, shows a schedule under which it changes the output, repairs the kernel, and
+# checks the repaired copy with probes patched in, as on a GPU. Fails if any step answers otherwise.
 set -euf
 cd "$(dirname "$0")/demo"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 launch='--grid 4 --block 256 --arg f32[1024] --arg f32[1024]=0'
 
-step() { # the exit code and the words that it must give, then the command
-  code=$1 words=$2
-  shift 2
-  printf '\n$ %s\n' "$*" | sed "s|$work/||g"
+step() { # a title, the exit code and the words that the command must give, then the command
+  title=$1 code=$2 words=$3
+  shift 3
+  printf '\n== %s\n$ %s\n' "$title" "$*" | sed "s|$work/||g"
   status=0
   "$@" >"$work/output" || status=$?
   sed "s|$work/||g" "$work/output"
-  if [ "$status" -ne "$code" ] || { [ -n "$words" ] && ! grep -qF "$words" "$work/output"; }; then
+  if [ "$status" -ne "$code" ] || ! grep -qF "$words" "$work/output"; then
     echo "demo: wanted exit code $code and \"$words\", but got exit code $status and the above" >&2
     exit 1
   fi
 }
 
-patch_and_check() { # the kernel, then what the check must give
-  step 0 '' wavesan compile "$1.hip" -o "$work/$1.hsaco"
-  step 0 modified patcher apply "$work/$1.hsaco" -o "$work/$1.patched.hsaco" --fail-closed
-  # shellcheck disable=SC2086
-  step "$2" "$3" wavesan check "$work/$1.patched.hsaco" $launch
+# shellcheck disable=SC2086
+{
+  step 'The race, and a witness' 1 'is usually' wavesan check softmax_racy.hip $launch --witness
+  step 'The fix' 0 '+  __syncthreads();' wavesan fix softmax_racy.hip $launch -o "$work/fixed.hsaco"
+  step 'Probes for a GPU' 0 modified patcher apply "$work/fixed.hsaco" -o "$work/patched.hsaco" --fail-closed
+  step 'The pass' 0 'pass: ' wavesan check "$work/patched.hsaco" $launch
 }
-
-patch_and_check softmax_racy 1 'partial[wave] = sum;'
-patch_and_check softmax_fixed 0 'pass: '
-printf '\nThe patched kernel showed its race, and the fixed one passed, on the emulator.\n'
+printf '\nThe race changed the output, and the repaired kernel passed, on the emulator.\n'

@@ -17,6 +17,7 @@ class SharedArray(msgspec.Struct, frozen=True, array_like=True):
     start: int
     size: int  # 0 for dynamic LDS, which runs to the end
     group: int  # equal for arrays that one pointer may choose between
+    type: str = ""  # as LLVM spells it
 
     @property
     def name(self) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from cdna import isa
 from cdna.codeobject import CodeObject
+from cdna.delay import delay_of
 from cdna.device import (
     Allocation,
     Capability,
@@ -25,6 +26,7 @@ from cdna.emulator import abi, results
 from cdna.emulator.core.layout import WaveOrder
 from cdna.emulator.faults import StoppingFault
 from cdna.emulator.hostcall import Hostcall, buffer_size
+from cdna.emulator.late_access import spans_barrier
 from cdna.emulator.loader import LoadedModule
 from cdna.emulator.memory import ARENA, AllocationPart, DeviceMemory, MappedAllocation
 from cdna.emulator.run import DispatchRun, Supervision
@@ -32,6 +34,7 @@ from cdna.emulator.undo import Backups
 from cdna.emulator.worker import EmulatorWorker
 from cdna.events import Sink
 
+_DELAY_WINDOW = 64  # workgroups that are resident, and so can overtake a delayed wave
 _FIRST_WINDOW, _HOSTILE_WINDOW = 2, 8  # workgroups that are resident before any has to wait
 _LONGEST_RUN = 320  # of workgroups that start in reverse, all of which may have to be resident
 
@@ -209,6 +212,8 @@ class Emulator:
         dispatch = self._set_up(module, launch, services)
         dispatch.entry, dispatch.steps = program.entry, program.table
         threads = _apply_schedule(dispatch, schedule, launch, resident, program.communicates)
+        if delay := delay_of(schedule):
+            dispatch.delay_spans_barrier = spans_barrier(program.instructions, delay.site, schedule.hostile)
         tables = [self._bind_regions(dispatch)]  # checkers may still point into the earlier ones
         peers, own = schedule.peers, self._own
 
@@ -323,14 +328,16 @@ def _apply_schedule(
     """Gives the number of threads."""
     total = prod(launch.workgroups)
     count = total if schedule.workgroups is None else max(min(total, schedule.workgroups), 0)
-    threads = (
-        1 if communicates or schedule.order or schedule.undoable else max(min(schedule.threads, count), 1)
-    )
+    serial = communicates or schedule.order or delay_of(schedule) or schedule.undoable
+    threads = 1 if serial else max(min(schedule.threads, count), 1)
     dispatch.workgroups, dispatch.capacity = count, -(-resident // threads)
     window = _HOSTILE_WINDOW if schedule.hostile else _FIRST_WINDOW
     dispatch.first_window = min(window, dispatch.capacity) if threads == 1 else 1
     dispatch.seed, dispatch.hostile = (schedule.seed + 1) * 0x9E3779B97F4A7C15, schedule.hostile
-    if (order := schedule.order) and order.lockstep:
+    if delay := delay_of(schedule):
+        dispatch.first_window = min(_DELAY_WINDOW, dispatch.capacity)
+        dispatch.wave_order, dispatch.delayed = WaveOrder.DELAYED, delay.site
+    elif (order := schedule.order) and order.lockstep:
         dispatch.first_window = min(_HOSTILE_WINDOW, dispatch.capacity)
         dispatch.wave_order = WaveOrder.LOCKSTEP
     elif order:

@@ -71,7 +71,7 @@ def section(toolchain: Toolchain, module: str, processor: Sequence[str], scratch
         kernel, name = kernels[int(index)], names[int(array)]
         if kernel not in record:
             record[kernel] = {"arrays": [], "lines": _lines(sets, reached[kernel], numbers)}
-        entry = _plain(name), int(start, 0), int(size, 0), numbers[sets.find(name)]
+        entry = _plain(name), int(start, 0), int(size, 0), numbers[sets.find(name)], arrays[name][3]
         record[kernel]["arrays"].append(entry)
     text = json.dumps({_plain(kernel): layout for kernel, layout in record.items()}, separators=(",", ":"))
     return f'\n.section {SECTION},"",@progbits\n.ascii {json.dumps(text)}\n'

@@ -48,6 +48,8 @@ def check(
     schedule: options.ScheduleSeed = None,
     schedules: options.Schedules = None,
     hostile: options.Hostile = False,
+    delay: options.Delay = None,
+    witness: options.Witness = False,
     threads: options.Threads = None,
     workgroups: options.Workgroups = None,
     object_hash: options.ObjectHash = None,

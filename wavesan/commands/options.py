@@ -64,6 +64,13 @@ Schedules = Annotated[
     int | None, Option(metavar="COUNT", help="Try this many schedules; every second is hostile.")
 ]
 Hostile = Annotated[bool, Option("--hostile", help="Deliver loads as late as their waits allow.")]
+Witness = Annotated[
+    bool, Option("--witness", help="Search for a schedule under which each finding changes the output.")
+]
+Delay = Annotated[
+    str | None,
+    Option(metavar="KERNEL@ADDRESS", help="Hold waves back at this instruction, as a witness does."),
+]
 Threads = Annotated[int | None, Option(metavar="N", help="Emulator threads.")]
 Everything = Annotated[bool, Option("--all", help="Show every finding in full.")]
 

@@ -44,6 +44,8 @@ def run(
     schedule: options.ScheduleSeed = None,
     schedules: options.Schedules = None,
     hostile: options.Hostile = False,
+    delay: options.Delay = None,
+    witness: options.Witness = False,
     threads: options.Threads = None,
     everything: options.Everything = False,
     json: JsonFlag = False,

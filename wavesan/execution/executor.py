@@ -11,7 +11,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from functools import partial
+from itertools import chain, takewhile
 from math import prod
 
 from msgspec import structs
@@ -22,9 +23,10 @@ from engines.communication import Communication, SeesCommunication
 from engines.engine import Engine, EngineOptions, Session
 from engines.findings import Finding, Severity
 from engines.gaps import GapKind
-from engines.result import EngineResult
+from engines.result import EngineResult, key_of
 from wavesan.execution.input_file import InputObject
-from wavesan.execution.orders import orders_that_matter, run_again, undone
+from wavesan.execution.launch_context import LaunchContext, LaunchNames
+from wavesan.execution.orders import orders_that_matter, run_again, undo, undone
 from wavesan.execution.status import position
 from wavesan.recipe.job import EXACT, Job, find_engine
 from wavesan.report.model import Dispatched, Report
@@ -50,6 +52,7 @@ class LoadedObject:
     session: Session | None = None
     launched: set[str] = field(default_factory=set)  # the kernels that the session has checked
     repeats: int = 0  # the dispatches that only ran a launch again
+    described: dict[Hashable, Callable[[Finding], Finding]] = field(default_factory=dict)  # by finding
     alike: Counter[Hashable] = field(default_factory=Counter)  # the launches of each kernel and shape
 
     def checks(self, kernel: Kernel) -> bool:
@@ -60,7 +63,8 @@ class LoadedObject:
         assert self.session is not None
         result = self.session.result()
         coverage = structs.replace(result.coverage, dispatches=result.coverage.dispatches - self.repeats)
-        return structs.replace(result, coverage=coverage)
+        findings = tuple(self.described.get(key_of(it), lambda same: same)(it) for it in result.findings)
+        return structs.replace(result, coverage=coverage, findings=findings)
 
     def close(self) -> None:
         if self.session:
@@ -76,6 +80,7 @@ class StartedLaunch:
     schedule: Schedule
     repeat: bool
     is_shared: Callable[[Completion], bool] | None  # whether another thread may be using what it touched
+    context: Callable[[], LaunchContext]  # asked only if the launch has a new finding
 
 
 def run_unchecked(device: Device, module: Module, launch: Launch, schedule: Schedule) -> Completion:
@@ -104,6 +109,7 @@ class Executor:
 
     def restart_time_limit(self) -> None:
         seconds = self.job.recipe.timeout
+        self._found: dict[str, dict[Hashable, dict[str, object]]] = {}  # witnesses, by object and finding
         self._deadline = None if seconds is None else time.monotonic() + seconds
 
     @property
@@ -149,6 +155,7 @@ class Executor:
         intended: bool = True,
         process: int | None = None,
         is_shared: Callable[[Completion], bool] | None = None,
+        context: Callable[[], LaunchContext] = LaunchContext,
     ) -> StartedLaunch:
         """Enters a launch in the report, unless it is the `repeat` of one under another schedule."""
         if not repeat:
@@ -167,14 +174,23 @@ class Executor:
         schedule = schedule or self.schedule()
         if schedule.workgroups is not None and schedule.workgroups < (total := prod(launch.workgroups)):
             self.result.gap(GapKind.SUBSET.gap(launch.kernel, done=schedule.workgroups, total=total))
-        return StartedLaunch(loaded, launch, schedule, repeat, is_shared)
+        return StartedLaunch(loaded, launch, schedule, repeat, is_shared, context)
 
     def wait(self, started: StartedLaunch) -> Completion:
         """Runs a launch to its end. The device does its work on the calling thread."""
         loaded, launch, schedule = started.loaded, started.launch, self._timed(started.schedule)
         if loaded.session and loaded.checks(launch.kernel):
             loaded.launched.add(launch.kernel.name)
+            delay = (
+                self.job.delay if self.job.delay and launch.kernel.matches(self.job.delay.kernel) else None
+            )
+            if delay or self.job.recipe.witness:
+                started = replace(started, schedule=replace(started.schedule, undoable=True))
             completion = self._check(loaded.session, started)
+            self._describe(loaded.session, started, completion)
+            if delay and _can_undo(started, completion):
+                undo(loaded.device, completion)
+                completion = self._rerun(started, delay.steer(replace(schedule, peers=None)))
         else:
             launch = replace(launch, kernel=loaded.module.code.kernel(launch.kernel.name))
             hooks = DispatchHooks(progress=loaded.options.progress, footprint=loaded.options.footprint)
@@ -191,12 +207,19 @@ class Executor:
         return self.wait(self.start(loaded, launch, schedule))
 
     def run_in_order(
-        self, launches: Iterable[tuple[LoadedObject, Launch]], schedule: Schedule, *, repeat: bool = False
+        self,
+        launches: Iterable[tuple[LoadedObject, Launch]],
+        schedule: Schedule,
+        *,
+        repeat: bool = False,
+        context: Callable[[], LaunchContext] = LaunchContext,
     ) -> list[Completion]:
         """Runs launches as one stream would, up to the first that does not finish."""
         completions = []
         for loaded, launch in launches:
-            completions.append(self.wait(self.start(loaded, launch, schedule, repeat=repeat)))
+            completions.append(
+                self.wait(self.start(loaded, launch, schedule, repeat=repeat, context=context))
+            )
             if not completions[-1].finished:
                 break
         return completions
@@ -253,7 +276,7 @@ class Executor:
             orders = []
         if not first.finished or not (orders or seeds):
             return first
-        if first.overwritten is not None and not (started.is_shared and started.is_shared(first)):
+        if _can_undo(started, first):
             others = chain(
                 (replace(schedule, order=order) for order in orders),
                 (nth_schedule(schedule, index) for index in seeds),
@@ -265,6 +288,43 @@ class Executor:
                 f"A launch of {launch.kernel.demangled} could not be undone, so it ran only once."
             )
         return first
+
+    def _describe(self, session: Session, started: StartedLaunch, completion: Completion) -> None:
+        """Gives the findings that a launch was the first to show its names, and if asked, their witnesses."""
+        loaded, launch = started.loaded, started.launch
+        fresh = [each for each in session.result().findings if key_of(each) not in loaded.described]
+        fresh = [each for each in fresh if each.accesses[0].kernel == launch.kernel.name]
+        if not fresh:
+            return
+        names = LaunchNames(loaded.source.originals[0], launch, loaded.device, started.context())
+        found = self._witnesses(started, completion, names, fresh) if self.job.recipe.witness else {}
+        for key in map(key_of, fresh):
+            loaded.described[key] = partial(_described, names, found.get(key, {}))
+
+    def _witnesses(
+        self, started: StartedLaunch, completion: Completion, names: LaunchNames, findings: list[Finding]
+    ) -> dict[Hashable, dict[str, object]]:
+        loaded, launch = started.loaded, started.launch
+        found = self._found.setdefault(loaded.source.code.sha256, {})
+        wanted = [each for each in suppress(findings, self.job.suppressions)[0] if key_of(each) not in found]
+        found |= {key_of(each): {"witness": None, "tries": 0} for each in wanted}
+        if wanted and _can_undo(started, completion):
+            from wavesan.execution.witness import WitnessSearch  # noqa: PLC0415 (start-up: it loads NumPy)
+
+            usual = replace(self.schedule(), workgroups=started.schedule.workgroups)
+            rerun = partial(self._rerun, started)
+            with undone(loaded.device, completion):
+                search = WitnessSearch(loaded.device, loaded.module.code, launch, names, usual, rerun)
+                for each in takewhile(lambda _: not self.out_of_time, wanted):
+                    witness, tries = search.search(each)
+                    found[key_of(each)] = {"witness": witness, "tries": tries}
+        return found
+
+    def _rerun(self, started: StartedLaunch, schedule: Schedule) -> Completion:
+        """Runs a launch that has been checked and undone once more, with no engine."""
+        loaded = started.loaded
+        hooks = DispatchHooks(progress=loaded.options.progress, footprint=loaded.options.footprint)
+        return loaded.device.dispatch(loaded.module, started.launch, self._timed(schedule), **hooks)
 
     def _communication_if_due(self, session: Session, started: StartedLaunch) -> Communication | None:
         """Of a program's launches that are alike and communicate, the 1st, 2nd, 4th, 8th... are reordered."""
@@ -281,6 +341,14 @@ class Executor:
         if completion.stop in _CUT_SHORT and completion.faults:
             where = position(loaded.module.code, launch, completion.faults[-1])
             self.result.note(f"When {launch.kernel.demangled} was stopped, {where}.")
+
+
+def _can_undo(started: StartedLaunch, completion: Completion) -> bool:
+    return completion.overwritten is not None and not (started.is_shared and started.is_shared(completion))
+
+
+def _described(names: LaunchNames, more: dict[str, object], finding: Finding) -> Finding:
+    return structs.replace(names.annotated(finding), **more)
 
 
 def _shape(launch: Launch) -> Hashable:

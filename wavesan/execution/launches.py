@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from cdna.device import Completion, Device, Launch, Schedule
@@ -14,6 +15,7 @@ from wavesan.errors import UsageError, counted, suggestion
 from wavesan.execution.executor import EVERY_KERNEL, Executor
 from wavesan.execution.input_file import InputFile, InputObject
 from wavesan.execution.inputs import files_of
+from wavesan.execution.launch_context import ArrayInfo, LaunchContext
 from wavesan.execution.orders import describe
 from wavesan.launch import lds
 from wavesan.launch.grammar import LoadedBuffer, Value
@@ -79,11 +81,18 @@ def run_round(
             loaded[source] = stack.enter_context(closing(executor.open(source, device, own)))
         try:
             work = zip((loaded[step.source] for step in steps), launches, strict=True)
-            completions = executor.run_in_order(work, schedule, repeat=repeat)
+            completions = executor.run_in_order(
+                work, schedule, repeat=repeat, context=partial(_context, memory)
+            )
         finally:
             for each in loaded.values():
                 executor.collect(each)
         yield FinishedRound(job, memory, completions)
+
+
+def _context(memory: LaunchMemory) -> LaunchContext:
+    layouts = (each for each in memory.layouts().items() if each[1].element.bits >= 8)
+    return LaunchContext(arrays=tuple(ArrayInfo(at, "", each.element, each.shape) for at, each in layouts))
 
 
 def run_launches(

@@ -42,12 +42,16 @@ def describe(schedule: Schedule) -> str:
     return f"when the {workgroup} workgroup, and in each workgroup the {wave} wave, ran ahead of the others"
 
 
+def undo(device: Device, completion: Completion) -> None:
+    _write_all(device, completion.overwritten or ())
+
+
 @contextmanager
 def undone(device: Device, completion: Completion) -> Iterator[None]:
     """Within it, memory is as the dispatch found it."""
     written = [(address, device.read(address, len(data))) for address, data in completion.overwritten or ()]
     try:
-        _write_all(device, completion.overwritten or ())
+        undo(device, completion)
         yield
     finally:
         _write_all(device, written)

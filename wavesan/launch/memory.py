@@ -82,6 +82,11 @@ class LaunchMemory:
     def names(self) -> list[str]:
         return list(self._buffers)
 
+    def layouts(self) -> dict[int, ArrayLayout]:
+        """Of each buffer that the recipe describes, by its address."""
+        own = (each for each in self._buffers.values() if each.allocation not in self._mirrors.values())
+        return {each.allocation.address: each.layout for each in own}
+
     def kernarg(self, slots: list[ArgumentSlot], prefix: str) -> bytes:
         """A buffer that is written in place is named `prefix` and its index."""
         data = bytearray(max((slot.end for slot in slots), default=0))

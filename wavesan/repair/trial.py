@@ -12,8 +12,8 @@ from msgspec import structs
 
 from cdna.codeobject import CodeObject
 from engines.engine import EngineOptions
-from engines.findings import Access, Finding
-from engines.locations import instruction_at
+from engines.findings import Finding
+from engines.locations import address_of, instructions_for
 from engines.result import EngineResult
 from engines.sites import Class, discover
 from patcher import transaction
@@ -126,7 +126,7 @@ class Workload:
         sites: dict[str, list[int]] = {}
         for each in (each for each in trial.repairs if each.kind is RepairKind.BARRIER):
             source = trial.objects[each.object]
-            group = _group(source, each.kernel, each.address)
+            group = instructions_for(source.code, each.kernel, each.address)
             sites.setdefault(source.code.sha256, []).extend(at for at, text in group if text == "s_barrier")
         return self.all_arrive(trial, sites)
 
@@ -181,7 +181,7 @@ class Workload:
         for name, source in objects.items():
             result = executor.result.results.get(source.code.sha256, EngineResult())
             edited = source.manifest is not None and source is self.objects[name]
-            address = partial(_address, source) if edited else attrgetter("offset")
+            address = partial(address_of, source.code) if edited else attrgetter("offset")
             for finding in suppress(result.findings, self.job.suppressions)[0]:
                 sites = tuple(map(address, finding.accesses))
                 place = address(finding.place) if finding.place else None
@@ -194,22 +194,3 @@ def _moved(steps: Sequence[LaunchStep], objects: dict[str, InputObject]) -> list
         replace(step, source=source, kernel=source.code.kernel(step.kernel.name))
         for step, source in zip(steps, sources, strict=True)
     ]
-
-
-def _address(source: InputObject, access: Access) -> int:
-    """In an input that was itself edited, a finding's offset is that of the object before the edit."""
-    group = list(_group(source, access.kernel, access.offset))
-    return next((at for at, text in group if text == access.instruction), group[0][0])
-
-
-def _group(source: InputObject, kernel: str, original: int) -> Iterator[tuple[int, str]]:
-    """The address and text of each instruction that stands for one instruction of an edited object."""
-    copy = source.manifest.kernel(kernel) if source.manifest else None
-    if copy is None or original not in copy.originals:
-        yield original, ""
-        return
-    index = copy.index(original)
-    address = copy.starts[index]
-    while address < copy.afters[index] and (instruction := instruction_at(source.code, address)):
-        yield address, instruction.text
-        address += instruction.size

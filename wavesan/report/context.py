@@ -78,6 +78,11 @@ def _sources(sites: list[Access], files: Sequence[str]) -> dict[str, dict[int, s
     return sources
 
 
+def source_lines(file: str) -> list[str]:
+    """Empty if the file is not source code, or cannot be read."""
+    return _read_source(Path(file), [Path()])
+
+
 def _read_source(file: Path, folders: list[Path]) -> list[str]:
     if file.suffix.lower() not in _SOURCE_SUFFIXES:
         return []

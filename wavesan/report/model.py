@@ -187,8 +187,9 @@ def merged(
 
 
 def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
-    """Findings by the fix that would remove them: errors first, then the groups with most pairs of sites."""
+    """Findings by their fix: errors first, then witnessed ones, then large groups."""
     groups: dict[tuple[object, ...], list[Finding]] = {}
     for index, finding in enumerate(findings):
         groups.setdefault((finding.severity, finding.kind, finding.group or index), []).append(finding)
-    return sorted(groups.values(), key=lambda group: (group[0].severity is not Severity.ERROR, -len(group)))
+    ordered = (sorted(group, key=lambda finding: not finding.witness) for group in groups.values())
+    return sorted(ordered, key=lambda it: (it[0].severity is not Severity.ERROR, not it[0].witness, -len(it)))

@@ -8,7 +8,7 @@ from engines.findings import Access, Finding, FindingKind
 from wavesan.errors import counted
 from wavesan.report import wording
 from wavesan.report.model import AcceptanceTable, Context, Report, Reports, Verdict, grouped
-from wavesan.report.timeline import timeline
+from wavesan.report.timeline import element_strip, timeline
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _LINES_AROUND = 2
@@ -114,16 +114,25 @@ def _report(index: int, report: Report, many: bool) -> str:
 def _group(group: list[Finding], context: Context) -> str:
     first = group[0]
     kernels = ", ".join(dict.fromkeys(context.kernel(access.kernel) for access in first.accesses))
-    facts = [wording.memory(first), f"seen {wording.times(first.count)}", *wording.remarks(first)]
+    page, anchor = wording.reference(first.kind)
+    link = html.escape(f"{page.as_uri() if page.is_absolute() else page}#{anchor}")
+    launch, witness = wording.launched(first.launch) if first.launch else "", wording.witness(first)
+    facts = [f"seen {wording.times(first.count)}", *wording.remarks(first)]
     parts = [
-        f'<h3><span class="{first.severity}">{first.severity}</span> {_text(wording.title(first))}</h3>',
+        f'<h3><span class="{first.severity}">{first.severity}</span> '
+        f'<a href="{link}">{_text(wording.title(first))}</a></h3>',
         f"<p><code>{_text(kernels)}</code></p>",
+        _paragraph(f"Launch: {launch}") if launch else "",
         _paragraph(first.message),
+        _paragraph(first.advice, "fix") if first.advice else "",
+        _paragraph(f"Witness: {witness}") if witness else "",
         _paragraph("; ".join(filter(None, facts)), "quiet"),
     ]
+    if memory := wording.memory(first):
+        parts.append(f'<p><code>{_text(memory)}</code></p><div class="scroll">{element_strip(first)}</div>')
     if first.kind is FindingKind.RACE:
         parts.append(f'<div class="scroll">{timeline(first)}</div>')
-    sites = "".join(_site(access, context) for access in first.accesses[:_SITES_IN_FULL])
+    sites = "".join(_site(access, first, context) for access in wording.in_fix_order(first)[:_SITES_IN_FULL])
     parts.append(f'<div class="sites">{sites}</div>')
     if len(group) > 1 or len(first.accesses) > _SITES_IN_FULL:
         rows = ([_sites_cell(finding, context), f"{finding.count:,}"] for finding in group)
@@ -141,8 +150,8 @@ def _sites_cell(finding: Finding, context: Context) -> str:
     )
 
 
-def _site(access: Access, context: Context) -> str:
-    actor = f'<span class="quiet">{_text(wording.actor(access))}</span>'
+def _site(access: Access, finding: Finding, context: Context) -> str:
+    actor = f'<span class="quiet">{_text(wording.who(access, finding.launch))}</span>'
     parts = [f"<p><b>{_text(access.action)}</b> {_text(wording.location(access))}<br>{actor}</p>"]
     for frame in access.inlined_at:
         where = f"{wording.short_path(frame.file or '?')}:{frame.line}"

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from engines.findings import Access, Finding, FindingKind, Severity
+from engines.findings import Access, Finding, FindingKind, LaunchSite, Severity
 from wavesan.errors import counted
 from wavesan.report import wording
 from wavesan.report.model import Context, Report, Reports, Verdict, grouped
@@ -92,16 +92,21 @@ def _group(group: list[Finding], context: Context, style: Style) -> list[str]:
         access.kernel for access in first.accesses if access.kernel and not access.stream
     ):
         lines.append(_row("kernel", style.paint(style.shorten(context.kernel(kernel)))))
+    if first.launch and (launch := wording.launched(first.launch)):
+        lines.append(_row("launch", style.paint(launch)))
     lines += _accesses(first, context, style)
     if memory := wording.memory(first):
         lines.append(_row("memory", style.paint(memory)))
     lines.append(_row("seen", style.paint("; ".join([wording.times(first.count), *wording.remarks(first)]))))
+    if witness := wording.witness(first):
+        lines.append(_row("witness", style.paint(witness)))
     if first.message:
-        lines.append(
-            _row("fix" if first.place else "why", style.paint(first.message, _GREEN * bool(first.place)))
-        )
+        is_fix = bool(first.place) and not first.advice
+        lines.append(_row("fix" if is_fix else "why", style.paint(first.message, _GREEN * is_fix)))
+    if first.advice:
+        lines.append(_row("fix", style.paint(first.advice, _GREEN)))
     if first.place and all(access.offset != first.place.offset for access in first.accesses):
-        lines += _access("before", first.place, context, style)
+        lines += _access("before", first.place, None, context, style)
     if others:
         same = "with the same cause" if first.kind is FindingKind.RACE else "like it"
         noun = "more pair" if len(first.accesses) > 1 else "more site"
@@ -110,7 +115,8 @@ def _group(group: list[Finding], context: Context, style: Style) -> list[str]:
         lines += [_row("", style.paint(_pair(finding))) for finding in pairs]
         if len(pairs) < len(others):
             lines.append(_row("", f"and {len(others) - len(pairs):,} more (--all shows them)"))
-    return lines
+    page, anchor = wording.reference(first.kind)
+    return [*lines, _row("see", style.paint(f"{wording.short_path(str(page))}#{anchor}", _DIM))]
 
 
 def _heading(finding: Finding, style: Style) -> str:
@@ -121,26 +127,30 @@ def _heading(finding: Finding, style: Style) -> str:
 def _accesses(finding: Finding, context: Context, style: Style) -> list[str]:
     """A hang lists every wave; those that are stuck at one instruction are shown as one."""
     alike: dict[object, list[Access]] = {}
-    for index, access in enumerate(finding.accesses):
+    for index, access in enumerate(wording.in_fix_order(finding)):
         apart = style.everything or len(finding.accesses) <= 2
         alike.setdefault(index if apart else (access.kernel, access.offset), []).append(access)
     shown = list(alike.values())[: style.limit(_ACCESSES)]
     lines = []
     for first, *others in shown:
-        lines += _access(first.action or "at", first, context, style)
+        lines += _access(first.action or "at", first, finding.launch, context, style)
         lines[-1] += f", and {counted(len(others), 'more wave')}" if others else ""
     if len(shown) < len(alike):
         lines.append(_row("", f"and {counted(len(alike) - len(shown), 'more site')} (--all shows them)"))
     return lines
 
 
-def _access(label: str, access: Access, context: Context, style: Style) -> list[str]:
+def _access(
+    label: str, access: Access, launch: LaunchSite | None, context: Context, style: Style
+) -> list[str]:
     machine = f"{access.offset:#x}  {access.instruction}"
     if access.stream:
         machine = (
             f"{style.shorten(access.kernel)} on {access.stream}; {access.instruction} at {access.offset:#x}"
         )
-    if actor := wording.actor(access):
+    if threads := wording.threads(access, launch):
+        machine = f"by {threads}    {machine}"
+    elif actor := wording.actor(access):
         machine += f"    by {actor}"
     if not (access.file and access.line):
         return [_row(label, style.paint(machine))]
@@ -150,7 +160,7 @@ def _access(label: str, access: Access, context: Context, style: Style) -> list[
         function = style.shorten(context.kernel(frame.function))
         where = f"{wording.short_path(frame.file)}:{frame.line}" if frame.file else "an unknown line"
         lines.append(_row("", style.paint(f"inlined at {where}" + (function and f" in {function}"))))
-    return [*lines, _row("", style.paint(machine, _DIM))]
+    return [*lines, _row("", style.paint(machine, _DIM * (not threads)))]
 
 
 def _pair(finding: Finding) -> str:

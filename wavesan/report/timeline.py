@@ -1,4 +1,4 @@
-"""Draws a race as SVG: the two waves' timelines, and the edge that is missing between them."""
+"""Draws a finding as SVG: two waves' timelines with the edge that they lack, and the elements touched."""
 
 from html import escape
 
@@ -8,7 +8,9 @@ from wavesan.report import wording
 _WIDTH, _HEIGHT = 880, 210
 _UPPER, _LOWER = 60, 160
 _EARLY, _MIDDLE, _LATE = 170, 440, 710
+_MARGIN = 20
 _LONGEST_LABEL = 44
+_MOST_CELLS = 64  # of an array whose elements are drawn one by one
 
 # Where each edge belongs: on the first wave after its access, or on the second before its own.
 _ON_FIRST = (Missing.WAIT, Missing.RELEASE)
@@ -19,19 +21,57 @@ def timeline(finding: Finding) -> str:
     """A schematic: it shows order, not time. Empty unless the finding has two accesses."""
     if len(finding.accesses) != 2:
         return ""
-    first, second = finding.accesses
-    shapes = [*_lane(first, _UPPER, _EARLY), *_lane(second, _LOWER, _LATE), *_edge(finding)]
+    first, second = wording.in_fix_order(finding)
+    shapes = [*_lane(finding, first, _UPPER, _EARLY), *_lane(finding, second, _LOWER, _LATE), *_edge(finding)]
     label = escape(wording.printable(wording.summary(finding)))
     return f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{label}">{"".join(shapes)}</svg>'
 
 
-def _lane(access: Access, y: int, x: int) -> list[str]:
+def element_strip(finding: Finding) -> str:
+    """The array as a bar, with the finding's elements marked and its accesses pointing at them."""
+    elements = finding.bytes.elements if finding.bytes else None
+    if elements is None or not elements.count:
+        return ""
+    low, high = min(elements.first, 0), max(elements.last + 1, elements.count)
+
+    def x(index: int) -> float:
+        return round(_MARGIN + (_WIDTH - 2 * _MARGIN) * (index - low) / (high - low), 1)
+
+    def bar(style: str, start: int, stop: int) -> str:
+        width = max(x(stop) - x(start), 3)
+        return f'<rect class="{style}" x="{x(start)}" y="36" width="{width:.1f}" height="22"/>'
+
+    cells = range(1, elements.count if high - low <= _MOST_CELLS else 0)
+    middle = int(x(elements.first) + x(elements.last + 1)) // 2
+    anchor = "start" if middle < _MIDDLE else "end"
+    shapes = [
+        bar("array", 0, elements.count),
+        bar("touched", elements.first, elements.last + 1),
+        *(f'<path class="lane" d="M{x(index)} 36v22"/>' for index in cells),
+    ]
+    for access, y, tick in zip(wording.in_fix_order(finding), (16, 88), (22, 60), strict=False):
+        who = wording.who(access, finding.launch)
+        shapes.append(f'<path class="lane" d="M{middle} {tick}v12"/>')
+        shapes.append(
+            _text(middle, y, f"{access.action} by {who}" if who else access.action, anchor, whole=True)
+        )
+    label = escape(wording.printable(wording.memory(finding)))
+    return f'<svg viewBox="0 0 {_WIDTH} 96" role="img" aria-label="{label}">{"".join(shapes)}</svg>'
+
+
+def _lane(finding: Finding, access: Access, y: int, x: int) -> list[str]:
     # Each wave's name goes at the end of its line that its access leaves free.
     name_x, anchor = (_WIDTH - 20, "end") if x < _MIDDLE else (20, "start")
     outward = -1 if y == _UPPER else 1
     return [
         f'<path class="lane" d="M20 {y}H{_WIDTH - 20}m-8 -5l8 5l-8 5"/>',
-        _text(name_x, y + 4 + 18 * outward, wording.actor(access), anchor, "quiet"),
+        _text(
+            name_x,
+            y + 4 + 18 * outward,
+            wording.who(access, finding.launch),
+            anchor,
+            "quiet",
+        ),
         f'<circle class="access" cx="{x}" cy="{y}" r="7"/>',
         _text(
             x, y - 36 if y == _UPPER else y + 24, f"{access.action} {wording.location(access).split('/')[-1]}"
@@ -60,8 +100,8 @@ def _edge(finding: Finding) -> list[str]:
     return [*shapes, _text((start + end) // 2 + 24, between - 10, label, "start", "alarm")]
 
 
-def _text(x: int, y: int, words: str, anchor: str = "middle", style: str = "") -> str:
+def _text(x: int, y: int, words: str, anchor: str = "middle", style: str = "", *, whole: bool = False) -> str:
     words = wording.printable(words)
-    if len(words) > _LONGEST_LABEL:
+    if len(words) > _LONGEST_LABEL and not whole:
         words = words[: _LONGEST_LABEL - 1] + "…"
     return f'<text x="{x}" y="{y}" text-anchor="{anchor}" class="{style}">{escape(words)}</text>'

@@ -10,6 +10,7 @@ from engines.gaps import IDLE, Gap, GapKind
 from engines.result import EngineResult
 from wavesan.errors import counted
 from wavesan.recipe.model import Expect, Recipe
+from wavesan.report.advice import advice
 from wavesan.report.context import gather_context
 from wavesan.report.model import Dispatched, Policy, Report, Stats, Verdict, grouped
 from wavesan.report.run_result import RunResult
@@ -20,7 +21,7 @@ from wavesan.report.text import PrintableReport
 def conclude(recipe: Recipe, result: RunResult, suppressions: tuple[Suppression, ...] = ()) -> Report:
     whole = result.merged()
     findings, suppressed = suppress(whole.findings, suppressions)
-    findings = tuple(finding for group in grouped(findings) for finding in group)
+    findings = tuple(structs.replace(it, advice=advice(it)) for group in grouped(findings) for it in group)
     notes = [*filter(None, [recipe.note]), *result.notes, *whole.notes]
     gaps = gaps_of(recipe, result)
     report = PrintableReport(

@@ -4,10 +4,13 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from engines.findings import Access, Finding, FindingKind, Missing
+from cdna.device import WAVE_SIZE
+from engines.findings import Access, Finding, FindingKind, Frame, LaunchSite, Missing
 from wavesan.errors import counted
+from wavesan.report.advice import Language, language_of
 from wavesan.report.model import Report, Reports, Verdict
 
+_REFERENCE = "docs/reference/findings.md"
 _SPACES = {"lds": "LDS", "global": "global memory", "scratch": "scratch memory"}
 _MISSING = {
     Missing.BARRIER: "a barrier is missing",
@@ -38,6 +41,19 @@ def title(finding: Finding) -> str:
     return words
 
 
+def reference(kind: FindingKind) -> tuple[Path, str]:
+    """The page of the manual that explains a kind, and its anchor. Only a checkout has the manual."""
+    page = Path(__file__).parents[2] / _REFERENCE
+    return page if page.is_file() else Path(_REFERENCE), kind
+
+
+def in_fix_order(finding: Finding) -> tuple[Access, ...]:
+    """The accesses as the fix would order them. Which came first in the run was the schedule's doing."""
+    accesses, place = finding.accesses, finding.place
+    leads = place and finding.missing is Missing.BARRIER and accesses[0].offset == place.offset
+    return accesses[::-1] if leads else accesses
+
+
 def location(access: Access) -> str:
     """Its source line, or with no line table its address."""
     if access.file and access.line:
@@ -54,7 +70,7 @@ def short_path(file: str) -> str:
 def summary(finding: Finding) -> str:
     """The whole finding on one line."""
     sites = " and ".join(f"{access.action} at {location(access)}".strip() for access in finding.accesses[:2])
-    return f"{title(finding)} ({sites}). {finding.message}".strip()
+    return f"{title(finding)} ({sites}). {finding.message} {finding.advice}".strip()
 
 
 def actor(access: Access) -> str:
@@ -65,7 +81,56 @@ def actor(access: Access) -> str:
     return f"wave {access.wave} of workgroup ({', '.join(map(str, access.workgroup))})"
 
 
+def threads(access: Access, launch: LaunchSite | None) -> str:
+    """Who made an access, as its source counts them; empty if it has no source or no launch."""
+    language = language_of(access)
+    if language is None or launch is None or access.wave is None or access.workgroup is None:
+        return ""
+    ids = [(axis, index) for axis, index in enumerate(access.workgroup) if not axis or launch.grid[axis] > 1]
+    if language is Language.TRITON:
+        return ", ".join([*(f"program_id({axis}) = {index}" for axis, index in ids), f"warp {access.wave}"])
+    width, height, depth = launch.block
+    ends = access.wave * WAVE_SIZE, min((access.wave + 1) * WAVE_SIZE, width * height * depth) - 1
+    points = [
+        (flat % width, flat // width % height, flat // (width * height)) for flat in dict.fromkeys(ends)
+    ]
+    span = " to ".join(str(point[0] if height * depth == 1 else point[: 2 + (depth > 1)]) for point in points)
+    block = ", ".join(f"blockIdx.{'xyz'[axis]} {index}" for axis, index in ids)
+    return f"threadIdx{'.x' * (height * depth == 1)} {span} of {block}"
+
+
+def who(access: Access, launch: LaunchSite | None) -> str:
+    return threads(access, launch) or actor(access)
+
+
+def launched(launch: LaunchSite) -> str:
+    """Where a launch was made and with which constants; empty if neither is known."""
+    constants = ", ".join(f"{name}={value}" for name, value in launch.constants.items())
+    site = _line(Frame("", launch.file, launch.line)) if launch.file else ""
+    return " with ".join(filter(None, [site, constants]))
+
+
+def witness(finding: Finding) -> str:
+    """Empty unless one was searched for."""
+    if found := finding.witness:
+        usual, other = (f"{each:.9g}" if isinstance(each, float) else each for each in found.values)
+        return f"{found.element} is usually {usual}, but {other} with {found.reproduce}"
+    return f"none in {counted(finding.tries, 'schedule')}" if finding.tries else ""
+
+
+def _line(frame: Frame) -> str:
+    return f"{short_path(frame.file or '?')}:{frame.line}"
+
+
 def memory(finding: Finding) -> str:
+    elements = finding.bytes.elements if finding.bytes else None
+    if elements is None:
+        return _bytes(finding)
+    made = f", allocated at {_line(elements.allocated_at)}" if elements.allocated_at else ""
+    return f"{elements.name} ({elements.type}{made})"
+
+
+def _bytes(finding: Finding) -> str:
     span = finding.bytes
     if span is None:
         return ""

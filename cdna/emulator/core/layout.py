@@ -263,6 +263,7 @@ class ResidentWorkgroup(Struct):
     idle: u32  # the waves that only repeat a poll
     served: u32  # in an extreme order: the waves that have had their turn in this round
     preempted: u32  # and how many turns have ended only because they were used up
+    past_barrier: u32  # the delayed waves for which the next barrier has already opened
 
 
 class WaveOrder(IntEnum):
@@ -270,6 +271,7 @@ class WaveOrder(IntEnum):
     ASCENDING = 1
     DESCENDING = 2
     LOCKSTEP = 3
+    DELAYED = 4
 
 
 class Dispatch(Struct):
@@ -299,7 +301,9 @@ class Dispatch(Struct):
     first_window: u32
     wave_order: u32  # a WaveOrder
     reversed_run: u32  # workgroups start in runs of this many, each from its end; 0 for their own order
+    delay_spans_barrier: u32  # the delayed access may stay in flight across the next barrier
     backup_failed: u32
+    delayed: u64  # the site at which waves are held back
     backups: Ptr[u64]  # for each region, its former bytes; null if the dispatch need not be undone
     capacity: u32  # resident workgroups of one thread
     started: u64
@@ -332,6 +336,7 @@ class EmulatorThread(Struct):
     position: u32
     idle_slices: u32  # in a row
     busy: u32  # in this slice, a wave has done more than repeat a poll
+    delayed_turns: u64
     slice: u64  # switch points left for the workgroup at `position`
     turn_start: u64
     passed: u64

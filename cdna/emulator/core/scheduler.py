@@ -10,6 +10,7 @@ and the next in line follows it.
 """
 
 from cdna import native
+from cdna.emulator.core.delay import begin_delayed_turn
 from cdna.emulator.core.interpreter import run_wave
 from cdna.emulator.core.layout import (
     Dispatch,
@@ -101,7 +102,10 @@ def _begin_turn(thread: EmulatorThread) -> None:
         thread.position = 0
     group = thread.groups[thread.position]
     if native.unlikely(thread.dispatch.wave_order != WaveOrder.SEEDED):
-        _begin_ordered_turn(thread, group)
+        if thread.dispatch.wave_order == WaveOrder.DELAYED:
+            begin_delayed_turn(thread)
+        else:
+            _begin_ordered_turn(thread, group)
         return
     group.turns += 1
     random = mix(mix(~thread.dispatch.seed + group.index) + group.turns)
@@ -138,7 +142,9 @@ def _end_turn(thread: EmulatorThread, slot: ResidentWave, status: u32) -> None:
     thread.current = native.at(ResidentWave, 0)
     thread.passed += passed
     thread.slice -= min(passed, thread.slice)
-    if status >= WaveStatus.AT_BARRIER:
+    if status == WaveStatus.AT_BARRIER and group.past_barrier >> slot.index & 1:
+        group.past_barrier &= ~(u32(1) << slot.index)
+    elif status >= WaveStatus.AT_BARRIER:
         group.runnable &= ~(u32(1) << slot.index)
     if status == WaveStatus.ENDED:
         group.live &= ~(u32(1) << slot.index)

@@ -1,0 +1,94 @@
+"""Reports name memory, threads and fixes as the source does."""
+
+import re
+
+import pytest
+
+HEADER = "#include <hip/hip_runtime.h>\n"
+SOFTMAX = "--grid 4 --block 256 --arg f32[1024] --arg f32[1024]=0"
+
+
+def test_the_demo_is_told_in_hips_words_and_in_the_order_of_its_fix(wavesan, examples):
+    text = wavesan("check", examples / "demo/softmax_racy.hip", SOFTMAX).out
+    assert re.search(r"memory  partial\[\d\] \(__shared__ float\[4\]\)", text)
+    assert re.search(r"by threadIdx\.x (0 to 63|64 to 127|128 to 191|192 to 255) of blockIdx\.x \d", text)
+    assert "fix     Put __syncthreads() before softmax_racy.hip:21." in text
+    assert text.index("  read  ") < text.index("  write ")
+    assert "docs/reference/findings.md#race" in text
+
+
+def test_the_page_draws_the_read_before_the_barrier_and_the_write_after_it(wavesan, examples, write):
+    write("r.json", wavesan("check", examples / "demo/softmax_racy.hip", SOFTMAX, "--json").out)
+    page = wavesan("report r.json --format html").out
+    places = {kind: int(x) for x, kind in re.findall(r'<text x="(\d+)"[^>]*>(read|write) softmax', page)}
+    assert places["read"] < places["write"]
+    assert '<rect class="touched"' in page and "findings.md#race" in page
+
+
+@pytest.mark.parametrize(
+    ("declaration", "words"),
+    [
+        ("__global__ void k(int n, float *__restrict__ values)", "values[60] (float32[60])"),
+        ('extern "C" __global__ void k(int n /* count, */,\n  float values[])', "values[60] (float32[60])"),
+        ("template <class T> __global__ void k(int n, T *values)", "values[60] (float32[60])"),
+    ],
+)
+def test_global_memory_is_named_by_its_parameter(wavesan, write, declaration, words):
+    instance = "template __global__ void k<float>(int, float *);" * declaration.startswith("template")
+    write(
+        "k.hip", f"{HEADER}{declaration} {{\n  if (threadIdx.x <= n) values[threadIdx.x] = 1;\n}}\n{instance}"
+    )
+    text = wavesan("check k.hip --grid 1 --block 64 --arg i32=60 --arg f32[60]").out
+    assert f"memory  {words}" in text and "guard the access" in text
+
+
+def test_a_tile_and_its_threads_keep_their_dimensions(wavesan, write):
+    source = """
+    __global__ void k(float *out) {
+      __shared__ float tile[16][17];
+      tile[threadIdx.y][threadIdx.x] = threadIdx.x;
+      out[blockIdx.y * 256 + threadIdx.y * 16 + threadIdx.x] = tile[threadIdx.x][threadIdx.y];
+    }
+    """
+    write("k.hip", HEADER + source)
+    text = wavesan("check k.hip --grid 1,2 --block 16,16 --arg f32[512]").out
+    assert re.search(r"memory  tile\[\d+\]\[\d+\].* \(__shared__ float\[16\]\[17\]\)", text)
+    assert re.search(
+        r"threadIdx \(0, (0|4|8|12)\) to \(15, (3|7|11|15)\) of blockIdx.x 0, blockIdx.y \d", text
+    )
+
+
+@pytest.mark.parametrize("launch", ["--grid 1 --block 256", "--grid 4 --block 64"])
+@pytest.mark.parametrize(
+    "update",
+    [
+        "*total += x",
+        "*total = max(*total, x)",
+        "if (x > *total) *total = x",
+        "total[x % 2] += 1",
+        "total[x % 2] = x",
+    ],
+)
+def test_a_lost_update_asks_for_an_atomic(wavesan, write, update, launch):
+    source = f"""
+    __global__ void k(const int *in, int *total) {{
+      int x = in[blockIdx.x * blockDim.x + threadIdx.x];
+      if (threadIdx.x % 64 == 0) {{ {update}; }}
+    }}
+    """
+    write("k.hip", HEADER + source)
+    answer = wavesan("check k.hip --arg i32[256]=iota --arg i32[2]=0 --json", launch).json
+    assert {each["missing"] for each in answer["findings"]} == {"atomicity"}
+    assert "atomicAdd" in answer["findings"][0]["advice"]
+
+
+def test_threads_that_take_turns_at_an_element_ask_for_a_barrier(wavesan, write):
+    source = """
+    __global__ void k(int *data, int rounds) {
+      #pragma nounroll
+      for (int round = 0; round < rounds; ++round) data[(threadIdx.x + 64 * round) % 128] += round + 1;
+    }
+    """
+    write("k.hip", HEADER + source)
+    answer = wavesan("check k.hip --grid 1 --block 128 --arg i32[128] --arg i32=2 --json").json
+    assert {each["missing"] for each in answer["findings"]} == {"barrier"}
