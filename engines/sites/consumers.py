@@ -6,7 +6,7 @@ this: when a tile is smaller than the workgroup, the spare waves load and comput
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 
 from cdna.flow import Block, Graph, Program, loops
@@ -20,6 +20,8 @@ from engines.sites.site import Class, Site, SiteSpace
 _State = tuple[int, int]
 
 _SKIPS = ("s_cbranch_execz", "s_cbranch_execnz")
+_UNIFORM_BRANCHES = ("s_cbranch_vccz", "s_cbranch_vccnz", "s_cbranch_scc0", "s_cbranch_scc1")
+_PLAIN = ("v_mov_b32", "v_cndmask_b32", "v_add_u32", "v_lshl", "v_or_b32", "v_bfrev_b32")
 _ELSE = ("s_or_saveexec_b64", "s_andn2_saveexec_b64")
 
 
@@ -47,8 +49,8 @@ class Consumers:
         try:
             while work:
                 block, start, state = work.pop()
-                held, masks = self._through(block, start, state, found)
-                for index in block.successors if held else ():
+                held, masks, successors = self._through(block, start, state, found)
+                for index in successors if held else ():
                     old = known.get(index)
                     new = (held, masks) if old is None else (held | old[0], masks & old[1])
                     if new != old:
@@ -88,22 +90,50 @@ class Consumers:
     def _loop_exits(self) -> set[int]:
         return {index for loop in loops(self._graph) for index, _ in loop.exits}
 
-    def _through(self, block: Block, start: int, state: _State, found: set[int]) -> _State:
-        """While EXEC depends on the value, so does all that is written."""
+    def _through(
+        self, block: Block, start: int, state: _State, found: set[int]
+    ) -> tuple[int, int, Sequence[int]]:
+        """The state after a block, and its successors. While EXEC holds the value, all that is written does."""
         (held, masks), live, body = state, self._live(block), block.body
+        replaced = 0  # the vector registers whose active lanes are free of the value
         for position in range(start, len(body.instructions)):
             # A vector write may leave other lanes as they were, so only liveness can clear its register.
             held &= live[position] | EXEC_MASK
             if not held:
                 break
             instruction = body.instructions[position]
-            if read := held & (instruction.reads | EXEC_MASK):
+            if read := held & ~replaced & (instruction.reads | EXEC_MASK):
+                if instruction.mnemonic in _UNIFORM_BRANCHES:
+                    join, written = self._arithmetic_after(block)
+                    return held | written, masks & ~written, (join,)
+                replaced &= ~instruction.writes
                 self._check_use(block, block.address + body.offsets[position], instruction, read, found)
                 held, masks = _after_use(instruction, held, masks)
             else:
                 held &= ~instruction.writes | ALL_VECTORS
                 masks &= ~instruction.writes
-        return held, masks
+                replaced |= instruction.writes & ALL_VECTORS if _replaces_active_lanes(instruction) else 0
+            if instruction.writes & EXEC_MASK:
+                replaced = 0
+        return held, masks, block.successors
+
+    def _arithmetic_after(self, branch: Block) -> tuple[int, int]:
+        """Where the paths of a branch join, and what they write. They may only compute, as in `tanh`."""
+        blocks, block, ahead, written = self._graph.blocks, branch, set[int](), 0
+        while block.successors and all(blocks[each].address > block.address for each in block.successors):
+            ahead.update(block.successors)
+            block = blocks[min(ahead, key=lambda each: blocks[each].address)]
+            ahead.remove(block.index)
+            if not ahead:
+                return block.index, written
+            sites = (self._sites.get(block.address + offset) for offset in block.body.offsets)
+            if any(site and site.kind is not Class.WAIT for site in sites):
+                break
+            if block.body.instructions[-1].flow not in (Flow.NEXT, Flow.JUMP, Flow.BRANCH):
+                break
+            for instruction in block.body.instructions:
+                written |= instruction.writes
+        raise _Escapes
 
     def _check_use(
         self, block: Block, address: int, instruction: Instruction, read: int, found: set[int]
@@ -126,6 +156,15 @@ class Consumers:
         return bool(read & EXEC_MASK) or (
             checked and any(operand.mask & read for operand in address_operands(site.access))
         )
+
+
+def _replaces_active_lanes(instruction: Instruction) -> bool:
+    """Plain moves, selects and sums, which is what addresses are made with."""
+    return (
+        instruction.mnemonic.startswith(_PLAIN)
+        and not instruction.extension
+        and not instruction.reads & instruction.writes & ALL_VECTORS
+    )
 
 
 def _only_gives_a_result(site: Site) -> bool:

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import os
+
 import torch
 
 from wavesan.frontend.client import Client
+from wavesan.frontend.imports import after_import
 from wavesan.frontend.messages import DescribeGpu
 from wavesan.torch import cuda, graphs, inductor, rocm
 from wavesan.torch.native import NativeDevice
 from wavesan.torch.operators import Operators
 
+_HELION = {
+    "AUTOTUNE_EFFORT": "none",  # a kernel runs with its own configurations, or else with the default one
+    "SKIP_CACHE": "1",  # a stored choice would spare the other configurations their check
+    # Another process cannot share the device's tensors.
+    "AUTOTUNE_BENCHMARK_SUBPROCESS": "0",
+    "AUTOTUNE_PRECOMPILE": "",
+}
 _operators: list[Operators] = []  # torch drops its kernels when their owner is collected
 
 
@@ -22,3 +32,9 @@ def install(client: Client) -> None:
     graphs.install(client)
     inductor.install()
     rocm.install(client)
+    after_import("helion", _configure_helion)
+
+
+def _configure_helion(module: object) -> None:
+    for name, value in _HELION.items():
+        os.environ.setdefault(f"HELION_{name}", value)

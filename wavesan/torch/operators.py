@@ -20,7 +20,7 @@ from wavesan.frontend.client import Client, call_site, view_of
 from wavesan.frontend.messages import Flush, LeftUnwritten, Operated, Synchronized, View
 from wavesan.torch.composites import COMPOSITES
 from wavesan.torch.native import NativeDevice
-from wavesan.torch.precision import ACCUMULATING, in_float32, narrow_type
+from wavesan.torch.precision import ACCUMULATING, PRODUCTS, in_float32, narrow_type
 
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 _CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
@@ -134,11 +134,11 @@ class _Operator:
     @cached_property
     def _kernel(self) -> Callable[..., Any] | None:
         """What computes it from CPU tensors."""
-        if torch._C._dispatch_has_computed_kernel_for_dispatch_key(f"aten::{self._overload}", "CPU"):
-            return self._operator._op  # type: ignore[no-any-return]
-        if self._overload.endswith(".dtype") and self._name in ACCUMULATING:  # a product with a wider result
+        if self._name in PRODUCTS and "out_dtype" in self._parameters:  # precision.py sees to that type
             plain = getattr(torch.ops.aten, self._name)
             return lambda *args, **options: plain(*args[:-1], **options)
+        if torch._C._dispatch_has_computed_kernel_for_dispatch_key(f"aten::{self._overload}", "CPU"):
+            return self._operator._op  # type: ignore[no-any-return]
         return import_module("torch._decomp").decomposition_table.get(self._operator)  # type: ignore[no-any-return]
 
     def __call__(self, *args: Any, **options: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 _NARROW = (torch.float16, torch.bfloat16)
-_PRODUCTS = frozenset(
+PRODUCTS = frozenset(
     "mm bmm addmm baddbmm addbmm mv addmv dot vdot _addmm_activation convolution convolution_backward".split()  # noqa: SIM905
 )
 _REDUCTIONS = frozenset(
@@ -16,7 +16,7 @@ _REDUCTIONS = frozenset(
     _log_softmax _softmax_backward_data _log_softmax_backward_data sum nansum mean prod var std var_mean
     std_mean norm linalg_vector_norm cumsum cumprod nll_loss_forward embedding_dense_backward""".split()  # noqa: SIM905
 )
-ACCUMULATING = _PRODUCTS | _REDUCTIONS
+ACCUMULATING = PRODUCTS | _REDUCTIONS
 _STATISTICS = {"native_layer_norm": (1, 2)}  # results that stay in float32
 _RESULT_TYPES = ("dtype", "input_dtype", "out_dtype")
 
@@ -25,7 +25,7 @@ def narrow_type(name: str, arguments: dict[str, Any]) -> torch.dtype | None:
     """The half-precision type of a call. None also for a product of mixed types, which must raise."""
     tensors = (each for each in arguments.values() if isinstance(each, torch.Tensor))
     types = [each.dtype for each in tensors if each.is_floating_point()]
-    if name in _PRODUCTS and len(set(types)) > 1:
+    if name in PRODUCTS and len(set(types)) > 1 and "out_dtype" not in arguments:
         return None
     types.append(arguments.get("input_dtype"))
     return next((each for each in types if each in _NARROW), None)

@@ -76,6 +76,12 @@ class EmulatedDriver(HIPDriver):
     def get_benchmarker(self) -> Callable[..., Any]:
         return self.count_instructions
 
+    def get_empty_cache_for_benchmark(self) -> None:
+        """There is no cache to flush between the runs of a benchmark."""
+
+    def clear_cache(self, cache: None) -> None:
+        """Likewise."""
+
     def count_instructions(
         self, call: Callable[[], object], quantiles: Sequence[float] | None = None, **_: object
     ) -> Any:

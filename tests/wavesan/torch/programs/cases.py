@@ -60,6 +60,9 @@ def test_half_precision_is_accumulated_in_float32():
         gradients.append(weight.grad)
     assert torch.equal(gradients[0], gradients[1].half())
     assert x.softmax(1, dtype=torch.float32).dtype == torch.mm(x, x[:16], out_dtype=torch.float32).dtype
+    sums = torch.ones(16, 16, device="cuda")
+    torch.addmm(sums, x.t(), x, out_dtype=torch.float32, out=sums)
+    torch.testing.assert_close(sums, 1 + x.t().float() @ x.float())
     with torch.autocast("cuda", torch.bfloat16):
         assert (ramp(4).view(2, 2) @ ramp(4).view(2, 2)).dtype == torch.bfloat16
 
