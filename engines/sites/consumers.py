@@ -7,9 +7,11 @@ this: when a tile is smaller than the workgroup, the spare waves load and comput
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
+from itertools import accumulate
 
 from cdna.flow import Block, Graph, Program, loops
+from cdna.flow.solver import forward
 from cdna.isa import Flow, Instruction, registers
 from cdna.isa.memory import AddressMode, MemoryOperation
 from cdna.isa.registers import ALL_VECTORS, EXEC_MASK
@@ -21,7 +23,6 @@ _State = tuple[int, int]
 
 _SKIPS = ("s_cbranch_execz", "s_cbranch_execnz")
 _UNIFORM_BRANCHES = ("s_cbranch_vccz", "s_cbranch_vccnz", "s_cbranch_scc0", "s_cbranch_scc1")
-_PLAIN = ("v_mov_b32", "v_cndmask_b32", "v_add_u32", "v_lshl", "v_or_b32", "v_bfrev_b32")
 _ELSE = ("s_or_saveexec_b64", "s_andn2_saveexec_b64")
 
 
@@ -33,6 +34,7 @@ class Consumers:
     def __init__(self, program: Program, graph: Graph, sites: Mapping[int, Site]) -> None:
         self._program, self._graph, self._sites = program, graph, sites
         self._live = cache(lambda block: program.liveness(graph).before(block))
+        self._whole_exec = cache(self._where_exec_is_whole)
         self.of = cache(self._of)
 
     def _of(self, load: int) -> frozenset[int] | None:
@@ -90,31 +92,43 @@ class Consumers:
     def _loop_exits(self) -> set[int]:
         return {index for loop in loops(self._graph) for index, _ in loop.exits}
 
+    @cached_property
+    def _exec_at_start(self) -> Sequence[_State]:
+        """As for a value on which every change of EXEC depends."""
+        return forward(
+            self._graph.blocks,
+            self._graph.entries,
+            (0, 0),
+            lambda block, state: reduce(_exec_after, block.body.instructions, state),
+            lambda first, second: (first[0] | second[0], first[1] & second[1]),
+        )
+
+    def _where_exec_is_whole(self, block: Block) -> list[bool]:
+        states = accumulate(block.body.instructions, _exec_after, initial=self._exec_at_start[block.index])
+        return [not narrowed for narrowed, _ in states]
+
     def _through(
         self, block: Block, start: int, state: _State, found: set[int]
     ) -> tuple[int, int, Sequence[int]]:
-        """The state after a block, and its successors. While EXEC holds the value, all that is written does."""
+        """The state after a block, and its successors. While EXEC holds the value, so does every result."""
         (held, masks), live, body = state, self._live(block), block.body
-        replaced = 0  # the vector registers whose active lanes are free of the value
+        whole = self._whole_exec(block)
         for position in range(start, len(body.instructions)):
-            # A vector write may leave other lanes as they were, so only liveness can clear its register.
+            # Under a narrowed EXEC a write leaves other lanes as they were, so only liveness can clear it.
             held &= live[position] | EXEC_MASK
             if not held:
                 break
             instruction = body.instructions[position]
-            if read := held & ~replaced & (instruction.reads | EXEC_MASK):
+            if read := held & (instruction.reads | EXEC_MASK):
                 if instruction.mnemonic in _UNIFORM_BRANCHES:
                     join, written = self._arithmetic_after(block)
                     return held | written, masks & ~written, (join,)
-                replaced &= ~instruction.writes
                 self._check_use(block, block.address + body.offsets[position], instruction, read, found)
                 held, masks = _after_use(instruction, held, masks)
             else:
-                held &= ~instruction.writes | ALL_VECTORS
+                replaces = whole[position] and _replaces_active_lanes(instruction)
+                held &= ~instruction.writes | (0 if replaces else ALL_VECTORS)
                 masks &= ~instruction.writes
-                replaced |= instruction.writes & ALL_VECTORS if _replaces_active_lanes(instruction) else 0
-            if instruction.writes & EXEC_MASK:
-                replaced = 0
         return held, masks, block.successors
 
     def _arithmetic_after(self, branch: Block) -> tuple[int, int]:
@@ -159,9 +173,10 @@ class Consumers:
 
 
 def _replaces_active_lanes(instruction: Instruction) -> bool:
-    """Plain moves, selects and sums, which is what addresses are made with."""
+    """An instruction that keeps a part of its destination reads it too."""
     return (
-        instruction.mnemonic.startswith(_PLAIN)
+        instruction.mnemonic.startswith("v_")
+        and not instruction.mnemonic.startswith("v_writelane")
         and not instruction.extension
         and not instruction.reads & instruction.writes & ALL_VECTORS
     )
@@ -171,6 +186,11 @@ def _only_gives_a_result(site: Site) -> bool:
     access = site.access
     reads = (MemoryOperation.LOAD, MemoryOperation.COUNTED)
     return access is not None and access.operation in reads and access.returns
+
+
+def _exec_after(state: _State, instruction: Instruction) -> _State:
+    held, masks = _after_use(instruction, *state)
+    return held & EXEC_MASK, masks
 
 
 def _after_use(instruction: Instruction, held: int, masks: int) -> _State:

@@ -253,7 +253,8 @@ ELSE = (
     "s_xor_b64 s[4:5], exec, s[4:5]; v_mov_b32 v2, 1; s_andn2_saveexec_b64 s[4:5], s[4:5]; v_mov_b32 v2, 2;"
 )
 END_IF = "s_or_b64 exec, exec, s[4:5];"
-REUSE = "v_mov_b32 v2, v1; s_and_saveexec_b64 s[4:5], vcc; v_mov_b32 v1, 0;"  # other lanes keep the value
+NARROW = "s_and_saveexec_b64 s[4:5], s[6:7];"
+STORE_AT_V1 = "buffer_store_dword v2, v1, s[8:11], 0 offen"
 STORE = "global_store_dword v0, v2, s[0:1];"
 
 
@@ -276,8 +277,8 @@ STORE = "global_store_dword v0, v2, s[0:1];"
         ("v_cmp_eq_u32 vcc, 0, v1; s_cbranch_vccz 1f; v_mov_b32 v3, 1; 1:;" + STORE, 0),
         ("v_cmp_eq_u32 vcc, 0, v1; s_cbranch_vccz 1f; s_endpgm; 1:;" + STORE, None),
         ("1:; v_cmp_eq_u32 vcc, 0, v1; s_cbranch_vccz 1b;" + STORE, None),
-        (REUSE + "buffer_store_dword v2, v1, s[8:11], 0 offen;" + END_IF + "v_mov_b32 v2, v1;" + STORE, 2),
-        (REUSE + END_IF + "buffer_store_dword v2, v1, s[8:11], 0 offen", None),
+        (IF + ELSE + END_IF + "v_mov_b32 v1, 0;" + NARROW + END_IF + STORE_AT_V1, 1),
+        (NARROW + "v_mov_b32 v1, 0;" + END_IF + STORE_AT_V1, None),
     ],
 )
 def test_the_stores_that_take_a_loaded_value(body, stores):
