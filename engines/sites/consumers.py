@@ -46,17 +46,17 @@ class Consumers:
             return None
         block, position = graph.locate(load)
         found: set[int] = set()
-        known: dict[int, _State] = {}
+        known: dict[tuple[int, int], _State] = {}  # by block, and apart for when EXEC holds the value
         work = [(block, position + 1, (site.instruction.writes, 0))]
         try:
             while work:
                 block, start, state = work.pop()
                 held, masks, successors = self._through(block, start, state, found)
                 for index in successors if held else ():
-                    old = known.get(index)
+                    old = known.get((index, held & EXEC_MASK))
                     new = (held, masks) if old is None else (held | old[0], masks & old[1])
                     if new != old:
-                        known[index] = new
+                        known[index, held & EXEC_MASK] = new
                         work.append((graph.blocks[index], 0, new))
         except _Escapes:
             return None

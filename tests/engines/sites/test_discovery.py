@@ -254,6 +254,7 @@ ELSE = (
 )
 END_IF = "s_or_b64 exec, exec, s[4:5];"
 NARROW = "s_and_saveexec_b64 s[4:5], s[6:7];"
+AGAIN = "v_mov_b32 v1, 0; s_cmp_eq_u32 s2, 0; s_cbranch_scc0 1b;"  # and then the `if` is free of the value
 STORE_AT_V1 = "buffer_store_dword v2, v1, s[8:11], 0 offen"
 STORE = "global_store_dword v0, v2, s[0:1];"
 
@@ -278,6 +279,7 @@ STORE = "global_store_dword v0, v2, s[0:1];"
         ("v_cmp_eq_u32 vcc, 0, v1; s_cbranch_vccz 1f; s_endpgm; 1:;" + STORE, None),
         ("1:; v_cmp_eq_u32 vcc, 0, v1; s_cbranch_vccz 1b;" + STORE, None),
         (IF + ELSE + END_IF + "v_mov_b32 v1, 0;" + NARROW + END_IF + STORE_AT_V1, 1),
+        ("1:;" + IF + "s_cbranch_execz 2f; v_add_f32 v2, 1, v2; 2:;" + END_IF + AGAIN + STORE, 1),
         (NARROW + "v_mov_b32 v1, 0;" + END_IF + STORE_AT_V1, None),
     ],
 )
