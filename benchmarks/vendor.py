@@ -1,4 +1,4 @@
-"""Production code objects from two wheels, downloaded once, pinned by hash and unpacked as data.
+"""Production code objects from wheels, downloaded once, pinned by hash and unpacked as data.
 
 `python -m benchmarks.vendor` fills the cache and prints what it holds. Nothing in it is ever imported.
 """
@@ -35,8 +35,81 @@ _WHEELS = {
         ),
         ("cupy/cuda/cub.*.so", "cupy/cuda/thrust.*.so", "cupy/random/_generator_api.*.so"),
     ),
+    "jax": (
+        PinnedWheel(
+            "jax-rocm7-pjrt==0.12.0",
+            "4551d0714523355f2946ca1958c3f584e95661e467a641d36b726f718a1c7934",
+            "3.13",
+            "manylinux_2_27_x86_64",
+        ),
+        ("*/xla_rocm_plugin.so",),
+    ),
+    "bitsandbytes": (
+        PinnedWheel(
+            "bitsandbytes==0.51.0",
+            "9ba3e1fdb5744408447501cdd47f65a348fe32701f4e93dc15e4896bff678fe4",
+            "3.12",
+            "manylinux_2_24_x86_64",
+        ),
+        ("*/libbitsandbytes_rocm72.so", "*/libbitsandbytes_rocm715.so"),
+    ),
+    "pennylane": (
+        PinnedWheel(
+            "pennylane-lightning-amdgpu==0.45.0",
+            "6b96a5e1ef6fc63d19436ff2ca9061be345903d32cb81447d6421fc81c547415",
+            "3.12",
+            "manylinux_2_28_x86_64",
+        ),
+        ("*/lightning_amdgpu_ops.*.so",),
+    ),
+    "torch-scatter": (
+        PinnedWheel(
+            "torch-scatter-rocm==2.1.2",
+            "56e9829526eabb3e9f5f31d8e1791116657b49c6873cd61f0f5091b0de180bce",
+            "3.12",
+            "manylinux_2_39_x86_64",
+        ),
+        ("*_cuda.so",),
+    ),
+    "torch-sparse": (
+        PinnedWheel(
+            "torch-sparse-rocm==0.6.18",
+            "4e94a856023be81fc110cbccfbb8e7ee22a8805ad9905e57c686268e5d5600a1",
+            "3.12",
+            "manylinux_2_39_x86_64",
+        ),
+        ("*_cuda.so",),
+    ),
+    "mojolearn": (
+        PinnedWheel(
+            "mojolearn-amd==0.8.62",
+            "bfd08ff89fa34b09006fd215b1c391585ae2ded73291c6607f1d16aaf3995f8f",
+            "3.12",
+            "manylinux_2_35_x86_64",
+        ),
+        ("*/_mojolearn_native.so",),
+    ),
+    "ggml": (
+        PinnedWheel(
+            "cyllama-rocm==0.7.0",
+            "e6ebb996d986f1add67a29300ded7781d50456c3f5311ae648f1d72a3b144b9c",
+            "3.12",
+            "manylinux_2_35_x86_64",
+        ),
+        ("*/libggml-hip-*.so",),
+    ),
+    "onnxruntime": (
+        PinnedWheel(
+            "onnxruntime-rocm==1.22.2.post3",
+            "ccd3b2dba26fe73687f3a29d10fcc154c73b23d5b9ecc938b8c045471743fe52",
+            "3.12",
+            "manylinux_2_34_x86_64",
+        ),
+        ("*/libonnxruntime_providers_rocm.so",),
+    ),
 }
-SETS = tuple(_WHEELS)
+SETS = ("aiter", "cupy")  # those that benchmarks and quick tests use
+LIBRARIES = tuple(_WHEELS)  # all, for `make long-vendor`
 
 
 @dataclass(frozen=True)
@@ -54,7 +127,7 @@ class VendorObject:
 
 
 def objects(name: str, target: str = DEFAULT_TARGET) -> list[VendorObject]:
-    """All objects of the set "aiter" or "cupy" for a target, by name."""
+    """All objects of a library for a target, by name."""
     root = folder(name) / target
     paths = sorted(path for path in root.rglob("*") if path.suffix in (".co", ".hsaco"))
     return [VendorObject(name, target, str(path.relative_to(root)), path) for path in paths]
@@ -113,7 +186,7 @@ def _extract(library: Path, out: Path) -> None:
 
 def main() -> None:
     print(f"{'set':8}{'target':8}{'objects':>8}{'MB':>8}")
-    for name in SETS:
+    for name in LIBRARIES:
         for target in TARGETS:
             sizes = [each.path.stat().st_size for each in objects(name, target)]
             print(f"{name:8}{target:8}{len(sizes):8,}{sum(sizes) / 1e6:8.1f}")

@@ -64,6 +64,15 @@ class Allocation:
 
 
 @dataclass(frozen=True)
+class GuardZone:
+    """Memory that no correct kernel accesses: beside an allocation, or all of one that has been freed."""
+
+    addresses: range
+    allocation: Allocation
+    freed: bool = False
+
+
+@dataclass(frozen=True)
 class Order:
     """An extreme order of waves. Unless they go in lockstep, each runs as far as it can in its turn."""
 
@@ -109,6 +118,7 @@ class Capability(Flag):
     EVENTS = auto()  # it gives every access to a dispatch's `observer`
     INTERRUPTS = auto()  # it calls `interrupt` while the dispatch runs, and stops with no store in flight
     TIGHT_ALLOCATION = auto()  # it honours `tight`
+    GUARD_ZONES = auto()  # it is a GuardedDevice
 
 
 class DispatchHooks(TypedDict, total=False):
@@ -230,3 +240,10 @@ class Device(Protocol):
         self, module: Module, launch: Launch, schedule: Schedule, **hooks: Unpack[DispatchHooks]
     ) -> Completion:
         """Runs a launch to its end, or to the fault that stops it."""
+
+
+class GuardedDevice(Device, Protocol):
+    """A device that cannot see a stray access itself, but can tell an engine which addresses are wrong."""
+
+    def guard_zones(self) -> list[GuardZone]:
+        """By rising address."""

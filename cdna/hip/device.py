@@ -5,7 +5,8 @@ from __future__ import annotations
 import struct
 import time
 from bisect import bisect_right, insort
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Unpack
@@ -17,12 +18,14 @@ from cdna.device import (
     Completion,
     DeviceError,
     DispatchHooks,
+    GuardZone,
     Launch,
     Module,
     Schedule,
 )
 from cdna.hip import abi
 from cdna.hip.abi import Status
+from cdna.hip.guards import GuardedMemory
 from cdna.hip.presence import checked_count
 from cdna.hip.runtime import HipError, LocalRuntime, Runtime
 
@@ -65,7 +68,7 @@ class HipDevice:
     """The GPU that is current for the calling thread."""
 
     name = "hip"
-    capabilities = Capability(0)
+    capabilities = Capability.GUARD_ZONES
 
     def __init__(self, runtime: Runtime | None = None) -> None:
         self.runtime = runtime or LocalRuntime()
@@ -76,11 +79,17 @@ class HipDevice:
         if self.target not in TARGETS:
             raise DeviceError(f"The GPU is a {self.target}; only {' and '.join(TARGETS)} are supported.")
         self._allocations: list[Allocation] = []  # by address
+        self.guarded = GuardedMemory(self.runtime)
+        self._timings: list[float] | None = None
 
     def allocate(self, size: int, name: str = "", *, tight: int | None = None) -> Allocation:
-        """Probes get fine-grained memory, in which no cache hides their stores from another die."""
-        flags = abi.FINE_GRAINED if name.startswith(_TOOL_PREFIX) else 0
-        allocation = Allocation(self.runtime.ask("hipExtMallocWithFlags", max(size, 1), flags), size, name)
+        """Probes get uncached memory, in which no L2 cache hides their stores from another die."""
+        if name.startswith(_TOOL_PREFIX):
+            allocation = Allocation(
+                self.runtime.ask("hipExtMallocWithFlags", max(size, 1), abi.UNCACHED), size, name
+            )
+        else:
+            allocation = self.guarded.allocate(size, name, 0, in_front=True)
         self.know(allocation)
         self._complete("hipMemset", allocation.address, 0, size)
         return allocation
@@ -100,7 +109,22 @@ class HipDevice:
 
     def free(self, allocation: Allocation) -> None:
         self.forget(allocation)
-        self.runtime.call("hipFree", allocation.address)
+        if allocation in self.guarded:
+            self.guarded.free(allocation)
+        else:
+            self.runtime.call("hipFree", allocation.address)
+
+    def guard_zones(self) -> list[GuardZone]:
+        return self.guarded.zones()
+
+    @contextmanager
+    def timing(self) -> Iterator[list[float]]:
+        """Gives a list, which gets the GPU's own time for each dispatch in this block, in seconds."""
+        self._timings = []
+        try:
+            yield self._timings
+        finally:
+            self._timings = None
 
     def find(self, address: int) -> Allocation | None:
         index = bisect_right(self._allocations, address, key=_ADDRESS) - 1
@@ -154,8 +178,16 @@ class HipDevice:
         )
         # Only this call takes its grid in work-items.
         sizes = *launch.grid, *launch.block, launch.lds
-        self.runtime.call("hipExtModuleLaunchKernel", function, *sizes, 0, 0, extra, 0, 0, 0)
-        return self._await(kernel.demangled, schedule.seconds)
+        events = (0, 0) if self._timings is None else [self.runtime.ask("hipEventCreate") for _ in range(2)]
+        self.runtime.call("hipExtModuleLaunchKernel", function, *sizes, 0, 0, extra, *events, 0)
+        completion = self._await(kernel.demangled, schedule.seconds)
+        if self._timings is not None:
+            milliseconds = bytearray(4)
+            self.runtime.call("hipEventElapsedTime", milliseconds, *events)
+            self._timings.append(struct.unpack("<f", milliseconds)[0] / 1000)
+            for event in events:
+                self.runtime.call("hipEventDestroy", event)
+        return completion
 
     def _await(self, kernel: str, seconds: float | None) -> Completion:
         deadline = None if seconds is None else time.monotonic() + seconds

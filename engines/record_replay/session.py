@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from typing import cast
 
 from cdna.codeobject import CodeObject, Kernel
-from cdna.device import Capability, Completion, Device, Launch, Schedule
+from cdna.device import Capability, Completion, Device, GuardedDevice, Launch, Schedule
 from cdna.events import Space
 from engines.communication import Communication
 from engines.engine import EngineOptions
+from engines.faults import findings_of
 from engines.footprint import with_footprint
 from engines.gaps import Gap, GapKind
 from engines.ordering import OrderingModel, RaceResult
@@ -22,6 +25,7 @@ from engines.record_replay.probes import INSTRUMENTER
 from engines.record_replay.replay import BACKLOG_BYTES, CausalOrder, Replay
 from engines.record_replay.script import Script
 from engines.record_replay.segments import plan_segments
+from engines.record_replay.stray import StrayAccesses
 from engines.record_replay.trace import Finish, FrameKind, Start, TraceWriter
 from engines.sites import Sites
 from patcher.probes import Instrumenter
@@ -100,6 +104,7 @@ class RecordingSession(ProbedSession):
             self._keep(FrameKind.EVENTS, chunk)
             model.consume(chunk)
             early.consume(chunk)
+            strays.consume(chunk)
 
         def drain() -> None:
             for piece in buffer.collect():
@@ -110,6 +115,8 @@ class RecordingSession(ProbedSession):
         name = launch.kernel.name
         if name not in self._scripts:
             self._scripts[name] = Script(plan_segments(sites))
+        guarded = Capability.GUARD_ZONES in self.device.capabilities
+        strays = StrayAccesses(cast(GuardedDevice, self.device).guard_zones() if guarded else [], launch)
         order = CausalOrder(consume, self._backlog_bytes)
         replay = Replay(self._scripts[name], launch, self.builder.dispatch_info(launch).lds_bytes, order)
         buffer = TraceBuffer(self.device, self._chunks(launch), refills=self.can_interrupt)
@@ -124,6 +131,8 @@ class RecordingSession(ProbedSession):
             refused = buffer.refused
         finally:
             self.device.free(buffer.allocation)
+        found = findings_of(strays.faults, self.target.original, launch, self.device)
+        outcome = replace(outcome, faults=(*outcome.faults, *found))
         unended = replay.waves_started - order.state.waves_ended
         if buffer.is_damaged or replay.is_damaged:
             gap = GapKind.RECORDS_OVERWRITTEN.gap(launch.kernel)

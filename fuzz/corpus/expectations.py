@@ -18,7 +18,7 @@ _NOT_CHECKED = Answer(verdict=Verdict.NOT_CHECKED, any_warning=True)
 _LEFT_TO_FLAGS = replace(_NOT_CHECKED, gap=GapKind.FLAG_ORDER)
 
 
-def owed(variant: CaseVariant, engine: str) -> tuple[Answer, ...]:
+def right_answers(variant: CaseVariant, engine: str) -> tuple[Answer, ...]:
     """The answers that are right. None at all means that the engine is not asked."""
     if engine in variant.answers or TRUTH not in variant.answers:
         return variant.answers.get(engine, ())

@@ -11,9 +11,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from cdna.codeobject import DEFAULT_TARGET
+from cdna.hip.presence import require_gpu
+from cdna.toolchain import ToolchainError
 from engines.engine import engine_names
 from fuzz.corpus.cases import PATCHER, CaseVariant
-from fuzz.corpus.expectations import owed, safe_on_hardware
+from fuzz.corpus.expectations import right_answers, safe_on_hardware
 from fuzz.corpus.trials import FUZZ, NO_FAILURE, Conditions, CorpusResult, expectation, trial
 from fuzz.triage import HANDLER_NAME
 from quarantine import triage
@@ -45,11 +48,18 @@ def run_cases(
     """`engines` may include PATCHER. A limit or a crash is a cell that differs, like any other."""
     interrupted = threading.Event()
 
+    gpu = None if conditions.device is DeviceName.EMULATOR else require_gpu()
+
     def row(variant: CaseVariant) -> list[CorpusResult]:
-        if conditions.device is not DeviceName.EMULATOR or conditions.schedules < Conditions.schedules:
-            variant = replace(variant, found_by=())  # only the emulator repeats the schedules that find them
-        asked = _asked(variant, engines, conditions.device)
-        return [_bounded(variant, who, conditions, interrupted) for who in asked if not interrupted.is_set()]
+        if conditions.schedules < Conditions.schedules:
+            variant = replace(variant, found_by=())
+        runnable = for_gpu(variant, gpu) if gpu else variant
+        asked = _asked(variant, engines, runnable is not None)
+        return [
+            _bounded(variant if who in (PATCHER, FUZZ) else runnable or variant, who, conditions, interrupted)
+            for who in asked
+            if not interrupted.is_set()
+        ]
 
     cells: list[CorpusResult] = []
     with _own_quarantine(), ThreadPoolExecutor(jobs) as pool:
@@ -73,11 +83,27 @@ def replay_findings(store: QuarantineStore) -> Iterator[CorpusResult]:
             yield CorpusResult(f"quarantine:{entry.id}", FUZZ, failure is None, NO_FAILURE, got, detail)
 
 
-def _asked(variant: CaseVariant, engines: Sequence[str], device: DeviceName) -> list[str]:
+def for_gpu(variant: CaseVariant, target: str) -> CaseVariant | None:
+    """The variant as a GPU runs it. None if it is unsafe there, or is written for another target."""
+    if (
+        FUZZ in variant.settings
+        or not safe_on_hardware(variant)
+        or variant.settings.get("target", target) != target
+    ):
+        return None
+    # Only the emulator repeats the schedules in which the engines that rely on chance find their races.
+    variant = replace(variant, settings={**variant.settings, "target": target}, found_by=())
+    try:
+        variant.build()
+    except ToolchainError:
+        return variant if target == DEFAULT_TARGET else None
+    return variant
+
+
+def _asked(variant: CaseVariant, engines: Sequence[str], runnable: bool) -> list[str]:
     if FUZZ in variant.settings:
         return [FUZZ]
-    runnable = device is DeviceName.EMULATOR or safe_on_hardware(variant)
-    return [who for who in engines if who == PATCHER or (runnable and owed(variant, who))]
+    return [who for who in engines if who == PATCHER or (runnable and right_answers(variant, who))]
 
 
 def _bounded(

@@ -1,4 +1,4 @@
-"""Puts one variant to one engine, or to the patcher. The runner calls these in bounded workers."""
+"""Runs one variant with one engine, or with the patcher. The runner calls these in bounded workers."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from cdna.toolchain import ToolchainError
 from engines.gaps import Gap
 from fuzz.corpus.answers import spelled, summary
 from fuzz.corpus.cases import HANDLED, PATCHER, CaseVariant
-from fuzz.corpus.expectations import owed
+from fuzz.corpus.expectations import right_answers
 from fuzz.targets.target import check_case
 from patcher import transaction
 from patcher.outcome import DEFAULT_ENGINE, Outcome, PatchRequest
@@ -41,7 +41,7 @@ class Conditions:
 @dataclass(frozen=True)
 class CorpusResult:
     case: str
-    judge: str  # an engine, PATCHER or FUZZ
+    judge: str  # an engine, PATCHER or FUZZ, under its JSON key
     ok: bool
     expected: str
     got: str
@@ -49,7 +49,7 @@ class CorpusResult:
 
 
 def expectation(variant: CaseVariant, who: str) -> str:
-    return {PATCHER: str(variant.outcome), FUZZ: NO_FAILURE}.get(who) or spelled(owed(variant, who))
+    return {PATCHER: str(variant.outcome), FUZZ: NO_FAILURE}.get(who) or spelled(right_answers(variant, who))
 
 
 def trial(variant: CaseVariant, who: str, conditions: Conditions) -> CorpusResult:
@@ -64,7 +64,7 @@ def trial(variant: CaseVariant, who: str, conditions: Conditions) -> CorpusResul
         else:
             report, gaps = _run(variant, data, who, conditions)
             wrong = [output.message for output in report.outputs if not output.matches]
-            ok = not wrong and any(answer.fits(report, gaps) for answer in owed(variant, who))
+            ok = not wrong and any(answer.fits(report, gaps) for answer in right_answers(variant, who))
             got = "wrong-output" if wrong else summary(report)
             detail = " ".join(wrong or [*(each.message for each in report.findings[:3]), *report.gaps[:2]])
             detail = detail or report.reason

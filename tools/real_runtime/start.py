@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -25,7 +26,7 @@ _HERE = Path(__file__).parent
 def environment() -> dict[str, str]:
     """The variables that put a process, and all that it starts, on the rig."""
     libraries = _made_once(f"rocm-{_VERSION}", _install) / "lib"
-    sources = b"".join(path.read_bytes() for path in sorted(_HERE.glob("*.[ch]")))
+    sources = b"".join(path.read_bytes() for path in (Path(__file__), *sorted(_HERE.glob("*.[ch]"))))
     key = hashlib.sha256(sources + repr((_settings(), topology.files())).encode()).hexdigest()[:16]
     driver = _made_once(f"driver-{key}", _build) / "driver.so"
     # ROCr is loaded up front, since a library that is opened with RTLD_DEEPBIND would not see the mock.
@@ -75,9 +76,7 @@ def _build(folder: Path) -> None:
     for name, text in topology.files().items():
         (folder / "topology" / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / "topology" / name).write_text(text)
-    # Programs that were linked against the runtime, or open it by name, find it here.
-    for name in ("libamdhip64.so", "libamdhip64.so.6"):
-        (folder / name).symlink_to(folder.parent / f"rocm-{_VERSION}/lib" / name)
+    _build_forwarder(folder)
     values = _settings() | {"TOPOLOGY": str(folder / "topology")}
     defines = [f"-D{name}={json.dumps(value, ensure_ascii=False)}" for name, value in values.items()]
     defines.append(f"-DGPU_ID={topology.GPU_ID}")
@@ -95,6 +94,18 @@ def _build(folder: Path) -> None:
     subprocess.run(
         [*compiler, *defines, *map(str, _HERE.glob("*.c")), "-o", f"{folder}/driver.so"], check=True
     )
+
+
+def _build_forwarder(folder: Path) -> None:
+    """A library that only leads to AMD's, under the names that programs are linked against or open."""
+    real = folder.parent / f"rocm-{_VERSION}/lib/libamdhip64.so"
+    versions = sorted(set(re.findall(rb"\0(hip_\d+\.\d+)(?=\0)", real.read_bytes())))
+    (folder / "versions").write_bytes(b"".join(b"%s { };\n" % each for each in versions))
+    linker = [zig(), "ld.lld", "-shared", "-m", "elf_x86_64", "--version-script", folder / "versions"]
+    subprocess.run(
+        [*map(str, linker), real, "-rpath", real.parent, "-o", folder / "libamdhip64.so.7"], check=True
+    )
+    (folder / "libamdhip64.so").symlink_to("libamdhip64.so.7")
 
 
 def main() -> None:

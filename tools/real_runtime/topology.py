@@ -11,6 +11,7 @@ _GPU = {
     "device_id": 0x74A1,  # MI300X
     "location_id": 0x500,
     "unique_id": 1,
+    "hive_id": 1,  # ROCr offers fine-grained device memory only in an XGMI hive
     "drm_render_minor": 128,
     "num_xcc": 1,
     "array_count": 1,

@@ -2,11 +2,12 @@
 
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
-from typer import Argument
+from typer import Argument, Option
 
 from cdna.device import DeviceError
 from wavesan.build import build_id, tool_versions
@@ -28,12 +29,16 @@ Row = tuple[str, str, str]  # what was looked at; ok, absent, limited or FAILED;
 def doctor(
     file: Annotated[Path | None, Argument(metavar="[FILE]", help="An object, source file or recipe.")] = None,
     device: options.DeviceChoice = None,
+    seconds: Annotated[
+        float, Option(metavar="N", min=0, help="For how long --device hip starts new cases on the GPU.")
+    ] = 300,
     json: JsonFlag = False,
 ) -> int:
     """Check the tools and devices of this machine.
 
     The devices get the health check of `wavesan matrix`. A machine with no GPU is healthy unless
-    --device hip asks for one. With a FILE, also says what each way of checking can do with it.
+    --device hip asks for one. That also tests the GPU with corpus kernels under each engine, and writes
+    the results to a file. With a FILE, also says what each way of checking can do with it.
     """
 
     with about(""):
@@ -41,7 +46,7 @@ def doctor(
     about_file = _file(file) if file else []
     versions = ", ".join(f"{tool} {version}" for tool, version in tool_versions().items())
     rows = [("versions", "ok", f"{versions}, Python {sys.version.split()[0]}, build {build_id()}"), _cache()]
-    rows += [*_devices(wanted is DeviceName.HIP), *about_file]
+    rows += [*(_gpu_test(seconds) if wanted is DeviceName.HIP else _devices(required=False)), *about_file]
     healthy = all(state != "FAILED" for _, state, _ in rows)
     if json:
         checks = [{"name": name, "state": state.lower(), "detail": detail} for name, state, detail in rows]
@@ -64,6 +69,17 @@ def _cache() -> Row:
             f"{folder}: {error.strerror}, so every run compiles anew; set WAVESAN_CACHE.",
         )
     return "cache", "ok", str(folder)
+
+
+def _gpu_test(seconds: float) -> list[Row]:
+    from wavesan.devices import access, gpu_test  # noqa: PLC0415 (would slow every command's start)
+
+    with suppress(DeviceError):  # the health check says what is wrong, but cannot wait for the self-test
+        access.require_usable_gpu()
+    rows = _devices(required=True)
+    if any(state != "ok" for _, state, _ in rows):
+        return rows
+    return rows + gpu_test.run_gpu_test(seconds)
 
 
 def _devices(required: bool) -> list[Row]:

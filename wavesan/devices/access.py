@@ -1,7 +1,7 @@
 """Opens a device by name."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 
 from cdna.device import Device
 from cdna.hip import HipDevice
@@ -23,15 +23,20 @@ def open_device(name: DeviceName) -> Iterator[Device]:
         yield HipDevice()
 
 
-@contextmanager
-def gpu_turn() -> Iterator[None]:
-    """Waits until this build has passed its self-test and the GPU is free. Raises DeviceError."""
-    from wavesan.devices import environment, gpus, selftest  # noqa: PLC0415 (slow, and only for a GPU)
+def require_usable_gpu() -> None:
+    """Waits until this build has passed its self-test. Raises DeviceError."""
+    from wavesan.devices import environment, selftest  # noqa: PLC0415 (slow, and only a GPU needs them)
 
     require_gpu()  # first, since the self-test takes minutes
-    if environment.has_mock_driver():  # nobody shares that GPU
-        yield
-        return
-    selftest.require_selftest()
-    with gpus.turn_on_default_gpu():
+    if not environment.has_mock_driver():  # a bug cannot harm that GPU
+        selftest.require_selftest()
+
+
+@contextmanager
+def gpu_turn() -> Iterator[None]:
+    """Waits until the GPU may be used and is free. Raises DeviceError."""
+    from wavesan.devices import environment, gpus  # noqa: PLC0415 (slow, and only a GPU needs them)
+
+    require_usable_gpu()
+    with nullcontext() if environment.has_mock_driver() else gpus.turn_on_default_gpu():
         yield

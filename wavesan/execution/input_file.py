@@ -1,6 +1,7 @@
 """The file under test: compiles or opens it, and finds its objects and kernels."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,10 +9,14 @@ from typing import Any
 
 from cdna import toolchain
 from cdna.codeobject import DEFAULT_TARGET, CodeObject, Kernel, containers, names
+from cdna.device import DeviceError
+from cdna.hip.presence import require_gpu
+from cdna.target import TARGETS
 from patcher.manifest import Manifest, read_manifest
 from wavesan.errors import UsageError, about, listed, suggestion
 from wavesan.recipe.files import read_bytes
 from wavesan.recipe.job import Job
+from wavesan.recipe.model import DeviceName
 from wavesan.report.model import ObjectSeen
 
 
@@ -46,7 +51,9 @@ class InputFile:
                 if is_source(self.path)
                 else containers.load(self.path)
             )
-            picked = container.pick(job.target, job.recipe.object_hash)
+            gpu = _gpu_target(job)
+            usable = any(member.target == gpu for member in container.members)
+            picked = container.pick(job.target or (gpu if usable else None), job.recipe.object_hash)
         self._members = list({member.sha256: member for member in picked}.values())
         self._skipped = [member for member in container.members if member.target != picked[0].target]
         self._kept: dict[str, InputObject] = {}
@@ -98,6 +105,14 @@ class InputFile:
         return self._kept.setdefault(source.code.sha256, source), kernel
 
 
+def _gpu_target(job: Job) -> str | None:
+    """The target of the GPU that the job will launch on. If there is none, opening the device says why."""
+    if job.recipe.device is DeviceName.HIP and job.recipe.launch and not job.target:
+        with suppress(DeviceError):
+            return target if (target := require_gpu()) in TARGETS else None
+    return None
+
+
 def is_source(path: Path) -> bool:
     return path.suffix in toolchain.HIP_SUFFIXES + toolchain.ASSEMBLY_SUFFIXES
 
@@ -116,4 +131,8 @@ def build_settings(job: Job) -> dict[str, Any]:
     if job.folder.mirror:
         # A worker's copy of the source must give the very object that the original does.
         flags.append(f"-ffile-prefix-map={job.folder.mirror}/=/")
-    return {"target": job.target or DEFAULT_TARGET, "flags": flags, "toolchain": toolchain.find_toolchain()}
+    return {
+        "target": job.target or _gpu_target(job) or DEFAULT_TARGET,
+        "flags": flags,
+        "toolchain": toolchain.find_toolchain(),
+    }

@@ -6,7 +6,7 @@ import pytest
 from fuzz.cli import app
 from fuzz.corpus import runner
 from fuzz.corpus.cases import FOLDER, load_cases
-from fuzz.corpus.expectations import owed, safe_on_hardware
+from fuzz.corpus.expectations import right_answers, safe_on_hardware
 from fuzz.corpus.trials import Conditions
 from fuzz.triage import HANDLER, HANDLER_NAME
 from quarantine.entry import EntryState, Failure, FailureCase
@@ -122,7 +122,10 @@ def test_expectations_follow_from_the_truth():
     cases = {each.name: each for each in load_cases([FOLDER / name for name in names])}
 
     def spelled(name, engine):
-        return [str(answer).replace(", maybe uninitialized-read", "") for answer in owed(cases[name], engine)]
+        return [
+            str(answer).replace(", maybe uninitialized-read", "")
+            for answer in right_answers(cases[name], engine)
+        ]
 
     assert spelled("tiled_gemm:bug", "record-replay") == ["race lds barrier"]
     assert spelled("tiled_gemm:bug", "inline-shadow") == ["race lds"]

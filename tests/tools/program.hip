@@ -1,0 +1,39 @@
+// One scene for each first argument. It prints what it computed.
+#include <hip/hip_runtime.h>
+#include <stdio.h>
+#include <string.h>
+
+__global__ void reverse(int *data, bool waits) {
+  __shared__ int tile[128];
+  tile[threadIdx.x] = threadIdx.x;
+  if (waits) __syncthreads();
+  data[threadIdx.x] = tile[127 - threadIdx.x];
+}
+
+__global__ void speak(int *data) { printf("from the kernel %d\n", data[0]); }
+
+__global__ void meet(int *mine, int *theirs) {
+  __hip_atomic_store(mine, 1, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_AGENT);
+  while (!__hip_atomic_load(theirs, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_AGENT)) {}
+}
+
+int main(int, char **arguments) {
+  auto is = [&](const char *scene) { return !strcmp(arguments[1], scene); };
+  int *data, *gone, first = -1;
+  (void)hipMalloc(&data, is("overflow") ? 500 : 512);
+  (void)hipMalloc(&gone, 512);
+  (void)hipFree(gone);
+  if (is("meet")) {
+    hipStream_t streams[2];
+    (void)hipMemset(data, 0, 512);
+    (void)hipDeviceSynchronize();
+    for (int side : {0, 1}) (void)hipStreamCreate(&streams[side]);
+    for (int side : {0, 1}) meet<<<1, 1, 0, streams[side]>>>(data + side, data + 1 - side);
+  } else {
+    reverse<<<1, 128>>>(is("freed") ? gone : is("wild") ? nullptr : data, !is("race"));
+  }
+  if (is("speak")) speak<<<1, 1>>>(data);
+  (void)hipDeviceSynchronize();
+  (void)hipMemcpy(&first, data, sizeof first, hipMemcpyDeviceToHost);
+  printf("first %d\n", first);
+}

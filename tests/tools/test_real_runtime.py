@@ -1,0 +1,84 @@
+"""The GPU path through AMD's own HIP and ROCr. `make long-real-runtime` runs the whole corpus there."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+WAVESAN, FUZZ = (Path(sys.executable).with_name(name) for name in ("wavesan", "fuzz"))
+
+
+def on_rig(*command, folder=ROOT):
+    command = [ROOT / "tools/real-runtime", *command]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=3000)
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    out = tmp_path_factory.mktemp("program") / "program"
+    source = Path(__file__).with_name("program.hip")
+    subprocess.run([WAVESAN, "cc", "--offload-arch=gfx942", source, "-o", out], check=True)
+    return out
+
+
+def test_the_device_tests_pass():
+    done = on_rig(sys.executable, "-m", "pytest", "-q", "--device", "hip", "tests/cdna/hip/test_device.py")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("scene", "output"), [("speak", "from the kernel 127\nfirst 127\n"), ("meet", "first 1\n")]
+)
+def test_a_program_runs_on_the_runtime_alone(program, scene, output):
+    done = on_rig(program, scene)
+    assert (done.returncode, done.stdout) == (0, output), done.stderr
+
+
+def test_a_memory_fault_ends_the_program_as_on_a_gpu(program):
+    done = on_rig(program, "wild")
+    assert done.returncode < 0 and "Memory access fault in reverse" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("scene", "kind", "words"),
+    [
+        ("speak", None, ""),
+        ("race", "race", ""),
+    ],
+)
+def test_run_finds_what_is_wrong(program, scene, kind, words):
+    report = json.loads(on_rig(WAVESAN, "run", "--device", "hip", "--json", "--", program, scene).stdout)
+    assert report["verdict"] == ("fail" if kind else "pass"), report["reason"]
+    assert {each["kind"] for each in report["findings"]} == {kind} - {None}
+    assert all(words in each["message"] for each in report["findings"])
+
+
+def test_check_compiles_for_the_gpu_and_sees_an_overflow():
+    source, launch = Path(__file__).with_name("program.hip"), "--kernel reverse --grid 1 --block 128"
+    options = f"{launch} --arg i32[127] --arg u8=1 --device hip --json".split()
+    [finding] = json.loads(on_rig(WAVESAN, "check", source, *options).stdout)["findings"]
+    assert (finding["kind"], finding["bytes"]["start"], finding["count"]) == ("out-of-bounds", 508, 1)
+
+
+def test_the_doctor_tests_the_gpu_and_writes_one_file(tmp_path):
+    done = on_rig(WAVESAN, "doctor", "--device", "hip", "--seconds", "0", "--json", folder=tmp_path)
+    checks = {each["name"]: each["detail"] for each in json.loads(done.stdout)["checks"]}
+    assert done.returncode == 0, checks
+    assert "0 of 256" in checks["GPU test: scalar atomics"] and "GPU time" in checks["GPU test: sampled"]
+    [file] = tmp_path.iterdir()
+    assert json.loads(file.read_text())["gpu"]["mock"]
+
+
+def test_the_driver_is_asked_to_keep_probe_buffers_coherent():
+    script = """
+from cdna.hip import HipDevice
+from tools.real_runtime.gpu import mappings
+for name in ("wavesan trace buffer", "arg0"):
+    address = HipDevice().allocate(64, name).address
+    print(*(flags >> 24 & 3 for start, size, flags in mappings() if start <= address < start + size))
+"""
+    tool, own = map(int, on_rig(sys.executable, "-c", script).stdout.split())
+    assert tool and not own  # the two bits are KFD's EXT_COHERENT and UNCACHED
