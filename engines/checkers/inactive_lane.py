@@ -32,8 +32,9 @@ class _Form(IntEnum):
     SWIZZLE = 1
     DPP_MOVE = 2
     DPP_OPERAND = 3  # of an operation with a second operand
-    READ_LANE = 4  # of a register that only the lanes now on have written
-    READ_OLDER = 5  # of a register that any lane of the launch may have written
+    SWAP = 4  # v_permlane16_swap and v_permlane32_swap
+    READ_LANE = 5  # of a register that only the lanes now on have written
+    READ_OLDER = 6  # of a register that any lane of the launch may have written
 
 
 class _Shuffle(Struct):
@@ -136,7 +137,13 @@ def _find_readers(slot: ResidentWave, step: Step) -> None:
 def _poison_readers(slot: ResidentWave, step: Step) -> None:
     wave, pending = slot.wave, _HANDLE.thread(slot.thread)
     lanes, pending.lanes = pending.lanes, 0
-    if native.at(_Shuffle, _HANDLE.tag(step)).form >= _Form.READ_LANE:
+    shuffle = native.at(_Shuffle, _HANDLE.tag(step))
+    if shuffle.form == _Form.SWAP:  # a lane gets `vdst` from below, and the source register from above
+        origin = _STALE.origin(slot, step.site, pending.first_source)
+        upper = native.pack(u32(shuffle.sources) < native.iota(u32, LANES))
+        for row, written in ((step.op.vdst, upper), (step.op.sources[0], ~upper)):
+            poison.mark_result(slot, step, u32(row), lanes & written, as_nan(wave.rows[row]), origin)
+    elif shuffle.form >= _Form.READ_LANE:
         origin = _STALE.origin(slot, step.site, pending.first_source)
         poison.mark_result(
             slot, step, FIRST_SCALAR + step.op.sdst, 1, as_nan(wave.scalars[step.op.sdst]), origin
@@ -171,6 +178,9 @@ def _shuffle_of(instruction: Instruction) -> Any:
     if instruction.mnemonic == "ds_swizzle_b32":
         pattern = instruction.modifier("offset")
         return _record(_Form.SWIZZLE, tuple(swizzle_source(pattern, lane) for lane in range(LANES)))
+    if instruction.mnemonic.startswith("v_permlane"):
+        size = 16 if "16" in instruction.mnemonic else 32
+        return _record(_Form.SWAP, tuple(lane ^ size for lane in range(LANES)))
     return _record(_Form.BPERMUTE) if instruction.mnemonic == "ds_bpermute_b32" else None
 
 

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import structs
 
 from fuzz.campaign.oracle import Truth, schedules
-from fuzz.campaign.scores import Score, Scored, score_control, score_mutant, tables
+from fuzz.campaign.scores import Score, Scored, is_shown, score_control, score_mutant, tables
 from fuzz.campaign.spec import VERSION, Campaign, Workload, load_campaign, load_workloads
 from fuzz.campaign.trials import CONTROL, PreparedWorkload, Trial
 from wavesan.build import build_id
@@ -29,8 +29,6 @@ from wavesan.recipe.model import Expect
 from wavesan.report.model import AcceptanceTable, Report, merged
 
 PIN, RESULTS = "campaign.sha256", "campaign.json"
-# An output that differs with no race is the output check's to find, so no engine is asked about it.
-_SHOWN_TO_ENGINES = (Truth.RACE, Truth.UNDECIDED, Truth.EQUIVALENT)
 
 Progress = Callable[[str, int, int], None]
 
@@ -64,9 +62,7 @@ def run_campaign(
             campaign, workloads, store.root / "mutants" / build_id()[:12], jobs, progress
         )
         shown = [(name, CONTROL, 0) for name in prepared]
-        shown += [
-            (each.workload, each.id, each.schedule) for each in trials if each.truth in _SHOWN_TO_ENGINES
-        ]
+        shown += [(each.workload, each.id, each.schedule) for each in trials if is_shown(each)]
         cells = [
             _cell(prepared[name], which, engine, first)
             for name, which, first in shown
@@ -160,7 +156,7 @@ def _conclude(
     scored: list[Scored] = []
     for trial in trials:
         scores = {}
-        for engine in campaign.engines if trial.truth in _SHOWN_TO_ENGINES else ():
+        for engine in campaign.engines if is_shown(trial) else ():
             mutated, unmutated = (
                 reports[f"{trial.workload}/{which}/{engine}"] for which in (trial.id, CONTROL)
             )

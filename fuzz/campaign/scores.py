@@ -17,6 +17,11 @@ FENCES = (
     *(InjectedFault.SCOPE_NARROWED, InjectedFault.RELEASE_DROPPED, InjectedFault.RELEASE_MISPLACED),
     *(InjectedFault.ACQUIRE_DROPPED, InjectedFault.ACQUIRE_MISPLACED),
 )
+# A checker is meant to find these whenever they change the result, race or no race.
+CHECKED = (
+    *(InjectedFault.FIRST_STORE_DROPPED, InjectedFault.LANES_COLLIDE, InjectedFault.SHUFFLE_DIVERGED),
+    *(InjectedFault.LDS_OVERRUN, InjectedFault.NEGATIVE_BUFFER_OFFSET, InjectedFault.POINTER_OVERRUN),
+)
 _ORDERING = (FindingKind.RACE, FindingKind.MISSING_WAIT)
 _COLUMNS = (
     *("applied", "reached", "equivalent", "undecided", "real", "by output"),
@@ -29,12 +34,19 @@ class Score(StrEnum):
     MISSED = "missed"
     UNSUPPORTED = "unsupported"  # it said that it could not check all
     FALSE_ALARM = "false alarms"
-    FLAGGED = "flagged"  # an error where the oracle is undecided, or finds the control at fault too
+    FLAGGED = "flagged"  # an error where the oracle finds no race, or finds the control at fault too
     QUIET = "quiet"
 
 
 Scored = tuple[Trial, Mapping[str, Score]]  # by engine; empty for a mutant that no engine was shown
 ScoredControl = tuple[Control, Score]
+
+
+def is_shown(trial: Trial) -> bool:
+    """Whether the engines get a mutant. Most wrong outputs with no race are the output check's to find."""
+    if trial.truth is Truth.OUTPUT:
+        return trial.fault in CHECKED
+    return trial.truth in (Truth.RACE, Truth.UNDECIDED, Truth.EQUIVALENT)
 
 
 def score_control(report: Report, control: Control) -> Score:
@@ -72,7 +84,7 @@ def tables(
 ) -> list[AcceptanceTable]:
     """One for each engine of `controls`, and then their rates."""
     rates = tuple((engine, *_rates(scored, engine)) for engine in controls)
-    columns = ("engine", "races", "with no flag", "fence faults", "with the undecided")
+    columns = ("engine", "races", "with no flag", "fence faults", "with the undecided", "wrong results")
     return [
         *(_table(scored, engine, each) for engine, each in controls.items()),
         AcceptanceTable(title="Detection", columns=columns, rows=rates),
@@ -114,6 +126,7 @@ def _rates(scored: Sequence[Scored], engine: str) -> tuple[str, ...]:
         _share(score for trial, score in races if not trial.flags),
         _share(score for trial, score in races if trial.fault in FENCES),
         _share([*(score for _, score in races), *undecided]),
+        _share(scores[engine] for trial, scores in scored if trial.truth is Truth.OUTPUT and scores),
     )
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
+from itertools import chain
 
 from cdna.emulator.handler import OperandUse, OperationFamily, family_of
 from cdna.emulator.semantics import semantics_of
 from cdna.flow import Graph
 from cdna.isa import Extension, Instruction, access_of, registers
 from cdna.isa.memory import AddressMode, MemoryOperation
+from engines.sites.origins import instruction_at
 from fuzz.faults.edits import with_address
 from patcher.probes import Clobber, Probe, sgprs, vgprs
 
@@ -57,19 +60,19 @@ def diverged(graph: Graph, address: int) -> Probe | None:
 
     One whose result is only added is left alone, because the 0 of a lane that is off is no fault there.
     """
-    block, position = graph.locate(address)
-    shuffle = block.body.instructions[position]
+    shuffle = instruction_at(graph, address)
     if shuffle.extension is Extension.DPP:
         is_shuffle = bool(shuffle.modifier("bound_ctrl")) and shuffle.operand("vdst") is not None
     else:
         is_shuffle = shuffle.mnemonic in ("ds_bpermute_b32", "ds_swizzle_b32")
-    return _in_halves(shuffle) if is_shuffle and not _is_added(*block.body.instructions[position:]) else None
+    later = (each for at, each in graph if at > address)
+    return _in_halves(shuffle) if is_shuffle and not _is_added(shuffle, later) else None
 
 
-def _is_added(shuffle: Instruction, *later: Instruction) -> bool:
+def _is_added(shuffle: Instruction, later: Iterable[Instruction]) -> bool:
     """Follows the result through copies and products to its first other use."""
     held = 0
-    for each in (shuffle, *later):
+    for each in chain([shuffle], later):
         if each is shuffle or each.reads & held:
             semantics, family = semantics_of(each), family_of(each.mnemonic)
             is_copy = semantics is not None and semantics.use is OperandUse.MOVE

@@ -47,6 +47,8 @@ FIRST_LANES = "s_mov_b64 exec, 0xff\n"
             True,
         ),
         (NEGATIVE + f"v_bfrev_b32 v6, 1\nv_mov_b32_dpp v6, v4 {SHIFT}\nv_max_i32 v4, v4, v6", False),
+        (POSITIVE + "v_mov_b32 v6, 1\nv_permlane32_swap_b32 v6, v4", True),
+        (POSITIVE + "v_mov_b32 v6, 1\nv_permlane32_swap_b32 v4, v6", False),
         (POSITIVE + "v_readlane_b32 s20, v4, 63\nv_add_u32 v4, s20, v4", True),
         (POSITIVE + "v_readlane_b32 s20, v4, 39\nv_add_u32 v4, s20, v4", False),
         (POSITIVE + FIRST_LANES + "v_readlane_b32 s20, v4, 39\nv_add_u32 v4, s20, v4", False),

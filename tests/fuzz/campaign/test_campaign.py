@@ -1,6 +1,7 @@
 """A campaign over one small kernel, in which the truth about each mutant is known."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -68,9 +69,19 @@ def test_each_mutant_is_judged_apart_from_the_engines(results):
 def test_the_tables(results):
     rows = {table.title: {row[0]: row[1:] for row in table.rows} for table in results.tables}
     assert rows["exact"]["all but fences"] == (6, 5, 1, 1, 3, 1, 2, 0, 0, 0)
-    assert rows["Detection"]["exact"] == ("2 of 2 (100%)", "2 of 2 (100%)", "none", "2 of 3 (66%)")
+    assert rows["Detection"]["exact"] == ("2 of 2 (100%)", "2 of 2 (100%)", "none", "2 of 3 (66%)", "none")
     assert rows["waitcheck"]["barrier-dropped"][6:8] == (0, 1)
     assert results.problems == ()
+
+
+def test_a_wrong_result_that_a_checker_owes_is_scored(folder, capsys):
+    text = re.sub(r"faults = .*", 'faults = ["first-store-dropped"]', CAMPAIGN)
+    (folder / "values.toml").write_text(text)
+    _, document = command(capsys, folder / "values.toml", folder / "values")
+    assert {row[0]: row[-1] for row in document["tables"][-1]["rows"]} == {
+        "exact": "1 of 1 (100%)",
+        "waitcheck": "0 of 1 (0%)",
+    }
 
 
 def test_a_run_resumes_and_a_changed_campaign_does_not(results, folder, capsys):
