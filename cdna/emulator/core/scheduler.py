@@ -27,6 +27,7 @@ from cdna.native import boolean, function, inline, u32, u64
 
 _LONG_SLICE = 4096
 _FIRST_ORDERED_TURN, _HALVINGS = 1 << 14, 8
+_POLLS_IN_VAIN, _SLICES_AHEAD = 8, 16  # in a reversed grid, before workgroups that were held back start
 _IDLE_ROUNDS = 4  # enough for a waiting wave to get from one poll to the next, and find a lock free
 _PATIENCE = 1 << 21  # switch points for each resident workgroup, with no wave ending, before more come in
 
@@ -157,6 +158,10 @@ def _end_turn(thread: EmulatorThread, slot: ResidentWave, status: u32) -> None:
     thread.busy |= u32(not idle)
     if status == WaveStatus.SLEPT and mix(thread.dispatch.seed + thread.passed) & 1:
         thread.slice = 0  # a sleep is long enough for other workgroups to get ahead
+    if thread.dispatch.reversed_run != 0 and idle:
+        group.turns += 1
+        if group.turns % _POLLS_IN_VAIN == 0:  # its other waves may only go round a barrier with this one
+            thread.slice, thread.busy = 0, 0
     if group.live == 0:
         _retire(thread, group)
     elif thread.slice == 0 or group.runnable & ~group.idle == 0:
@@ -168,7 +173,11 @@ def _end_slice(thread: EmulatorThread) -> None:
     thread.idle_slices = u32(0) if thread.busy else thread.idle_slices + 1
     thread.slice, thread.busy = 0, 0
     thread.position += 1
-    stalled = thread.passed - thread.passed_at_change > u64(_PATIENCE) * thread.resident
+    patience = u64(_PATIENCE) * thread.resident
+    if thread.resident < thread.dispatch.reversed_run:
+        # On a GPU the rest of the run would be there already, so a wait for them must not look endless.
+        patience = u64(_LONG_SLICE) * (thread.resident + _SLICES_AHEAD)
+    stalled = thread.passed - thread.passed_at_change > patience
     if stalled or thread.idle_slices >= _IDLE_ROUNDS * thread.resident:
         widen(thread)
 

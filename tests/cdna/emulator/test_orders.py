@@ -75,6 +75,37 @@ def test_a_chain_of_waits_through_a_reversed_grid_costs_no_more_than_its_length(
     assert long < 5 * short
 
 
+@pytest.mark.parametrize(
+    ("poll", "tries"),
+    [
+        ("global_load_dword v4, v3, s[8:9] sc1\n" + "s_barrier\n" * 10, 2_000),
+        ("global_atomic_add v4, v3, v5, s[8:9] offset:4 sc0\nglobal_load_dword v4, v3, s[8:9] sc1", 200_000),
+    ],
+)
+def test_a_wait_that_gives_up_is_not_kept_waiting_by_a_reversed_grid(poll, tries):
+    body = f"""
+        v_readfirstlane_b32 s21, v1
+        s_mov_b64 exec, 1
+        v_mov_b32 v3, 0
+        v_mov_b32 v5, 1
+        s_mov_b32 s20, {tries}
+    again:
+        {poll}
+        {WAIT}
+        s_sub_u32 s20, s20, 1
+        s_cbranch_scc0 patient
+        s_trap 2
+    patient:
+        v_cmp_le_u32 vcc, s2, v4
+        s_cbranch_vccz again
+        s_cmp_eq_u32 s21, 0
+        s_cbranch_scc0 done
+        global_atomic_add v3, v5, s[8:9]
+    done:
+    """
+    assert run(body, zeros(2), groups=12, block=128, schedule=Schedule(order=Order(True))).out[0] == 12
+
+
 def test_a_reversed_grid_that_does_not_fit_may_still_wait_for_earlier_workgroups():
     schedule = Schedule(order=Order(True, False))
     result = run(CHAIN, zeros(1), groups=101, schedule=schedule, device=Emulator(compute_units=1))

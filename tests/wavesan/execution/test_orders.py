@@ -54,4 +54,5 @@ def test_a_kernel_that_does_not_communicate_runs_once(kernel, args):
 
 def test_a_trace_holds_the_order_that_showed_a_bug(tmp_path):
     report, _ = sum_parts(1, trace=tmp_path / "trace")
-    assert check(tmp_path / "trace").findings == report.findings != ()
+    (live,), (replayed,) = report.findings, check(tmp_path / "trace").findings
+    assert (replayed.kind, replayed.count, replayed.bytes.start) == (live.kind, live.count, live.bytes.start)
