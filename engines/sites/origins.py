@@ -84,7 +84,9 @@ def slice_of(
     while work:
         address, mask = work.pop()
         for register in registers.numbers(mask):
-            for writer in writers(graph, address, register) - found.keys() - {AT_ENTRY}:
+            for writer in writers(graph, address, register):
+                if writer == AT_ENTRY or writer in found:
+                    continue
                 instruction = found[writer] = instruction_at(graph, writer)
                 if through(writer, instruction):
                     work.append((writer, inputs(instruction)))

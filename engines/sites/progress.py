@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections import deque
+from functools import cache
+from itertools import islice
+
 from cdna.flow import Graph, Loop
 from cdna.isa import Instruction, Unit, registers
 from cdna.isa.arithmetic import COPIES, addends_of
@@ -16,6 +20,8 @@ from engines.sites.origins import (
     writers,
 )
 
+# How many instructions are followed. A counter is close to its test, and a loop can have thousands.
+_NEAREST = 96
 # After the `s_` or `v_` of a mnemonic.
 _SELECTS = ("cndmask", "cselect", "cmov")
 _IDEMPOTENT = (*_SELECTS, "min", "max", "and", "or_b", "or3")
@@ -27,6 +33,7 @@ class Progress:
 
     def __init__(self, graph: Graph, loop: Loop, nested: frozenset[int]) -> None:
         self._graph, self._loop, self._nested = graph, loop, nested
+        self._sources, self._own_slice = cache(self._sources_of), cache(self._own_slice_of)
 
     def is_bound(self, read: int, is_plain: bool) -> bool:
         """Whether a load is compared with, or added to, a variable that every iteration changes.
@@ -34,7 +41,7 @@ class Progress:
         Such a loop ends even if no other wave ever writes, so the load is its bound or its step. For a load
         that `is_plain`, and so is no atomic, it is enough that some iterations change the variable.
         """
-        for address, instruction, held in uses(self._graph, read, through=_computes):
+        for address, instruction, held in islice(uses(self._graph, read, through=_computes), _NEAREST):
             if self._contains(address) and (is_test(instruction) or addends_of(instruction)):
                 others = self._slice(address, inputs(instruction) & ~held)
                 computed = {at for at, each in others.items() if each.mnemonic not in COPIES}
@@ -97,14 +104,25 @@ class Progress:
     def _contains(self, address: int) -> bool:
         return address >= 0 and self._graph.locate(address)[0].index in self._loop.blocks
 
-    def _slice(self, address: int, mask: int) -> dict[int, Instruction]:
-        """The instructions of the loop that some registers come from, up to the nearest comparisons."""
-        found = slice_of(
-            self._graph, address, mask, lambda at, each: self._contains(at) and not is_test(each)
-        )
-        return {at: each for at, each in found.items() if self._contains(at)}
+    def _writers(self, address: int, mask: int) -> set[int]:
+        found = (writers(self._graph, address, register) for register in registers.numbers(mask))
+        return {at for each in found for at in each if self._contains(at)}
 
-    def _own_slice(self, address: int) -> dict[int, Instruction]:
+    def _sources_of(self, address: int) -> tuple[Instruction, set[int]]:
+        instruction = instruction_at(self._graph, address)
+        return instruction, set() if is_test(instruction) else self._writers(address, inputs(instruction))
+
+    def _slice(self, address: int, mask: int) -> dict[int, Instruction]:
+        """The nearest instructions of the loop that some registers come from, up to the comparisons."""
+        found: dict[int, Instruction] = {}
+        work = deque(sorted(self._writers(address, mask)))
+        while work and len(found) < _NEAREST:
+            if (at := work.popleft()) not in found:
+                found[at], earlier = self._sources(at)
+                work += sorted(earlier)
+        return found
+
+    def _own_slice_of(self, address: int) -> dict[int, Instruction]:
         return self._slice(address, inputs(instruction_at(self._graph, address)))
 
 
