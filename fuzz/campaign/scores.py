@@ -21,6 +21,7 @@ FENCES = (
 CHECKED = (
     *(InjectedFault.FIRST_STORE_DROPPED, InjectedFault.LANES_COLLIDE, InjectedFault.SHUFFLE_DIVERGED),
     *(InjectedFault.LDS_OVERRUN, InjectedFault.NEGATIVE_BUFFER_OFFSET, InjectedFault.POINTER_OVERRUN),
+    *(InjectedFault.FLAG_WRITE_DROPPED, InjectedFault.BARRIER_SKIPPED),
 )
 _ORDERING = (FindingKind.RACE, FindingKind.MISSING_WAIT)
 _COLUMNS = (

@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from cdna.flow import Block, Exit, Graph
 from cdna.isa import Instruction
-from cdna.isa.memory import AddressMode, MemoryOperation, Scope
+from cdna.isa.memory import AddressMode, Atomic, MemoryOperation, Scope
 from engines.sites import Class, Role, Site, Sites
 from engines.sites.origins import instruction_at
 from fuzz.faults import atomics, edits, values
@@ -102,7 +102,7 @@ def _in_place(site: Site) -> Iterator[tuple[InjectedFault, Probe | None]]:
         yield _OVERRUNS.get(access.mode, InjectedFault.POINTER_OVERRUN), edits.overrun(instruction)
         if access.operation is MemoryOperation.STORE and not is_flag:
             yield InjectedFault.LANES_COLLIDE, values.colliding(instruction)
-        if site.role is Role.FLAG and not site.observes:
+        if site.role is Role.FLAG and not site.observes and access.atomic in (None, Atomic.SWAP):
             yield InjectedFault.FLAG_WRITE_DROPPED, DELETE
     if access.scope & Scope.SC1:
         yield InjectedFault.SCOPE_NARROWED, edits.narrowed(instruction)

@@ -38,6 +38,7 @@ LOCKED = """
     ds_and_b32 v0, v1
     s_nop 1
     buffer_store_dword v0, v1, s[4:7], 0 offen
+    global_atomic_swap v0, v1, s[4:5]
     ds_bpermute_b32 v1, v0, v0
 """
 CAS = "global_atomic_cmpswap v1, v0, v[2:3], s[4:5] sc0"
