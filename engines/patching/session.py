@@ -46,6 +46,11 @@ class ProbedSession:
                 "The object has the probes of an earlier wavesan, so its original was patched again for this "
                 "run; `patcher apply` on the original saves that time."
             )
+        if Capability.EVENTS not in device.capabilities:
+            self.builder.add_note(
+                "On a GPU, wavesan does not follow values, so unwritten memory, lanes that are off and "
+                "updates lost within a wave were not checked; the emulator checks them."
+            )
         for note in self.notes:
             self.builder.add_note(note)
         self.module: Module = device.load(self.target.patched)

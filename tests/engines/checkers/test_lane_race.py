@@ -101,3 +101,4 @@ def test_a_gpus_trace_shows_a_race_only_where_the_value_stays_unread(body, answe
     arrays = [np.zeros(64, np.uint32) for _ in range(3)]
     report = wavesan.check(path, grid=1, block=64, args=arrays, engine="record-replay")
     assert [(each.kind, each.space) for each in report.findings] == [answer]
+    assert any("does not follow values" in note for note in report.notes)
