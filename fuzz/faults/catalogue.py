@@ -41,6 +41,7 @@ class InjectedFault(StrEnum):
     ACQUIRE_DROPPED = "acquire-dropped"
     ACQUIRE_MISPLACED = "acquire-misplaced"
     ATOMIC_SPLIT = "atomic-split"
+    ATOMIC_VOLATILE = "atomic-volatile"
     WRONG_RMW = "wrong-rmw"
     WRONG_BITWISE = "wrong-bitwise"
     CAS_FAILS = "cas-fails"
@@ -108,6 +109,7 @@ def _in_place(site: Site) -> Iterator[tuple[InjectedFault, Probe | None]]:
         yield InjectedFault.SCOPE_NARROWED, edits.narrowed(instruction)
     if site.kind is Class.ATOMIC:
         yield InjectedFault.ATOMIC_SPLIT, atomics.split(instruction)
+        yield InjectedFault.ATOMIC_VOLATILE, atomics.split(instruction, volatile=True)
         bitwise = access.atomic in atomics.BITWISE
         yield (
             InjectedFault.WRONG_BITWISE if bitwise else InjectedFault.WRONG_RMW,

@@ -11,6 +11,7 @@ from cdna.codeobject import CodeObject
 from cdna.device import Launch, Schedule
 from cdna.emulator import Emulator
 from cdna.flow import Program
+from engines.sites import discover
 from fuzz.faults.catalogue import InjectedFault
 from fuzz.faults.cli import inject as command
 from fuzz.faults.mutants import Injection, find_mutants
@@ -196,6 +197,13 @@ def test_a_split_atomic_computes_the_same_for_one_work_item(atomics, text):
     assert text.split()[0] not in {each.mnemonic for _, each in Program(split).graph(split.kernel(name))}
     for contents in samples():
         assert outcome(split, name, contents) == outcome(atomics, name, contents)
+
+
+@pytest.mark.parametrize("text", [each for each in ATOMICS + EXCHANGES if each.startswith("global")][::4])
+def test_a_volatile_split_computes_the_same_and_is_seen_as_volatile_data(atomics, text):
+    name, split = atomic_mutant(atomics, text, InjectedFault.ATOMIC_VOLATILE)
+    assert len(discover(split, split.kernel(name)).volatile) == 2
+    assert outcome(split, name, MATCHING) == outcome(atomics, name, MATCHING)
 
 
 @pytest.mark.parametrize("text", ATOMICS)
