@@ -20,7 +20,7 @@ from wavesan.frontend.client import Client, call_site, view_of
 from wavesan.frontend.messages import Flush, LeftUnwritten, Operated, Synchronized, View
 from wavesan.torch.composites import COMPOSITES
 from wavesan.torch.native import NativeDevice
-from wavesan.torch.precision import ACCUMULATING, PRODUCTS, in_float32, narrow_type
+from wavesan.torch.precision import ACCUMULATING, PRODUCTS, in_wider_type, narrow_type
 
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 _CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
@@ -215,12 +215,12 @@ class _Operator:
             return kernel(*(value for _, value in items[:positional]), **dict(items[positional:]))
 
         if self._name in ACCUMULATING and (narrow := narrow_type(self._name, arguments)):
-            return in_float32(self._name, run, arguments, self._written, narrow)
+            return in_wider_type(self._name, run, arguments, self._written, narrow)
         try:
             return run(arguments)
         except NotImplementedError:  # the CPU lacks half precision for some operators that a GPU has it for
             if narrow := narrow_type(self._name, arguments):
-                return in_float32(self._name, run, arguments, self._written, narrow)
+                return in_wider_type(self._name, run, arguments, self._written, narrow)
             raise
 
     def _host_waits(self, given: dict[str, Any], call: _Call) -> bool:

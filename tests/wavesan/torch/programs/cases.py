@@ -58,13 +58,20 @@ def test_half_precision_is_accumulated_in_float32():
         weight = torch.ones(16, device="cuda", dtype=dtype, requires_grad=True)
         functional.layer_norm(x.to(dtype), (16,), weight).backward(upstream.to(dtype))
         gradients.append(weight.grad)
-    assert torch.equal(gradients[0], gradients[1].half())
+    torch.testing.assert_close(gradients[0], gradients[1].half(), atol=0, rtol=1e-3)
     assert x.softmax(1, dtype=torch.float32).dtype == torch.mm(x, x[:16], out_dtype=torch.float32).dtype
     sums = torch.ones(16, 16, device="cuda")
     torch.addmm(sums, x.t(), x, out_dtype=torch.float32, out=sums)
     torch.testing.assert_close(sums, 1 + x.t().float() @ x.float())
     with torch.autocast("cuda", torch.bfloat16):
         assert (ramp(4).view(2, 2) @ ramp(4).view(2, 2)).dtype == torch.bfloat16
+
+
+def test_long_sums_are_as_exact_as_a_gpus():
+    bias = torch.zeros(2, device="cuda", requires_grad=True)
+    x = torch.randn(100_000, 2, device="cuda")
+    functional.layer_norm(x, (2,), bias=bias).backward(torch.full_like(x, 0.1))
+    assert bias.grad.tolist() == pytest.approx([10_000] * 2, rel=1e-6)
 
 
 def test_devices_do_not_mix():
