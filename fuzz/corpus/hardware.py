@@ -137,7 +137,10 @@ def _run(variant: CaseVariant, path: Path, engine: str, device: Device) -> _Run:
     conditions = Conditions(DeviceName(device.name), schedules=1)
     job = job_for(variant, path, instrumenter_names()[0] if engine == UNPATCHED else engine, conditions)
     executor = Executor(job, dispatcher=run_unchecked if engine == UNPATCHED else None)
-    with run_round(executor, bind(job, InputFile(job)), device, executor.schedule()) as done:
+    file = InputFile(job)
+    steps = bind(job, file)
+    executor.result.add_object(file.seen(steps[0].source))
+    with run_round(executor, steps, device, executor.schedule()) as done:
         matches = all(each.matches for each in done.compare_outputs())
         buffers = {name: data for name, (_, data) in done.memory.results(saving=True).buffers.items()}
     return _Run(executor.report(), gaps_of(job.recipe, executor.result), matches, buffers)

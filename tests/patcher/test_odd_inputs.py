@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+import wavesan
 from cdna.asmkernel import AsmKernel
 from cdna.codeobject import CodeObject, elf
 from cdna.toolchain import compile_hip
@@ -126,3 +127,11 @@ def test_unreachable_kernels_and_branches_compile_to_nothing(flags):
     copy = patched(code)
     assert [each.name for each in read_manifest(copy.data).kernels] == ["kernel1", "last"]
     assert copy.kernel("kernel0").entry == code.kernel("kernel0").entry
+
+
+def test_launching_an_empty_kernel_is_no_pass(tmp_path):
+    source = UNREACHABLE.replace("p[threadIdx.x] = p[threadIdx.x + 64];", "p->x = 1;")
+    (tmp_path / "k.hsaco").write_bytes(compile_hip("#include <hip/hip_runtime.h>" + source).data)
+    options = {"kernel": "kernel0", "grid": 1, "block": 1, "args": ["i32[4]"], "engine": "record-replay"}
+    report = wavesan.check(tmp_path / "k.hsaco", **options)
+    assert report.verdict == "not_checked" and "has no code" in report.gaps[0]
