@@ -75,7 +75,7 @@ class Emulation:
         return Executor(self._job, result).report()
 
     @contextmanager
-    def active(self, *, cpu_tensors: bool) -> Iterator[Emulation]:
+    def active(self, *, explicit: bool) -> Iterator[Emulation]:
         if find_spec("triton") is None:
             raise UsageError("Triton is not installed; get it with `pip install triton`.")
         if what := unsupported_triton(import_module("triton")):
@@ -84,7 +84,7 @@ class Emulation:
 
         server = self._server
         shared = server is LocalServer.of_torch and server.target == (self._job.target or DEFAULT_TARGET)
-        with server.running(self._run), installed(server.client, shared=shared, cpu_tensors=cpu_tensors):
+        with server.running(self._run), installed(server.client, shared=shared, explicit=explicit):
             self._active = True
             try:
                 yield self
@@ -99,4 +99,4 @@ def emulate(**settings: Any) -> AbstractContextManager[Emulation]:
     schedule, schedules, hostile, threads and workgroups. Raises UsageError for wrong input.
     """
     check_names(settings)
-    return Emulation(job_of(settings)).active(cpu_tensors=True)
+    return Emulation(job_of(settings)).active(explicit=True)

@@ -20,18 +20,23 @@ _ABSENT = object()
 
 
 @contextmanager
-def installed(client: Client, *, shared: bool, cpu_tensors: bool) -> Iterator[None]:
-    """Unless the driver is `shared` with torch's device, Triton is left as it was."""
+def installed(client: Client, *, shared: bool, explicit: bool) -> Iterator[None]:
+    """Unless the driver is `shared` with torch's device, Triton is left as it was.
+
+    Code that is `explicit` has asked for the emulator, so it may use CPU tensors, and is tuned afresh.
+    """
     with ExitStack() as stack:
 
         def wrap(kind: type, name: str, wrapper: Callable[[Any], Any]) -> None:
             stack.enter_context(_replaced(kind, name, wrapper(getattr(kind, name))))
 
-        ours = EmulatedDriver(client, Flattener(arrays=True, cpu_tensors=cpu_tensors), shared=shared)
+        ours = EmulatedDriver(client, Flattener(arrays=True, cpu_tensors=explicit), shared=shared)
         stack.enter_context(_replaced(driver, "_active", ours))
         if not shared:
-            wrap(Autotuner, "run", lambda run: _forgetting_choices(tuning_by_instructions(run)))
+            wrap(Autotuner, "run", tuning_by_instructions)
             wrap(ASTSource, "hash", hashing_the_path)
+        if explicit or not shared:
+            wrap(Autotuner, "run", _forgetting_choices)
         for kind in (JITFunction, Autotuner, Heuristics):
             wrap(kind, "run", _taking_arrays)
         yield

@@ -62,7 +62,7 @@ class WavesanSession:
         settings = {name: value for mark in reversed(marks) for name, value in mark.kwargs.items()}
         check_names(settings)
         job = job_of(self._settings | settings) if settings else self._job
-        with Emulation(job).active(cpu_tensors=bool(marks)) as emulation:
+        with Emulation(job).active(explicit=bool(marks)) as emulation:
             item.stash[_EMULATION] = emulation, job
             yield
         report = self._report_on(item)
