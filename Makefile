@@ -10,7 +10,7 @@ READY := .venv/.ready
 setup: $(READY)
 	@$(BIN)/python -m compileall -q wavesan_support quarantine cdna patcher engines wavesan fuzz
 
-$(READY): requirements.lock pyproject.toml setup.py wavesan/server/client/client.c wavesan/server/client/entry_points.txt
+$(READY): requirements.lock pyproject.toml setup.py $(wildcard wavesan/server/client/*.[ch]) wavesan/server/client/entry_points.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet $(TORCH)
 	$(BIN)/python -m pip install --quiet --require-hashes --no-deps -r requirements.lock

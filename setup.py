@@ -38,7 +38,7 @@ class BuildClient(build_ext):
 client = Extension(
     "wavesan.server.client.libamdhip64",
     sources=[f"{CLIENT}/client.c"],
-    depends=[f"{CLIENT}/entry_points.txt"],
+    depends=[f"{CLIENT}/entry_points.txt", f"{CLIENT}/page_faults.h"],
     extra_compile_args=["-fvisibility=hidden", "-O1", "-g0"],
     extra_link_args=["-Wl,-soname,libamdhip64.so.7", "-Wl,-Bsymbolic", "-Wl,-z,nodelete", "-pthread", "-ldl"],
 )

@@ -11,6 +11,8 @@ class FindingKind(StrEnum):
     UNINITIALIZED_READ = "uninitialized-read"
     OUT_OF_BOUNDS = "out-of-bounds"
     HANG = "hang"
+    INVALID_CALL = "invalid-call"
+    LEAK = "leak"
     TRAP = "trap"
     WAIT_STATE = "wait-state"
     INACTIVE_LANE = "inactive-lane"

@@ -101,15 +101,15 @@ class GapKind(Enum):
         "environment, or is linked to HIP statically."
     )
     ENDED_IN_CALL = "{program} (process {pid}) ended in the middle of {call}."
-    WORK_NEVER_RAN = "{program} ended while a host function held up work, which never ran."
+    WORK_NEVER_RAN = (
+        "{program} ended while some of its work was still waiting, and that work was not checked."
+    )
     UNSUPPORTED_CALL = "{program} called {call} in a way that wavesan cannot serve."
     UNSEEN_CALL = "{program} called {call}, which the streams engine cannot see."
     UNLOADABLE_CODE = "{program} has code that cannot be loaded. {cause}"
     NOT_EMULATED = "wavesan cannot emulate {what}."
-    LAUNCH_REFUSED = "A launch of {kernel} was refused. {cause}"
-    WAITS_FOR_OTHERS = (
-        "{kernel} cannot end alone. It may be waiting for the host or for another stream, "
-        "and kernels run one at a time here."
+    FLAGS_UNKNOWN = (
+        "A flag may order {first} before {second}, but there were too many events to keep and check."
     )
 
     def gap(self, kernel: Kernel | None = None, **facts: object) -> Gap:

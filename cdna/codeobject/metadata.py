@@ -55,6 +55,7 @@ class KernelMetadata(msgspec.Struct, frozen=True, rename=_dotted):
     max_flat_workgroup_size: _Size = 1024
     reqd_workgroup_size: tuple[_Size, _Size, _Size] | None = None
     uses_dynamic_stack: bool = False
+    uniform_work_group_size: int = 0  # 1 if the code assumes that no workgroup is partial
 
     @property
     def explicit_args(self) -> tuple[KernelArgument, ...]:

@@ -20,6 +20,7 @@ class Status(IntEnum):
     InvalidConfiguration = 9
     InvalidPitchValue = 12
     InvalidSymbol = 13
+    InvalidMemcpyDirection = 21
     InsufficientDriver = 35
     MissingConfiguration = 52
     InvalidDeviceFunction = 98
@@ -39,9 +40,16 @@ class Status(IntEnum):
     HostMemoryAlreadyRegistered = 712
     HostMemoryNotRegistered = 713
     LaunchFailure = 719
+    CooperativeLaunchTooLarge = 720
     NotSupported = 801
     StreamCaptureUnsupported = 900
+    StreamCaptureInvalidated = 901
     StreamCaptureUnmatched = 903
+    StreamCaptureUnjoined = 904
+    StreamCaptureImplicit = 906
+    CapturedEvent = 907
+    StreamCaptureWrongThread = 908
+    GraphExecUpdateFailure = 910
     Unknown = 999
 
 

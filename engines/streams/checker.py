@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
 from itertools import product, takewhile
 
 from msgspec.structs import replace
 
 from engines.findings import Access, Bytes, Finding, FindingKind, Missing, Severity
 from engines.result import EngineResult
-from engines.streams.observer import Operation, Touch, Use
+from engines.streams.observer import CallSite, Operation, Touch, Use
+from engines.streams.ranges import overlaps
 
 Clock = dict[str, int]  # for each actor, how many of its operations are known to be over
 
@@ -19,6 +21,48 @@ _CAVEATS = {
     _ESTIMATED: "The ranges are estimated, so the bytes may never be touched.",
     _SIGNALLED: "A flag in memory may order them, which cannot be seen here.",
 }
+
+
+@dataclass(frozen=True)
+class Hazard:
+    """Two operations that conflict, and that no stream or event orders."""
+
+    earlier: Operation
+    number: int  # of the earlier one, among its actor's
+    later: Operation
+    touches: list[tuple[Touch, Touch]]
+
+    @property
+    def surest(self) -> tuple[Touch, Touch]:
+        return min(self.touches, key=_is_estimated)
+
+    def finding(self, caveats: tuple[str, ...] = (), details: tuple[Access, ...] = ()) -> Finding:
+        earlier, later, (first, second) = self.earlier, self.later, self.surest
+        start, end = next(overlaps(first.ranges, second.ranges))
+        hazard = "-after-".join("read" if touch.use is Use.READ else "write" for touch in (second, first))
+        message = (
+            f"A {hazard} hazard: {later.actor} does not wait for {earlier.actor}. Before the second "
+            "operation belongs a wait for an event recorded after the first, or a synchronization."
+        )
+        if details:
+            message += (
+                " If a flag is meant to order them, its wait is missing, or the barrier before its write."
+            )
+        return Finding(
+            kind=FindingKind.RACE,
+            severity=Severity.WARNING if caveats else Severity.ERROR,
+            space="global",
+            missing=Missing.STREAM_ORDER,
+            group=f"{later.actor} after {earlier.actor}",
+            accesses=(
+                describe_operation(earlier, first.use),
+                describe_operation(later, second.use),
+                *details,
+            ),
+            message=" ".join([message, *(_CAVEATS[caveat] for caveat in caveats)]),
+            bytes=Bytes(buffer=first.buffer, start=start, size=end - start),
+            tags=(hazard, *caveats),
+        )
 
 
 class StreamChecker:
@@ -95,25 +139,32 @@ class StreamChecker:
                 yield operation, number
 
     def _compare(self, earlier: Operation, number: int, later: Operation) -> bool:
-        """Counts a pair of operations once, by its surest conflict. True if they have one."""
+        """True if the two conflict."""
         conflicts = [
-            (first.estimated or second.estimated, first, second, shared)
+            (first, second)
             for first, second in product(earlier.touches, later.touches)
             if first.buffer == second.buffer
             and (first.use != second.use or first.use not in (Use.READ, Use.ATOMIC))
-            and (shared := _first_overlap(first, second))
+            and any(overlaps(first.ranges, second.ranges))
         ]
-        if not conflicts:
-            return False
-        estimated, first, second, shared = min(conflicts, key=lambda conflict: conflict[0])
-        hears = any(ours.use is not Use.READ and theirs.use is Use.READ for _, ours, theirs, _ in conflicts)
-        signalled = number <= self._announced.get(earlier.actor, 0) or (
-            hears and earlier.signals() and later.listens()
+        if conflicts:
+            self._report(Hazard(earlier, number, later, conflicts))
+        return bool(conflicts)
+
+    def _report(self, hazard: Hazard) -> None:
+        hears = any(ours.use is not Use.READ and theirs.use is Use.READ for ours, theirs in hazard.touches)
+        signalled = hazard.number <= self._announced.get(hazard.earlier.actor, 0) or (
+            hears and hazard.earlier.signals() and hazard.later.listens()
         )
-        caveats = (_ESTIMATED,) * estimated + (_SIGNALLED,) * signalled
-        key = frozenset({(earlier.name, earlier.site), (later.name, later.site)}), caveats
-        self._count(key, lambda: _race(earlier, first, later, second, shared, caveats))
-        return True
+        self._count_hazard(hazard, signalled=signalled)
+
+    def _count_hazard(
+        self, hazard: Hazard, details: tuple[Access, ...] = (), signalled: bool = False
+    ) -> None:
+        """Counts a pair of operations once, by its surest conflict."""
+        caveats = (_ESTIMATED,) * _is_estimated(hazard.surest) + (_SIGNALLED,) * signalled
+        key = frozenset((each.name, each.site) for each in (hazard.earlier, hazard.later)), caveats
+        self._count(key, lambda: hazard.finding(caveats, details))
 
     def _use_after_free(self, free: Operation, freeing: Touch, user: Operation, touch: Touch) -> None:
         key = Use.FREE, free.site, user.name, user.site, touch.estimated
@@ -132,53 +183,24 @@ def _numbered_up_to(operations: dict[Operation, int], last: int) -> Iterator[Ope
     return takewhile(lambda operation: operations[operation] <= last, operations)
 
 
-def _first_overlap(first: Touch, second: Touch) -> tuple[int, int] | None:
-    ours, theirs = 0, 0
-    while ours < len(first.ranges) and theirs < len(second.ranges):
-        (start, end), (other_start, other_end) = first.ranges[ours], second.ranges[theirs]
-        if max(start, other_start) < min(end, other_end):
-            return max(start, other_start), min(end, other_end)
-        ours, theirs = (ours + 1, theirs) if end <= other_end else (ours, theirs + 1)
-    return None
+def _is_estimated(touches: tuple[Touch, Touch]) -> bool:
+    return any(touch.estimated for touch in touches)
 
 
-def _access(operation: Operation, touch: Touch) -> Access:
-    site = operation.locate()
+def describe_call(site: CallSite, name: str, action: str, actor: str) -> Access:
     return Access(
-        kernel=operation.name,
+        kernel=name,
         offset=site.address,
         instruction=f"call from {site.function}" if site.function else "host call",
         file=site.file,
         line=site.line,
-        action=touch.use,
-        stream=operation.actor,
+        action=action,
+        stream=actor,
     )
 
 
-def _race(
-    earlier: Operation,
-    first: Touch,
-    later: Operation,
-    second: Touch,
-    shared: tuple[int, int],
-    caveats: tuple[str, ...],
-) -> Finding:
-    hazard = "-after-".join("read" if touch.use is Use.READ else "write" for touch in (second, first))
-    message = (
-        f"A {hazard} hazard: {later.actor} does not wait for {earlier.actor}. Before the second "
-        "operation belongs a wait for an event recorded after the first, or a synchronization."
-    )
-    return Finding(
-        kind=FindingKind.RACE,
-        severity=Severity.WARNING if caveats else Severity.ERROR,
-        space="global",
-        missing=Missing.STREAM_ORDER,
-        group=f"{later.actor} after {earlier.actor}",
-        accesses=(_access(earlier, first), _access(later, second)),
-        message=" ".join([message, *(_CAVEATS[caveat] for caveat in caveats)]),
-        bytes=Bytes(buffer=first.buffer, start=shared[0], size=shared[1] - shared[0]),
-        tags=(hazard, *caveats),
-    )
+def describe_operation(operation: Operation, action: str) -> Access:
+    return describe_call(operation.locate(), operation.name, action, operation.actor)
 
 
 def _stale_use(free: Operation, freeing: Touch, user: Operation, touch: Touch) -> Finding:
@@ -190,7 +212,7 @@ def _stale_use(free: Operation, freeing: Touch, user: Operation, touch: Touch) -
         severity=Severity.WARNING if caveats else Severity.ERROR,
         space="global",
         group=f"the free of {touch.buffer}",
-        accesses=(_access(user, touch), _access(free, freeing)),
+        accesses=(describe_operation(user, touch.use), describe_operation(free, freeing.use)),
         message=" ".join([message, *(_CAVEATS[caveat] for caveat in caveats)]),
         bytes=Bytes(buffer=touch.buffer, start=start, size=end - start),
         tags=("use-after-free", *caveats),

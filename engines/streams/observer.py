@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol
 
+from cdna.codeobject import CodeObject
+from cdna.device import Launch
 from engines.result import EngineResult
 
 
@@ -38,6 +40,35 @@ class CallSite:
 
 
 @dataclass(frozen=True)
+class Placement:
+    """Where a buffer lies."""
+
+    address: int
+    size: int
+    device: int | None  # None for the host's memory
+    uncached: bool = False
+
+
+@dataclass(eq=False)
+class Recording:
+    """A launch whose events are kept, since it may meet other work at a flag."""
+
+    code: CodeObject
+    launch: Launch
+    device: int
+    lost: bool = False  # some of its events were not kept
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """What a launch did between two pauses."""
+
+    recording: Recording
+    chunks: Sequence[bytes]  # of events
+    is_last: bool
+
+
+@dataclass(frozen=True)
 class Operation:
     """A launch, copy, fill, free or access by the CPU."""
 
@@ -49,6 +80,10 @@ class Operation:
     # Whether it may set a flag for another operation, and whether it may wait for one. Asked as seldom.
     signals: Callable[[], bool] = field(default=bool, compare=False)
     listens: Callable[[], bool] = field(default=bool, compare=False)
+    # Only a SystemChecker heeds the rest.
+    stretch: Stretch | None = field(default=None, compare=False)
+    is_flag: bool = False  # its accesses are atomic, and release and acquire, at system scope
+    on_cpu: bool = False
 
 
 class HostObserver(Protocol):

@@ -31,6 +31,7 @@ def run(
     kernels: options.Kernels = None,
     expect_dispatches: Annotated[int | None, Option(metavar="N", help="Of the intended kernels.")] = None,
     halt_on_first: Annotated[bool, Option("--halt-on-first", help="Stop at the first error.")] = False,
+    leaks: Annotated[bool, Option("--leaks", help="Warn of memory that is never freed.")] = False,
     report: Annotated[
         Path | None, Option(metavar="FILE.json", help="%p is the process, %h the host.")
     ] = None,

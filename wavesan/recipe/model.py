@@ -80,6 +80,7 @@ class Recipe(TomlTable, frozen=True, kw_only=True):
     env: Annotated[dict[str, str], Meta(description="Variables for the command.")] = {}
     gpus: Annotated[int, Meta(ge=1, le=64, description="How many the emulator shows a command.")] = 2
     halt_on_first: Annotated[bool, Meta(description="Stops a command at its first error.")] = False
+    leaks: Annotated[bool, Meta(description="Warns of memory that a command never frees.")] = False
     inputs: Annotated[tuple[str, ...], Meta(description="More files or folders for a matrix to pin.")] = ()
 
     engine: Annotated[str | None, Meta(description="exact on the emulator, record-replay on a GPU.")] = None

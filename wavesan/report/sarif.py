@@ -18,6 +18,8 @@ _RULES = {
     FindingKind.UNINITIALIZED_READ: "LDS that nobody wrote goes into an address, a branch or a stored value.",
     FindingKind.OUT_OF_BOUNDS: "An access beyond what was allocated.",
     FindingKind.HANG: "No wave can make progress.",
+    FindingKind.INVALID_CALL: "A HIP call fails, and the program does not handle that.",
+    FindingKind.LEAK: "Memory is never freed.",
     FindingKind.TRAP: "A wave trapped.",
     FindingKind.WAIT_STATE: "Too few wait states separate two instructions.",
     FindingKind.INACTIVE_LANE: "A value is taken from a lane that is off, and is used.",

@@ -28,7 +28,8 @@ class Backend(Protocol):
     """What the calls need done. Each is over when it returns: order is the server's business."""
 
     @property
-    def target(self) -> str: ...
+    def target(self) -> str | None:
+        """None leaves it to the program's code objects."""
 
     @property
     def features(self) -> frozenset[str]:
@@ -64,7 +65,7 @@ class Backend(Protocol):
     def sharing(self, registered: Sequence[Buffer]) -> AbstractContextManager[None]:
         """Within it, kernels see what the CPU has put in registered memory."""
 
-    def retrieve(self, buffer: Buffer, written: Sequence[range]) -> None:
+    def retrieve(self, buffer: Buffer, written: range) -> None:
         """Within `sharing`, after a dispatch: the other way."""
 
 
@@ -94,11 +95,13 @@ class Emulated:
 
     features = frozenset({"sramecc+", "xnack-"})
 
-    def __init__(self, channel: Callable[[], Channel], emulator: Emulator, target: str, devices: int) -> None:
+    def __init__(
+        self, channel: Callable[[], Channel], emulator: Emulator, target: str | None, devices: int
+    ) -> None:
         self.device, self.target, self.devices = emulator, target, devices
         self._channel, self._handles = channel, count(0x5700_0000, 16)
         self._libc = RemoteRuntime(channel, "")
-        self._is_remote = channel().pid != os.getpid()  # the server's own process has every mapping already
+        self.is_remote = channel().pid != os.getpid()  # the server's own process has every mapping already
 
     def forward(self, name: str, words: Sequence[int]) -> None:
         return None
@@ -121,24 +124,31 @@ class Emulated:
             self.device.mark_unwritten(allocation.address, size)
         else:
             self.device.mark_hosts(allocation)
-        backing = self.device.backing(allocation)
-        if self._is_remote and not self._channel().map(allocation.address, size, *backing):
+        try:
+            self.map(allocation)
+        except HipError:
             self.device.free(allocation)
-            raise HipError(Status.OutOfMemory, f"The program cannot map memory at {allocation.address:#x}.")
+            raise
         return allocation
+
+    def map(self, allocation: Allocation) -> None:
+        backing = self.device.backing(allocation)
+        if self.is_remote and not self._channel().map(allocation.address, allocation.size, *backing):
+            raise HipError(Status.OutOfMemory, f"The program cannot map memory at {allocation.address:#x}.")
 
     def register(self, address: int, size: int, name: str, flags: int) -> Allocation:
         return make_mirror(self.device, address, size, name)
 
     def release(self, buffer: Buffer) -> None:
-        if self._is_remote and buffer.kind is not MemoryKind.REGISTERED:
+        if self.is_remote and buffer.kind is not MemoryKind.REGISTERED:
             with suppress(Gone):
                 self._libc.invoke("munmap", [buffer.host, buffer.size])
         self.reclaim(buffer)
 
     def reclaim(self, buffer: Buffer) -> None:
         """The server's share of `release`, which is all that is left of it once the process has ended."""
-        if not _is_mirrored_in_place(buffer):
+        buffer.holders -= 1
+        if not buffer.holders and not _is_mirrored_in_place(buffer):
             self.device.free(buffer.allocation)
 
     def copy(self, target: BufferAddress, source: BufferAddress, size: int) -> None:
@@ -178,10 +188,9 @@ class Emulated:
                     )
             yield
 
-    def retrieve(self, buffer: Buffer, written: Sequence[range]) -> None:
-        for span in written if buffer.kind is MemoryKind.REGISTERED else ():
-            data = self.device.read(buffer.allocation.address + span.start, len(span))
-            self._channel().write(buffer.host + span.start, data)
+    def retrieve(self, buffer: Buffer, written: range) -> None:
+        data = self.device.read(buffer.allocation.address + written.start, len(written))
+        self._channel().write(buffer.host + written.start, data)
 
 
 def _give_back(address: int, size: int) -> bool:
@@ -243,9 +252,9 @@ class Forwarded:
 
     def allocate(self, kind: MemoryKind, size: int, name: str, flags: int) -> Allocation:
         function = {MemoryKind.PINNED: "hipHostMalloc", MemoryKind.MANAGED: "hipMallocManaged"}.get(kind)
-        address = self._runtime.ask(
-            function or ("hipExtMallocWithFlags" if flags else "hipMalloc"), size, flags
-        )
+        if function is None and flags != abi.SIGNAL_MEMORY:
+            return self._known(self.device.guarded.allocate(size, name, flags, in_front=False))
+        address = self._runtime.ask(function or "hipExtMallocWithFlags", size, flags)
         return self._known(Allocation(address, size, name))
 
     def register(self, address: int, size: int, name: str, flags: int) -> Allocation:
@@ -262,7 +271,10 @@ class Forwarded:
             buffer.kind, "hipFree"
         )
         with suppress(Gone):
-            self._runtime.call(function, buffer.host)
+            if buffer.allocation in self.device.guarded:
+                self.device.guarded.free_later(buffer.allocation)
+            else:
+                self._runtime.call(function, buffer.host)
 
     def copy(self, target: BufferAddress, source: BufferAddress, size: int) -> None:
         self._runtime.call("hipMemcpy", target.address, source.address, size, COPY_DEFAULT)
@@ -280,5 +292,5 @@ class Forwarded:
         """A GPU reaches registered memory itself."""
         return nullcontext()
 
-    def retrieve(self, buffer: Buffer, written: Sequence[range]) -> None:
+    def retrieve(self, buffer: Buffer, written: range) -> None:
         """Likewise."""

@@ -5,15 +5,19 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Annotated, TypeVar, get_args
 
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
-from wavesan.server.callsites import locate
+from wavesan.server.api_misuse import KernelFailed, Misuse
+from wavesan.server.callsites import Origin
+from wavesan.server.capture import require_valid
 from wavesan.server.channel import CallRequest, Channel
+from wavesan.server.host_threads import ThreadId
 from wavesan.server.process import HostThread, Process
-from wavesan.server.streams import GraphNode, HipStream, Origin, StreamTask, Work
+from wavesan.server.streams import GraphNode, HipStream, StreamTask, Work
+from wavesan.server.waits import Waiter
 
 # A 32-bit argument: the upper half of its register is garbage. A plain `int` is a pointer or a size.
 U32 = Annotated[int, 32]
@@ -58,12 +62,14 @@ class Call:
         self.process, self.channel, self.words = process, channel, request.words
         self.spelling, self.name = request.name, request.name.removesuffix("_spt")
         self.thread = process.threads.setdefault(request.thread, HostThread())
-        self.origin = Origin(self.name, request.frames, partial(locate, process.pid, request.frames))
+        self.caller = ThreadId(process.pid, request.thread)
+        process.files.remember(request.frames)
+        self.origin = Origin(self.name, request.frames, process.files)
 
     def give(self, layout: str, pointer: int, *values: object) -> None:
         """Writes a result where the program asked for it."""
         if not pointer:
-            raise HipError(Status.InvalidValue)
+            raise Misuse(Status.InvalidValue, "The pointer for its result is null.")
         self.channel.pack(layout, pointer, *values)
 
     def give_if_asked(self, layout: str, pointer: int, *values: object) -> None:
@@ -80,7 +86,8 @@ class Call:
 
     def device(self, index: int) -> int:
         if index >= self.process.backend.devices:
-            raise HipError(Status.InvalidDevice)
+            count = self.process.backend.devices
+            raise Misuse(Status.InvalidDevice, f"There is no device {index} among {count}; see --gpus.")
         return index
 
     def stream(self, handle: int) -> HipStream:
@@ -92,23 +99,33 @@ class Call:
             return self.thread.streams[device]
         return timeline.null_stream(device) if handle <= _LEGACY_STREAM else self.process.streams[handle]
 
-    def submit(self, stream: HipStream, work: Work) -> StreamTask | None:
+    def submit(self, stream: HipStream, work: Work, *, any_order: bool = False) -> StreamTask | None:
         """None if the stream is being captured."""
+        timeline = self.process.timeline
         if capture := stream.capture:
+            require_valid(capture)
             node = capture.graph.add(GraphNode(work, list(capture.frontier)))
+            capture.session.captured.append(node)
             stream.capture = replace(capture, frontier=(node,))
             return None
-        return self.process.timeline.submit(stream, work)
+        return timeline.submit_in_any_order(stream, work) if any_order else timeline.submit(stream, work)
 
     def wait(self, tasks: Iterable[StreamTask | None]) -> None:
         """The host waits, and learns of any kernel that has failed."""
-        process, timeline = self.process, self.process.timeline
-        timeline.synchronize([task for task in tasks if task], self.origin)
-        for entry in [entry for entry in process.freed if timeline.is_known(entry[1])]:
-            process.freed.remove(entry)
-            process.release(entry[0])
+        process, awaited = self.process, [task for task in tasks if task]
+        self.let_run(awaited)
+        process.learn(awaited, self.origin)
         if process.failure:
-            raise HipError(process.failure)
+            process.knows_failure = True
+            raise KernelFailed(process.failure)
+        for task in awaited:
+            if error := task.error:
+                task.error = None
+                raise error
+
+    def let_run(self, tasks: list[StreamTask]) -> None:
+        """Returns once they are done, without the host learning of that."""
+        self.process.waits.wait(self.caller, Waiter(self.origin, tasks), self.process.block)
 
     def wait_for_device(self, device: int | None = None) -> None:
         """With no device, for all of them."""

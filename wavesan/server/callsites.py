@@ -2,32 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from cdna.codeobject import names
 from cdna.codeobject.lines import LineTable
+from engines.findings import Access
+from engines.locations import is_library_file
 from engines.streams import CallSite
-from wavesan.server.host_binary import HostSymbols, file_at, read_symbols
+from engines.streams.checker import describe_call
+from wavesan.server.host_binary import HostSymbols, MappedFile, MappedFiles, read_symbols
+
+# Threads and processes synchronize in ways that HIP never sees, so what one knows, all are taken to know.
+HOST = "the host"
 
 _LARGEST_WITH_LINES = 64 << 20  # pyelftools would take minutes over more
 
 
-def locate(pid: int, frames: Sequence[int]) -> CallSite:
-    """The innermost caller that is the program's own: no launch stub, and no wrapper from HIP's headers."""
-    sites = [site for address in frames for site in _sites_at(pid, address - 1)]
-    own = (
-        site
-        for site in sites
-        if "__device_stub__" not in site.function and "/include/hip/" not in (site.file or "")
-    )
-    return next(own, sites[0] if sites else CallSite(frames[0] if frames else 0))
+@dataclass(frozen=True)
+class Origin:
+    """The call that asked for something."""
+
+    name: str
+    frames: tuple[int, ...]  # return addresses, innermost first
+    files: MappedFiles
+
+    def locate(self) -> CallSite:
+        """The innermost caller that is the program's own: no launch stub, and no library's wrapper."""
+        sites = [site for address in self.frames for site in _sites_in(self.files.at(address - 1))]
+        own = [
+            site
+            for site in sites
+            if "__device_stub__" not in site.function and not is_library_file(site.file)
+        ]
+        with_lines = [site for site in own if site.file]
+        return next(iter(with_lines or own or sites), CallSite(self.frames[0] if self.frames else 0))
+
+    def access(self, action: str, actor: str, name: str = "") -> Access:
+        return describe_call(self.locate(), name or self.name, action, actor)
 
 
-def _sites_at(pid: int, at: int) -> list[CallSite]:
-    mapped = file_at(pid, at)
+def _sites_in(mapped: MappedFile | None) -> list[CallSite]:
     if mapped is None:
         return []
     path, (symbols, lines) = mapped.path, _read(mapped.path)

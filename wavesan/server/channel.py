@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 
-_WORDS, _FRAMES = 18, 8
+_WORDS, _FRAMES = 18, 12
 _REQUEST = struct.Struct(f"<128s{_WORDS}Q{_FRAMES}Q3Q")
 _COMMAND = struct.Struct(f"<3Q{_WORDS}Q")
 _OWN_FRAMES = 2  # the client's `serve` and the entry point
@@ -27,10 +27,18 @@ class _Verb(IntEnum):
     LOOKUP = 4
     MAP = 5
     SPAWN = 6
+    PROTECT = 7
+    ASSIST = 8
 
 
 class Gone(Exception):
     """The thread or its process has ended."""
+
+
+class NoMemory(HipError):
+    def __init__(self, address: int) -> None:
+        super().__init__(Status.InvalidValue, f"The program has no memory at {address:#x}.")
+        self.address = address
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,8 @@ class Channel:
         self._connection = connection
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
         self.pid: int = struct.unpack("3i", credentials)[0]
+        # Our own mapping of some bytes, if the program's may be closed: the client could not send those.
+        self.guarded: Callable[[int, int], memoryview | None] = lambda address, size: None
 
     def next_request(self) -> CallRequest:
         name, *numbers = _REQUEST.unpack(self._receive(_REQUEST.size))
@@ -60,12 +70,17 @@ class Channel:
         self._command(_Verb.RETURN, value)
 
     def read(self, address: int, size: int) -> bytes:
+        if view := self.guarded(address, size):
+            return bytes(view)
         self._command(_Verb.READ, address, size)
         data = self._receive(size)
         self._require_whole(address)
         return data
 
     def write(self, address: int, data: bytes) -> None:
+        if view := self.guarded(address, len(data)):
+            view[:] = data
+            return
         self._command(_Verb.WRITE, address, len(data), payload=data)
         self._require_whole(address)
 
@@ -95,6 +110,27 @@ class Channel:
     def map(self, address: int, size: int, descriptor: int, offset: int) -> bool:
         """False if the addresses are taken."""
         self._command(_Verb.MAP, address, size, [offset])
+        return self._hand_over(descriptor)
+
+    def protect(self, address: int, size: int, protection: int) -> None:
+        """The client then reports each access that faults there."""
+        self._command(_Verb.PROTECT, address, size, [protection])
+        self._result()
+
+    def new_assistant(self) -> Channel:
+        """Starts a thread that only obeys, so that the process can be reached while it is in no call."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._command(_Verb.ASSIST, 0)
+            self._hand_over(theirs.fileno())
+        assistant = Channel(ours)
+        assistant.guarded = self.guarded
+        return assistant
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _hand_over(self, descriptor: int) -> bool:
         try:
             socket.send_fds(self._connection, [b"\0"], [descriptor])
         except OSError:
@@ -134,4 +170,4 @@ class Channel:
 
     def _require_whole(self, address: int) -> None:
         if not self._result():
-            raise HipError(Status.InvalidValue, f"The program has no memory at {address:#x}.")
+            raise NoMemory(address)

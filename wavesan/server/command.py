@@ -41,6 +41,7 @@ def run_program(executor: Executor) -> None:
             python = stack.enter_context(closing(PythonListener(run)))
             environment = python.environment(environment)
         ended = _run(job, service, environment, run)
+        service.exit_status = ended.value
     run.close()
     result.schedules, result.program_exit = max(result.schedules, 1), ended.value
     if ended.ending is Ending.STOPPED:
@@ -86,9 +87,7 @@ def _run(job: Job, service: Service, environment: dict[str, str], run: ProgramRu
 def _backend(job: Job) -> Callable[[Callable[[], Channel]], Backend]:
     if job.recipe.device is DeviceName.HIP:
         return partial(Forwarded, library=find_runtime())
-    return partial(
-        Emulated, emulator=Emulator(shared=True), target=job.target or DEFAULT_TARGET, devices=job.recipe.gpus
-    )
+    return partial(Emulated, emulator=Emulator(shared=True), target=job.target, devices=job.recipe.gpus)
 
 
 @contextmanager

@@ -7,20 +7,27 @@ from functools import lru_cache
 from cdna.codeobject import CodeObject
 from cdna.flow import FlowError
 from cdna.isa.memory import Scope
-from engines.sites import Class, Role, Site, discover
+from engines.analysis import shared_program, shared_sites
+from engines.sites import Class, Site
+
+
+def uses_flags(code: CodeObject, kernel: str) -> bool:
+    """It has an atomic or an access with scope bits in global memory, or its code cannot be followed."""
+    sites = _flag_sites(code, kernel)
+    return sites is None or bool(sites)
 
 
 def signals(code: CodeObject, kernel: str) -> bool:
     """It has an atomic, or a store that is visible at once outside its compute unit."""
     return any(
         site.kind is Class.ATOMIC or (site.kind is Class.STORE and _leaves_the_unit(site))
-        for site in _flag_sites(code, kernel)
+        for site in _flag_sites(code, kernel) or ()
     )
 
 
 def listens(code: CodeObject, kernel: str) -> bool:
     """It has a load that could poll for another's store."""
-    return any(site.kind is Class.LOAD and _leaves_the_unit(site) for site in _flag_sites(code, kernel))
+    return any(site.kind is Class.LOAD and _leaves_the_unit(site) for site in _flag_sites(code, kernel) or ())
 
 
 def _leaves_the_unit(site: Site) -> bool:
@@ -28,9 +35,13 @@ def _leaves_the_unit(site: Site) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _flag_sites(code: CodeObject, kernel: str) -> tuple[Site, ...]:
+def _flag_sites(code: CodeObject, kernel: str) -> tuple[Site, ...] | None:
     try:
-        sites = discover(code, code.kernel(kernel))
+        sites = shared_sites(shared_program(code), kernel)
     except FlowError:
-        return ()
-    return tuple(site for site in sites if site.role is Role.FLAG and site.may_touch_global)
+        return None
+    return tuple(
+        site
+        for site in sites
+        if site.may_touch_global and site.access and (site.kind is Class.ATOMIC or site.access.scope)
+    )

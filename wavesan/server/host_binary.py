@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 import struct
 from bisect import bisect_right
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -53,15 +54,39 @@ class MappedFile:
     rest: int  # the bytes that are mapped from that address on
 
 
-def file_at(pid: int, address: int) -> MappedFile | None:
-    """The file that a process has mapped at an address."""
-    with suppress(OSError):
-        for line in Path(f"/proc/{pid}/maps").read_text(errors="surrogateescape").splitlines():
-            span, _, offset, _, _, *path = line.split(maxsplit=5)
-            start, end = (int(bound, 16) for bound in span.split("-"))
-            if start <= address < end and path and path[0].startswith("/"):
-                return MappedFile(Path(path[0]), address - start + int(offset, 16), end - address)
-    return None
+class MappedFiles:
+    """The files that a process has mapped. What it has seen outlives the process."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._spans: dict[range, tuple[Path, int]] = {}
+        self._known: dict[int, MappedFile | None] = {}
+
+    def remember(self, return_addresses: Iterable[int]) -> None:
+        for address in return_addresses:
+            if address - 1 not in self._known:
+                self.at(address - 1)
+
+    def at(self, address: int) -> MappedFile | None:
+        if address not in self._known:
+            self._known[address] = self._find(address) or self._find_anew(address)
+        return self._known[address]
+
+    def _find(self, address: int) -> MappedFile | None:
+        for span, (path, offset) in self._spans.items():
+            if address in span:
+                return MappedFile(path, address - span.start + offset, span.stop - address)
+        return None
+
+    def _find_anew(self, address: int) -> MappedFile | None:
+        with suppress(OSError):
+            lines = Path(f"/proc/{self._pid}/maps").read_text(errors="surrogateescape").splitlines()
+            self._spans = {
+                range(*(int(bound, 16) for bound in span.split("-"))): (Path(path[0]), int(offset, 16))
+                for span, _, offset, _, _, *path in (line.split(maxsplit=5) for line in lines)
+                if path and path[0].startswith("/")
+            } or self._spans
+        return self._find(address)
 
 
 def read_symbols(binary: Path) -> HostSymbols:

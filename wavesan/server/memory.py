@@ -9,7 +9,8 @@ from enum import IntEnum
 
 from cdna.device import Allocation
 from cdna.hip.abi import Status
-from cdna.hip.runtime import HipError
+from wavesan.server.api_misuse import Misuse
+from wavesan.server.callsites import Origin
 
 
 class MemoryKind(IntEnum):
@@ -29,7 +30,12 @@ class Buffer:
     allocation: Allocation  # as kernels see it
     host: int  # its address for the CPU, which differs only for some registered memory
     flags: int = 0
-    freed: bool = False  # in stream order; it stays until the host knows that
+    allocated_by: Origin | None = None
+    freed_by: Origin | None = None  # after a free in stream order, it stays until the host knows of that
+    guarded: bool = False  # the CPU's accesses to it can be seen
+    holders: int = 1  # the processes that have it
+    is_shared: bool = False  # another process may have opened it
+    mapped: list[range] | None = None  # of reserved addresses: the offsets that may be used
 
     @property
     def name(self) -> str:
@@ -43,6 +49,27 @@ class Buffer:
     def on_host(self) -> bool:
         """Whether the CPU may use it directly."""
         return self.kind not in (MemoryKind.DEVICE, MemoryKind.VARIABLE)
+
+    def overrun(self, offset: int, size: int) -> Misuse:
+        reason = f"{size:,} bytes from offset {offset:,} do not fit in the {self.size:,} of {self.name}."
+        return Misuse(Status.InvalidValue, reason, ("allocated", self.allocated_by))
+
+
+@dataclass(eq=False)
+class PhysicalMemory:
+    """What hipMemCreate makes. Its bytes lie in the reserved buffer while it is mapped."""
+
+    size: int
+    device: int
+    saved: bytes | None = None  # since it was unmapped
+    is_mapped: bool = False
+
+
+@dataclass(eq=False)
+class Mapping:
+    physical: PhysicalMemory
+    size: int
+    accessible: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,7 +108,7 @@ class Buffers:
                 del self._at[start], self._starts[bisect_right(self._starts, start) - 1]
 
     def place(self, address: int, size: int = 0) -> BufferAddress:
-        """Raises HipError if the bytes start in a buffer and run past its end."""
+        """Raises Misuse if the bytes start in a buffer and run past its end."""
         index = bisect_right(self._starts, address) - 1
         buffer, offset = (
             (self._at[self._starts[index]], address - self._starts[index]) if index >= 0 else (None, 0)
@@ -89,7 +116,15 @@ class Buffers:
         if buffer is None or offset >= max(buffer.size, 1):
             return BufferAddress(None, address)
         if offset + size > buffer.size:
-            raise HipError(Status.InvalidValue)
+            raise buffer.overrun(offset, size)
+        if (
+            size
+            and buffer.mapped is not None
+            and not any(each.start <= offset <= each.stop - size for each in buffer.mapped)
+        ):
+            raise Misuse(
+                Status.InvalidValue, f"Not all of those bytes of {buffer.name} are mapped and accessible."
+            )
         return BufferAddress(buffer, offset)
 
     def within(self, start: int, end: int) -> list[Buffer]:
@@ -97,7 +132,6 @@ class Buffers:
         first, last = bisect_left(self._starts, start), bisect_left(self._starts, end)
         return [self._at[address] for address in self._starts[first:last]]
 
-    def starting_at(self, address: int, status: Status = Status.InvalidValue) -> Buffer:
-        if address not in self._at or self._at[address].freed:
-            raise HipError(status)
-        return self._at[address]
+    def starting_at(self, address: int) -> Buffer | None:
+        buffer = self._at.get(address)
+        return None if buffer is None or buffer.freed_by else buffer

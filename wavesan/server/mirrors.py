@@ -46,6 +46,6 @@ def _adopt(emulator: Emulator, address: int, size: int, name: str) -> Allocation
     descriptor, skew = os.memfd_create("wavesan-mirror"), address % mmap.PAGESIZE
     try:
         os.ftruncate(descriptor, skew + size)
-        return emulator.adopt(address, size, name, descriptor=descriptor, offset=skew)
+        return emulator.adopt(address, size, name, descriptor=descriptor, offset=skew, external=False)
     finally:
         os.close(descriptor)

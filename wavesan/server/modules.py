@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Iterable, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from cdna.codeobject import CodeObject, CodeObjectError, Kernel, bundles, kpack, limits
@@ -11,6 +12,8 @@ from cdna.codeobject.compression import Inflater
 from cdna.codeobject.regions import Region
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
+from cdna.target import target_name
+from engines.locations import manifest_of
 from wavesan.execution.executor import LoadedObject
 from wavesan.server.host_binary import MappedFile
 from wavesan.server.memory import Buffer
@@ -21,6 +24,8 @@ _ELF_TABLES = struct.Struct("<32xQQ6xHHHH")  # e_phoff, e_shoff, and each table'
 _SEGMENT_EXTENT = struct.Struct("<8xQ16xQ")
 _SECTION_EXTENT = struct.Struct("<4xI16xQQ")
 _SHT_NOBITS = 8
+_ELF_MACHINE = 48  # the first byte of e_flags
+_GENERIC = "gfx9-4-generic"  # gfx942 and gfx950
 _LONGEST_REFERENCE = 8192
 
 
@@ -30,7 +35,12 @@ class Instance:
 
     loaded: LoadedObject
     variables: dict[str, Buffer] = field(default_factory=dict)
-    undecided_hangs: set[str] = field(default_factory=set)  # kernels that may only have waited for others
+    reported_hangs: set[str] = field(default_factory=set)  # kernels whose hang the scheduler has explained
+    running: int = 0  # launches that have started and not ended
+
+    @property
+    def is_patched(self) -> bool:
+        return manifest_of(self.loaded.module.code) is not None
 
 
 @dataclass(eq=False)
@@ -41,6 +51,16 @@ class HipModule:
     code: CodeObject | None = None
     split_index: int | None = None  # of a HIPK wrapper: which of its library's modules it is
     instances: dict[int, Instance] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class RtcProgram:
+    name: str
+    source: str
+    headers: dict[str, str]
+    lowered: dict[str, str] = field(default_factory=dict)  # each name expression's symbol, once compiled
+    log: str = ""
+    code: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -61,11 +81,39 @@ def kernel_of(code: CodeObject, name: str, status: Status) -> Kernel:
 def best_entry(entries: Iterable[bundles.Entry], target: str, features: Set[str]) -> bundles.Entry | None:
     """A bundle may hold a target several times, with and without features such as xnack."""
 
-    def misfit(entry: bundles.Entry) -> tuple[int, int]:
+    def misfit(entry: bundles.Entry) -> tuple[int, bool, int]:
         needed = set(entry.id.split(":")[1:])
-        return len(needed - features), -len(needed)
+        return len(needed - features), _GENERIC in entry.id, -len(needed)
 
-    return min((entry for entry in entries if entry.target == target), key=misfit, default=None)
+    return min(
+        (entry for entry in entries if entry.target == target or _GENERIC in entry.id),
+        key=misfit,
+        default=None,
+    )
+
+
+def targets_in(read: Read) -> set[str]:
+    """The GPUs that an image was built for, as far as that can be told."""
+    with suppress(CodeObjectError, HipError):
+        head = read(0, _ELF_MACHINE + 1)
+        if bundles.is_bundle(head):
+            return {
+                each.target
+                for each in bundles.read_bundle(Region(read, 0, limits.FILE_BYTES), Inflater()).entries
+            }
+        return {target_name(head[_ELF_MACHINE])}
+    return set()
+
+
+def _for_target(data: bytes, target: str) -> CodeObject:
+    """Generic code is valid on each GPU of its family, so it is relabelled as that GPU's."""
+    if len(data) > _ELF_MACHINE + 4 and target_name(data[_ELF_MACHINE]) == _GENERIC:
+        machine = next(number for number in range(256) if target_name(number) == target)
+        flags = bytes(
+            [machine, *data[_ELF_MACHINE + 1 : _ELF_MACHINE + 3], 0]
+        )  # the last is the generic version
+        data = data[:_ELF_MACHINE] + flags + data[_ELF_MACHINE + 4 :]
+    return CodeObject(data)
 
 
 def read_image(read: Read, target: str, features: Set[str]) -> CodeObject:
@@ -75,9 +123,9 @@ def read_image(read: Read, target: str, features: Set[str]) -> CodeObject:
         if bundles.is_bundle(head):
             entries = bundles.read_bundle(Region(read, 0, limits.FILE_BYTES), Inflater()).entries
             entry = best_entry(entries, target, features)
-            code = CodeObject(entry.content.head(entry.content.size)) if entry else None
+            code = _for_target(entry.content.head(entry.content.size), target) if entry else None
         else:
-            code = CodeObject(read(0, _elf_size(read)) if head.startswith(b"\x7fELF") else head)
+            code = _for_target(read(0, _elf_size(read)) if head.startswith(b"\x7fELF") else head, target)
     except CodeObjectError as error:
         raise HipError(Status.InvalidImage, str(error)) from None
     if code is None or code.target != target:

@@ -1,4 +1,4 @@
-"""Notices the CPU's stores into host memory that operations in flight use, by comparing it with a copy."""
+"""Notices the CPU's stores into host memory that cannot be guarded, by comparing it with a copy."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class PinnedWatch(Generic[T]):
 
     def watch(self, stream: str, operation: T, touches: Mapping[Buffer, Iterable[Touch]]) -> None:
         for buffer, each in touches.items():
-            if buffer.on_host:
+            if buffer.on_host and not buffer.guarded:
                 span = _hull(each)
                 copies = self._copies.setdefault(buffer, {})
                 if span not in copies:

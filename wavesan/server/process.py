@@ -6,30 +6,63 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from itertools import count
+from functools import cached_property
+from mmap import PAGESIZE
 from pathlib import Path
-from threading import Condition
 from typing import Generic, TypeVar
 
 import psutil
 
 from cdna.codeobject import CodeObject
 from cdna.device import DeviceError
-from cdna.hip.abi import Status
+from cdna.emulator.memory import ARENA
+from cdna.hip.abi import UNCACHED, Status
 from cdna.hip.runtime import HipError
+from cdna.target import TARGETS
+from engines.findings import Finding
 from engines.gaps import GapKind
-from engines.streams import StreamChecker
+from engines.streams import Operation, Touch
+from engines.streams.observer import Placement
+from engines.streams.system import SystemChecker
+from wavesan.server.allocations import leaks
+from wavesan.server.api_misuse import FailedCalls, Misuse
 from wavesan.server.backends import Backend, Emulated, RemoteRuntime
+from wavesan.server.callsites import HOST, Origin
 from wavesan.server.channel import Channel, Gone
-from wavesan.server.host_binary import file_at
-from wavesan.server.memory import Buffer, Buffers, MemoryKind
-from wavesan.server.modules import HipModule, Instance, ModuleSymbol, read_image, read_split_image
+from wavesan.server.host_binary import MappedFiles
+from wavesan.server.host_code import LONGEST_INSTRUCTION
+from wavesan.server.host_threads import ThreadId
+from wavesan.server.memory import Buffer, Buffers, Mapping, MemoryKind, PhysicalMemory
+from wavesan.server.modules import (
+    HipModule,
+    Instance,
+    ModuleSymbol,
+    Read,
+    RtcProgram,
+    read_image,
+    read_split_image,
+    targets_in,
+)
+from wavesan.server.page_guard import PageGuard
 from wavesan.server.pinned import PinnedWatch
 from wavesan.server.program_run import ProgramRun
-from wavesan.server.streams import GraphNode, HipEvent, HipGraph, HipStream, StreamTask
+from wavesan.server.streams import (
+    CaptureMode,
+    CaptureSession,
+    GraphNode,
+    HipEvent,
+    HipGraph,
+    HipStream,
+    Resume,
+    StreamTask,
+)
+from wavesan.server.system import System
 from wavesan.server.timeline import Timeline
 
 T = TypeVar("T")
+
+_IMAGES_ASKED = 4  # libraries register many, and the program's own come last
+_GETTID = 186  # its number on x86-64
 
 
 @dataclass
@@ -39,6 +72,9 @@ class HostThread:
     contexts: list[int] = field(default_factory=list)  # the devices that were current before
     configurations: list[tuple[int, ...]] = field(default_factory=list)  # of launches by <<<>>>
     streams: dict[int, HipStream] = field(default_factory=dict)  # its per-thread stream on each device
+    capture_mode: CaptureMode = CaptureMode.GLOBAL
+    # The instruction and address of its last access to a guarded page, and the scheduler's steps by then.
+    last_access: tuple[int, int, int] = (0, 0, 0)
 
 
 class Handles(dict[int, T], Generic[T]):
@@ -49,7 +85,9 @@ class Handles(dict[int, T], Generic[T]):
         self._next, self._status = first, status
 
     def __missing__(self, handle: int) -> T:
-        raise HipError(self._status)
+        raise Misuse(
+            self._status, f"The handle {handle:#x} is not one that HIP gave out, or has been destroyed."
+        )
 
     def add(self, item: T) -> int:
         while self._next in self:
@@ -72,12 +110,16 @@ class Process:
         self,
         channel: Channel,
         run: ProgramRun,
-        turn: Condition,
+        system: System,
         backend: Callable[[Callable[[], Channel]], Backend],
         library: str,
     ) -> None:
-        self.channel = channel  # of the thread whose turn it is
-        self.pid, self.run, self.turn, self.library = channel.pid, run, turn, library
+        self.caller: Channel | None = channel  # of the thread whose call is being served
+        self._assistant: Channel | None = None
+        self.ended = False
+        self.pid, self.run, self.system, self.library = channel.pid, run, system, library
+        self.scheduler, self.waits = system.scheduler, system.waits
+        self.files = MappedFiles(self.pid)
         self.program = f"process {self.pid}"
         with suppress(OSError):
             self.program = Path(f"/proc/{self.pid}/exe").readlink().name
@@ -86,9 +128,18 @@ class Process:
             self._handle = psutil.Process(self.pid)
         self.backend = backend(lambda: self.channel)
         self.libc = RemoteRuntime(lambda: self.channel, "")
-        self.checker = StreamChecker()
+        self._target = self.backend.target if isinstance(self.backend, Emulated) else None
         self.pinned: PinnedWatch[StreamTask] = PinnedWatch(self.backend)
-        self.timeline = Timeline(self.checker, self.pinned, self._block)
+        self.guard: PageGuard[StreamTask] = PageGuard(
+            lambda *change: self.channel.protect(*change), self._assume
+        )
+        self.timeline = Timeline(self.scheduler, self, lambda: self._suffix)
+        self.failed_calls = FailedCalls(system.report)
+        self.opened: Counter[Buffer] = Counter()  # through IPC handles
+        self.captures: list[CaptureSession] = []
+        self.programs: Handles[RtcProgram] = Handles(0x5800_0000)
+        self.physical: Handles[PhysicalMemory] = Handles(0x5900_0000, Status.InvalidValue)
+        self.mappings: dict[int, Mapping] = {}  # by address
         self.buffers = Buffers()
         self.freed: list[tuple[Buffer, StreamTask]] = []  # in stream order, and not yet known to the host
         self.threads: dict[int, HostThread] = {}
@@ -105,10 +156,38 @@ class Process:
         self.managed: list[tuple[ModuleSymbol, Buffer]] = []
         self.settings: dict[tuple[object, ...], int] = {}  # limits and attributes that only read back
         self._texts: dict[str, int] = {}
+        self._instructions: dict[int, bytes] = {}
         self.failure = 0  # once a kernel has failed, every later wait does
-        self.ended = False
-        self._serials = count(1)
-        self._namesakes: Counter[str] = Counter()
+        self.knows_failure = False  # and after such a wait, every later call
+        self.leaks: list[Finding] = []  # at its end
+
+    @property
+    def channel(self) -> Channel:
+        if self.ended or not (channel := self.caller or self._assistant):
+            raise Gone
+        return channel
+
+    @cached_property
+    def _suffix(self) -> str:
+        return f" of process {self.pid}" if next(self.system.processes_with_streams) else ""
+
+    @property
+    def target(self) -> str:
+        return self.target_for()
+
+    def target_for(self, *images: Read) -> str:
+        """It is settled when it is first needed, as the GPU that most of the program's code is for."""
+        if self._target is None:
+            newest = [self._reader(module) for module in list(self.modules.values())[-_IMAGES_ASKED:]]
+            self._target = self.backend.target or max(
+                TARGETS,
+                key=Counter(name for read in (*images, *newest) for name in targets_in(read)).__getitem__,
+            )
+        return self._target
+
+    @property
+    def pending(self) -> list[StreamTask]:
+        return [task for task in self.scheduler.pending if task.stream.host is self]
 
     @property
     def folder(self) -> Path:
@@ -127,7 +206,7 @@ class Process:
     def has_threads(self) -> bool:
         """Whether it may have more than the one that is in a call."""
         with suppress(psutil.Error):
-            return not self._handle or self._handle.num_threads() > 1
+            return not self._handle or self._handle.num_threads() > 1 + bool(self._assistant)
         return True
 
     def inherit(self, parent: Process) -> None:
@@ -137,12 +216,65 @@ class Process:
         for ours, theirs in ((self.kernels, parent.kernels), (self.variables, parent.variables)):
             ours.update({key: ModuleSymbol(copies[each.module], each.name) for key, each in theirs.items()})
 
-    def _block(self, ready: Callable[[], bool]) -> None:
-        channel = self.channel
-        self.turn.wait_for(lambda: self.ended or ready())
+    def prepare_for_background(self) -> None:
+        if self._assistant is None:
+            self._assistant = self.channel.new_assistant()
+            thread = self._assistant.call(self._assistant.look_up("", "syscall"), [_GETTID])
+            self.waits.assistants.add(ThreadId(self.pid, thread))
+            self.system.in_background.append(self._update_guard)
+
+    def _update_guard(self) -> None:
+        self.guard.apply(bool(self.pending))
+
+    def settle(self) -> None:
+        """Comes before the program goes on."""
+        self.system.settle()
+        self._update_guard()
+
+    def block(self, seconds: float) -> None:
+        """Lets other threads make calls."""
+        self.settle()
+        caller, self.caller = self.caller, None
+        self.system.turn.wait(seconds)
         if self.ended:
             raise Gone
-        self.channel = channel
+        self.caller = caller
+
+    def learn(self, tasks: list[StreamTask], origin: Origin) -> None:
+        """The host has waited for the tasks."""
+        scheduler = self.scheduler
+        scheduler.notice_stores(self, origin)
+        self.guard.close()
+        scheduler.learn(tasks)
+        self.pinned.prune(scheduler.is_known)
+        self.guard.prune(scheduler.is_known)
+        for entry in [entry for entry in self.freed if scheduler.is_known(entry[1])]:
+            self.freed.remove(entry)
+            self.release(entry[0])
+
+    def _assume(self, touch: Touch) -> None:
+        if isinstance(checker := self.system.checker, SystemChecker):
+            checker.assume(Operation(HOST, "the CPU", (touch,), is_flag=True, on_cpu=True))
+
+    def guarded_view(self, address: int, size: int) -> memoryview | None:
+        buffer = self.buffers.place(address).buffer
+        if (
+            buffer
+            and buffer.guarded
+            and isinstance(self.backend, Emulated)
+            and address + size <= buffer.host + buffer.size
+        ):
+            return self.backend.device.view(address, size)
+        return None
+
+    def instruction_at(self, address: int) -> bytes:
+        if address not in self._instructions:
+            data = b""
+            with suppress(HipError):  # the next page may be unmapped
+                data = self.channel.read(address, min(LONGEST_INSTRUCTION, -address % PAGESIZE))
+                data += self.channel.read(address + len(data), LONGEST_INSTRUCTION - len(data))
+            self._instructions[address] = data
+        return self._instructions[address]
 
     def print(self, text: str, error: bool) -> None:
         """A kernel's printf goes through the program's own stdio, in order with what it prints itself."""
@@ -158,14 +290,47 @@ class Process:
         return self._texts[content]
 
     def buffer_name(self, call: str) -> str:
-        return f"{call} #{next(self._serials)}"
+        return f"{call} #{next(self.system.serials)}"
+
+    def add_buffer(self, buffer: Buffer) -> Buffer:
+        checker, backend = self.system.checker, self.backend
+        self.system.allocations.add(buffer)
+        if isinstance(checker, SystemChecker):
+            device, uncached = (
+                None if buffer.on_host else buffer.device,
+                not buffer.on_host and buffer.flags == UNCACHED,
+            )
+            checker.place(buffer.name, Placement(buffer.allocation.address, buffer.size, device, uncached))
+        can_guard = isinstance(backend, Emulated) and backend.is_remote and self.run.checking
+        if can_guard and buffer.kind in (MemoryKind.PINNED, MemoryKind.MANAGED):
+            self.guard.add(buffer)
+        return self.buffers.add(buffer)
 
     def release(self, buffer: Buffer) -> None:
-        self.buffers.remove(buffer)
-        self.pinned.forget(buffer)
-        self.checker.forget(buffer.name)
+        self._forget(buffer)
         if buffer.kind is not MemoryKind.VARIABLE:
             self.backend.release(buffer)
+
+    def _forget(self, buffer: Buffer) -> None:
+        self.buffers.remove(buffer)
+        self.pinned.forget(buffer)
+        self.guard.forget(buffer)
+        if buffer.holders == 1:
+            self.system.checker.forget(buffer.name)
+            self.system.allocations.remove(buffer)
+
+    def refuse_if_freed(self, address: int, status: Status = Status.InvalidValue) -> None:
+        """A real runtime gives addresses out again, so only the emulator's tell."""
+        if (
+            address in ARENA
+            and isinstance(self.backend, Emulated)
+            and (buffer := self.system.allocations.freed_at(address))
+        ):
+            related = ("free", buffer.freed_by), ("allocated", buffer.allocated_by)
+            raise Misuse(status, f"{buffer.name} has been freed already.", *related)
+
+    def _reader(self, module: HipModule) -> Read:
+        return lambda at, size: self.channel.read(module.image + at, size)
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
@@ -178,13 +343,10 @@ class Process:
 
     def code(self, module: HipModule) -> CodeObject:
         if module.code is None:
-
-            def read(at: int, size: int) -> bytes:
-                return self.channel.read(module.image + at, size)
-
+            read = self._reader(module)
             with self._loading():
-                target, features = self.backend.target, self.backend.features
-                if module.split_index is not None and (library := file_at(self.pid, module.image)):
+                target, features = self.target_for(read), self.backend.features
+                if module.split_index is not None and (library := self.files.at(module.image)):
                     code = read_split_image(read, library, module.split_index, target, features)
                 else:
                     code = read_image(read, target, features)
@@ -214,19 +376,16 @@ class Process:
                 allocation = instance.loaded.module.variable(symbol.name)
             except DeviceError:
                 raise HipError(status) from None
-            name = f"{symbol.name} on device {device}" if device else symbol.name
-            self._namesakes[name] += 1  # modules may each have a variable of one name
-            if self._namesakes[name] > 1:
-                name += f" #{self._namesakes[name]}"
+            name = self.system.unique(f"{symbol.name} on device {device}" if device else symbol.name)
             allocation = replace(allocation, name=name)
-            instance.variables[symbol.name] = self.buffers.add(
+            instance.variables[symbol.name] = self.add_buffer(
                 Buffer(MemoryKind.VARIABLE, device, allocation, allocation.address)
             )
         return instance.variables[symbol.name]
 
     def unload(self, module: HipModule) -> None:
         for instance in module.instances.values():
-            self.run.collect(instance)
+            self.run.collect(instance, self.system.allocations.explain)
             for buffer in instance.variables.values():
                 self.release(buffer)
             instance.loaded.module.unload()
@@ -241,18 +400,34 @@ class Process:
         if self.ended:
             return
         self.ended = True
+        self._stop_work()
+        self.failed_calls.end()
+        if self._assistant:
+            self._assistant.close()
+            self.system.in_background.remove(self._update_guard)
         backend = self.backend
         for module in self._loaded:
             for instance in module.instances.values():
-                self.run.collect(instance)
+                self.run.collect(instance, self.system.allocations.explain)
                 if isinstance(backend, Emulated):
                     instance.loaded.module.unload()
             module.instances.clear()
+        # After a failure, or in a buffer that another process allocated, a missing free means nothing.
+        own = (each for each in self.buffers if each.allocated_by and each.allocated_by.files is self.files)
+        self.leaks = leaks(own) if self.run.executor.job.recipe.leaks and not self.failure else []
         for buffer in self.buffers:
-            self.pinned.forget(buffer)
+            self._forget(buffer)
             if isinstance(backend, Emulated) and buffer.kind is not MemoryKind.VARIABLE:
                 backend.reclaim(buffer)
-        if (streams := self.checker.evidence()).findings:
-            self.run.result.add(streams)
-        if any(stream.last and not stream.last.done for stream in self.timeline.streams):
+
+    def _stop_work(self) -> None:
+        scheduler = self.scheduler
+        while any(task.is_busy for task in self.pending):  # the time limit and Ctrl-C end these too
+            scheduler.advance(busy=True)
+        if self.pending:
             self.run.gap(GapKind.WORK_NEVER_RAN.gap(program=self.program))
+        for task in self.pending:
+            if task.wait:
+                scheduler.resume(task, Resume.STOP)
+        scheduler.drop(self.pending)
+        scheduler.learn(stream.last for stream in self.timeline.streams if stream.last)

@@ -8,9 +8,9 @@ from dataclasses import replace as changed
 from msgspec.structs import replace
 
 from cdna.codeobject import CodeObject, Kernel
-from cdna.device import Completion, Device, Launch, StopDispatch
+from cdna.device import Completion, Device, Launch, Peers, StopDispatch
 from engines.engine import EngineOptions
-from engines.findings import FindingKind, Severity
+from engines.findings import Finding, FindingKind, Severity
 from engines.gaps import GapKind
 from engines.result import EngineResult
 from wavesan.execution.executor import Executor, LoadedObject
@@ -28,7 +28,7 @@ class ProgramRun:
     def __init__(self, executor: Executor, checking: bool = True, whole_grids: bool = True) -> None:
         self.executor, self.result, self.gap = executor, executor.result, executor.result.gap
         self.result.whole_program = True
-        self._job, self._recipe, self._checking = executor.job, executor.job.recipe, checking
+        self._job, self._recipe, self.checking = executor.job, executor.job.recipe, checking
         self._whole_grids = whole_grids
         self._objects: dict[str, InputObject] = {}
         self._watched: set[str] = set()  # the hashes of objects that an engine saw run
@@ -57,7 +57,7 @@ class ProgramRun:
         return any(map(kernel.matches, globs)) if globs else not kernel.name.startswith(_HELPER_PREFIX)
 
     def _checks(self, code: CodeObject) -> bool:
-        return self._checking and any(map(self.intended, code.kernels))
+        return self.checking and any(map(self.intended, code.kernels))
 
     def _options(self, code: CodeObject) -> EngineOptions:
         names = tuple(kernel.name for kernel in code.kernels if self.intended(kernel))
@@ -74,9 +74,16 @@ class ProgramRun:
         return self.executor.open(source, device, self._options(code), checked=self._checks(code))
 
     def dispatch(
-        self, loaded: LoadedObject, launch: Launch, pid: int, is_shared: Callable[[Completion], bool]
+        self,
+        loaded: LoadedObject,
+        launch: Launch,
+        pid: int,
+        is_shared: Callable[[Completion], bool],
+        peers: Peers | None = None,
     ) -> Completion:
-        schedule = changed(self.executor.schedule(), workgroups=None) if self._whole_grids else None
+        schedule = (
+            changed(self.executor.schedule(), workgroups=None, peers=peers) if self._whole_grids else None
+        )
         started = self.executor.start(
             loaded, launch, schedule, intended=self.intended(launch.kernel), process=pid, is_shared=is_shared
         )
@@ -85,17 +92,19 @@ class ProgramRun:
             self.note_errors(loaded.session.result)
         return completion
 
-    def collect(self, instance: Instance) -> None:
+    def collect(
+        self, instance: Instance, explain: Callable[[Finding], Finding] = lambda finding: finding
+    ) -> None:
         """Takes a session's result, once."""
         loaded, code = instance.loaded, instance.loaded.source.code
         if loaded.session is None:
             return
         result, loaded.session = loaded.result(), None
         findings = tuple(
-            finding
+            explain(finding)
             for finding in result.findings
             if finding.kind is not FindingKind.HANG
-            or finding.accesses[0].kernel not in instance.undecided_hangs
+            or finding.accesses[0].kernel not in instance.reported_hangs
         )
         if loaded.launched:
             self._watched.add(code.sha256)

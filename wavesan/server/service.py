@@ -11,27 +11,39 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from contextvars import copy_context
+from functools import partial
 from pathlib import Path
 
 from cdna.device import DeviceError
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from engines.gaps import GapKind
+from wavesan.recipe.model import DeviceName
+from wavesan.server import capture
 from wavesan.server.api import HANDLERS
+from wavesan.server.api_misuse import KernelFailed
 from wavesan.server.backends import Backend, Forwarded
 from wavesan.server.call import Call
 from wavesan.server.channel import CallRequest, Channel, Gone
+from wavesan.server.host_code import uses_result
+from wavesan.server.host_threads import ThreadId
 from wavesan.server.process import Process
 from wavesan.server.program_run import ProgramRun
+from wavesan.server.system import System
+from wavesan.server.waits import TICK_SECONDS
 from wavesan_support.commandline import describe_failure
 
 LIBRARY = "libamdhip64.so"
 
-_SONAMES = (f"{LIBRARY}.5", f"{LIBRARY}.6", f"{LIBRARY}.7")
+_SONAMES = ("libhiprtc.so", *(f"{name}.{major}" for name in (LIBRARY, "libhiprtc.so") for major in (5, 6, 7)))
 # Of the calls that we do not know: those that take our own handles, which a real runtime cannot have either,
 # and those that it can, but whose work or order the stream checker would miss.
 _OURS = re.compile("Launch|Graph|Module|Func|Symbol|Kernel|Library|Capture|Occupancy|Register|ConfigureCall")
 _UNSEEN = re.compile("Memcpy|Memset|Wait|WriteValue|Signal|BatchMemOp|IpcOpenEvent")
+_FAILS_AFTER_A_FAULT = re.compile(
+    r"hip(?!rtc)\w*(Launch|Mem(cpy|set)|[aA]lloc$|Free|Synch|Query|Record|Wait|Create)"
+)
+_CARRIES_ON = re.compile("Launch|Memcpy|Malloc")
 _NO_STATUS = re.compile("hipGetError|hipApiName|CmdName|StreamDeviceId|hipCreateChannelDesc|GetPCH")
 
 
@@ -52,9 +64,13 @@ class Service:
         self._listener.bind(f"/proc/self/fd/{directory}/socket")
         os.close(directory)
         self._listener.listen(1024)
-        self._turn = threading.Condition(threading.Lock())
+        recipe = run.executor.job.recipe
+        self._system = System(recipe.device is DeviceName.EMULATOR, recipe.schedule)
+        self._turn, self._closed = self._system.turn, threading.Event()
+        self.exit_status: int | None = None  # of the program, if it ended by itself
         self.processes: dict[int, Process] = {}
         self._start(self._accept)
+        self._start(self._tick)
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
         """IREE and Triton open the library by name, so preloading alone would not catch them."""
@@ -73,9 +89,16 @@ class Service:
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
         self._folder.cleanup()
+        self._closed.set()
         with self._turn:
             for process in self.processes.values():
                 process.end()
+                if self.exit_status:
+                    process.failed_calls.give_up()
+                for leak in process.leaks if self.exit_status == 0 else ():
+                    self._system.report(leak)
+            if (result := self._system.result()).findings or result.gaps:
+                self._run.result.add(result)
             self._turn.notify_all()
 
     def _start(self, function: Callable[..., None], *arguments: object) -> None:
@@ -91,6 +114,7 @@ class Service:
             channel = Channel(connection)
             while True:
                 request = channel.next_request()
+                self._system.waits.arriving.add(ThreadId(channel.pid, request.thread))
                 with self._turn:
                     result = self._answer(self._process(channel, request), channel, request)
                     self._turn.notify_all()
@@ -99,7 +123,7 @@ class Service:
     def _process(self, channel: Channel, request: CallRequest) -> Process:
         if request.image not in self.processes:
             self._reap(replaced=channel.pid)
-            process = Process(channel, self._run, self._turn, self._backend, str(self.library))
+            process = Process(channel, self._run, self._system, self._backend, str(self.library))
             if parent := self.processes.get(request.parent_image):
                 process.inherit(parent)
             self.processes[request.image] = process
@@ -113,33 +137,68 @@ class Service:
 
     def _answer(self, process: Process, channel: Channel, request: CallRequest) -> int:
         self._turn.wait_for(lambda: process.ended or not self._run.halted)  # it is about to be killed
+        self._system.waits.arriving.discard(ThreadId(channel.pid, request.thread))
         if process.ended:
             raise Gone
-        process.channel, call, outcome = channel, Call(process, channel, request), self._run.result
+        process.caller, channel.guarded, call = channel, process.guarded_view, Call(process, channel, request)
+        try:
+            with process.waits.serving(call.caller):
+                result = self._result_of(call)
+                process.settle()
+            self._run.note_errors(self._system.result)
+            return result
+        except Gone:
+            self._run.gap(GapKind.ENDED_IN_CALL.gap(program=process.program, pid=process.pid, call=call.name))
+            raise
+        finally:
+            process.caller = None
+
+    def _result_of(self, call: Call) -> int:
+        process = call.process
         try:
             result = _perform(call)
-            self._run.note_errors(process.checker.evidence)
+            if _CARRIES_ON.search(call.name):
+                process.failed_calls.carry_on()
             return result
         except HipError as error:
             status = error.status
             if status == Status.NotSupported:
                 self._run.gap(GapKind.UNSUPPORTED_CALL.gap(program=process.program, call=call.name))
+            if not call.name.startswith("__hipRegister"):
+                is_read = partial(uses_result, process.instruction_at, call.origin.frames)
+                process.failed_calls.add(call.caller.thread, call.origin, error, is_read)
         except Gone:
-            self._run.gap(GapKind.ENDED_IN_CALL.gap(program=process.program, pid=process.pid, call=call.name))
             raise
         except Exception as error:
-            if os.environ.get("WAVESAN_DEBUG"):
-                raise
-            cause = (
-                str(error) if isinstance(error, DeviceError) else f"{call.name}: {describe_failure(error)}"
-            )
-            outcome.failure, status = outcome.failure or cause, Status.Unknown
+            self._fail(call.name, error)
+            status = Status.Unknown
         call.thread.last_error = status
         return status
 
+    def _fail(self, doing: str, error: Exception) -> None:
+        if os.environ.get("WAVESAN_DEBUG"):
+            raise error
+        cause = str(error) if isinstance(error, DeviceError) else f"{doing}: {describe_failure(error)}"
+        self._run.result.failure = self._run.result.failure or cause
+
+    def _tick(self) -> None:
+        while not self._closed.wait(TICK_SECONDS):
+            with self._turn:
+                try:
+                    if self._system.scheduler.pending and not self._closed.is_set():
+                        self._system.waits.tick()
+                        self._system.settle()
+                except Exception as error:
+                    self._fail("Work in the background", error)
+
 
 def _perform(call: Call) -> int:
-    handler, backend = HANDLERS.get(call.name), call.process.backend
+    process = call.process
+    handler, backend = HANDLERS.get(call.name), process.backend
+    if process.knows_failure and _FAILS_AFTER_A_FAULT.match(call.name):
+        raise KernelFailed(process.failure)
+    if process.captures:
+        capture.check_call(call.origin, process.captures, call.caller.thread, call.thread.capture_mode)
     if handler and not (handler.emulated_only and isinstance(backend, Forwarded)):
         return handler(call)
     if not isinstance(backend, Forwarded) or (not handler and _OURS.search(call.name)):

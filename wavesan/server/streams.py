@@ -2,25 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
 from graphlib import CycleError, TopologicalSorter
+from typing import Protocol
 
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
-from engines.streams import CallSite, Touch
+from engines.findings import Finding
+from engines.streams import Touch
+from engines.streams.observer import Stretch
+from wavesan.server.callsites import Origin
 from wavesan.server.memory import Buffer
+from wavesan.server.page_guard import PageGuard
+from wavesan.server.pinned import PinnedWatch
 
 Touches = dict[Buffer, list[Touch]]
 
 
 @dataclass(frozen=True)
-class Origin:
-    """The call that asked for some work."""
+class Wait:
+    """Why work has paused."""
 
-    name: str
-    frames: tuple[int, ...]
-    locate: Callable[[], CallSite]
+    is_over: Callable[[], bool] | None  # None if it has only used up its time slice
+    describe: Callable[[], Finding]  # as the hang that it would be
+    polled: tuple[range, ...] = ()  # addresses
+    host_can_end: bool = False  # with no HIP call
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What some work has done since it started or last paused."""
+
+    touches: Touches
+    stretch: Stretch | None = None
+    wait: Wait | None = None  # None at its end
+
+
+class Resume(Enum):
+    GO = auto()
+    HANG = auto()  # its wait has been reported as one that nothing can end
+    STOP = auto()
 
 
 @dataclass(frozen=True)
@@ -29,16 +52,36 @@ class Work:
 
     name: str
     origin: Origin
-    run: Callable[[StreamTask], Touches]
-    on_host: bool = False
-    signals: Callable[[], bool] = bool  # as an Operation's
+    run: Callable[[StreamTask], Touches | Iterator[Progress]]  # the latter if it may have to wait
+    kind: str  # the type of its node in a graph
+    signals: Callable[[], bool] = bool  # these three are as an Operation's
     listens: Callable[[], bool] = bool
+    is_flag: bool = False
+
+    @property
+    def on_host(self) -> bool:
+        return self.kind == "host"
+
+    def start(self, task: StreamTask) -> Iterator[Progress]:
+        outcome = self.run(task)
+        return iter([Progress(outcome)]) if isinstance(outcome, dict) else outcome
+
+
+class StreamHost(Protocol):
+    """The process that a stream belongs to."""
+
+    pinned: PinnedWatch[StreamTask]
+    guard: PageGuard[StreamTask]
+
+    def prepare_for_background(self) -> None:
+        """Some work of its own will run while it is in no call."""
 
 
 @dataclass(eq=False)
 class HipStream:
     name: str
     device: int
+    host: StreamHost
     blocking: bool = True  # it and its device's null stream wait for each other
     null: bool = False
     flags: int = 0
@@ -46,6 +89,9 @@ class HipStream:
     last: StreamTask | None = None
     capture: Capture | None = None
     branches: list[HipStream] = field(default_factory=list)  # for the nodes of graphs launched into it
+    # If its last work is a kernel: what that waited for, and the kernels launched in any order since.
+    before_kernel: list[StreamTask] | None = None
+    any_order: int = 0
 
 
 @dataclass(eq=False)
@@ -57,6 +103,20 @@ class StreamTask:
     work: Work | None
     after: list[StreamTask]
     done: bool = False
+    queued: bool = False  # it could not start at once
+    progress: Iterator[Progress] | None = None  # from its start to its end
+    wait: Wait | None = None
+    resume: Resume = Resume.GO
+    error: HipError | None = None  # for the thread that waits for it
+    shares: bool = False  # it has used memory of another device or process
+
+    @property
+    def is_busy(self) -> bool:
+        return self.wait is not None and self.wait.is_over is None
+
+    @property
+    def title(self) -> str:
+        return f"{self.work.name if self.work else 'an event'} on {self.stream.name}"
 
 
 @dataclass(eq=False)
@@ -73,6 +133,12 @@ class GraphNode:
     after: list[GraphNode] = field(default_factory=list)
     records: HipEvent | None = None
     awaits: HipEvent | None = None
+
+    @property
+    def kind(self) -> str:
+        return (
+            self.work.kind if self.work else "record" if self.records else "wait" if self.awaits else "empty"
+        )
 
 
 @dataclass(eq=False)
@@ -97,10 +163,26 @@ class HipGraph:
         return HipGraph(list(copies.values()))
 
 
+class CaptureMode(IntEnum):
+    GLOBAL = 0
+    THREAD_LOCAL = 1
+    RELAXED = 2
+
+
+@dataclass(eq=False)
+class CaptureSession:
+    mode: CaptureMode
+    thread: int
+    begun_by: Origin
+    invalidated_by: Origin | None = None
+    captured: list[GraphNode] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class Capture:
     """Where a stream, or an event recorded in it, stands in the graph that is being captured."""
 
     graph: HipGraph
     origin: HipStream
+    session: CaptureSession
     frontier: tuple[GraphNode, ...] = ()

@@ -1,52 +1,73 @@
-"""The kinds of work that a stream or a graph can hold: each does its job and says what it touched."""
+"""The work that a stream or a graph can hold, apart from kernels. Each says what it touched."""
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from itertools import product
 
-from cdna.device import Completion, Launch, Stop
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
-from engines.gaps import GapKind
+from engines.findings import Finding, FindingKind, Severity
 from engines.streams import Touch, Use
-from wavesan.server.flags import listens, signals
-from wavesan.server.memory import Buffer, BufferAddress, MemoryKind
-from wavesan.server.modules import HipModule
+from wavesan.server.api_misuse import Misuse
+from wavesan.server.callsites import Origin
+from wavesan.server.memory import Buffer, BufferAddress
 from wavesan.server.process import Process
-from wavesan.server.streams import Origin, StreamTask, Touches, Work
+from wavesan.server.streams import Progress, Resume, StreamTask, Touches, Wait, Work
 
 
 @dataclass(frozen=True)
 class PitchedRange:
-    """One side of a copy or fill: `height` rows, `pitch` bytes apart."""
+    """One side of a copy or fill: `depth` slices of `height` rows."""
 
     start: BufferAddress
     width: int
     height: int = 1
-    pitch: int = 0
+    pitch: int = 0  # in bytes from row to row
+    depth: int = 1
+    slice_pitch: int = 0
 
     @classmethod
-    def at(cls, process: Process, address: int, width: int, height: int = 1, pitch: int = 0) -> PitchedRange:
+    def at(
+        cls,
+        process: Process,
+        address: int,
+        width: int,
+        height: int = 1,
+        pitch: int = 0,
+        depth: int = 1,
+        rows: int = 0,
+    ) -> PitchedRange:
+        """`rows` is how many lie between one slice and the next."""
         if height > 1 and pitch < width:
-            raise HipError(Status.InvalidPitchValue)
-        if not address and width and height:
-            raise HipError(Status.InvalidValue)
-        return cls(process.buffers.place(address, max(height - 1, 0) * pitch + width), width, height, pitch)
+            raise Misuse(
+                Status.InvalidPitchValue, f"The pitch, {pitch:,}, is less than the width, {width:,}."
+            )
+        if depth > 1 and rows < height:
+            raise Misuse(Status.InvalidValue, f"A slice has {rows:,} rows, and not {height:,}.")
+        if not address and width * height * depth:
+            raise Misuse(Status.InvalidValue, "A pointer is null.")
+        size = (max(depth - 1, 0) * rows + max(height - 1, 0)) * pitch + width
+        start = process.buffers.place(address, size)
+        if size and start.buffer is None:
+            process.refuse_if_freed(address)
+        return cls(start, width, height, pitch, depth, rows * pitch)
 
-    def row(self, index: int) -> BufferAddress:
-        return self.start + index * self.pitch
+    def rows(self) -> Iterator[BufferAddress]:
+        for layer, row in product(range(self.depth), range(self.height * bool(self.width))):
+            yield self.start + (layer * self.slice_pitch + row * self.pitch)
 
     def add_to(self, touches: Touches, use: Use) -> Touches:
-        if self.start.buffer and self.width and self.height:
-            starts = (self.row(index).offset for index in range(self.height))
-            _add(touches, self.start.buffer, use, (range(start, start + self.width) for start in starts))
+        if self.start.buffer:
+            spans = (range(row.offset, row.offset + self.width) for row in self.rows())
+            add_touch(touches, self.start.buffer, use, spans)
         return touches
 
 
-def _add(touches: Touches, buffer: Buffer, use: Use, spans: Iterable[range], estimated: bool = False) -> None:
+def add_touch(
+    touches: Touches, buffer: Buffer, use: Use, spans: Iterable[range], estimated: bool = False
+) -> None:
     if ranges := tuple((span.start, span.stop) for span in spans if span):
         touches.setdefault(buffer, []).append(Touch(buffer.name, use, ranges, estimated))
 
@@ -54,31 +75,68 @@ def _add(touches: Touches, buffer: Buffer, use: Use, spans: Iterable[range], est
 def copy(process: Process, origin: Origin, target: PitchedRange, source: PitchedRange) -> Work:
     def run(task: StreamTask) -> Touches:
         with process.backend.selecting(task.stream.device):
-            for index in range(target.height):
-                process.backend.copy(target.row(index), source.row(index), target.width)
+            for to, of in zip(target.rows(), source.rows(), strict=True):
+                process.backend.copy(to, of, target.width)
         return target.add_to(source.add_to({}, Use.READ), Use.WRITE)
 
-    return Work(origin.name, origin, run)
+    return Work(origin.name, origin, run, "copy")
 
 
 def fill(process: Process, origin: Origin, target: PitchedRange, pattern: bytes) -> Work:
     if target.start.buffer is None and target.width:
-        raise HipError(Status.InvalidValue)
+        raise Misuse(Status.InvalidValue, "The memory is not any that HIP has allocated or registered.")
 
     def run(task: StreamTask) -> Touches:
         with process.backend.selecting(task.stream.device):
-            for index in range(target.height):
-                process.backend.fill(target.row(index), pattern, target.width // len(pattern))
+            for row in target.rows():
+                process.backend.fill(row, pattern, target.width // len(pattern))
         return target.add_to({}, Use.WRITE)
 
-    return Work(origin.name, origin, run)
+    return Work(origin.name, origin, run, "fill")
+
+
+def write_value(process: Process, origin: Origin, target: PitchedRange, value: int) -> Work:
+    def run(task: StreamTask) -> Touches:
+        process.backend.fill(target.start, value.to_bytes(target.width, "little"), 1)
+        return target.add_to({}, Use.WRITE)
+
+    return Work(origin.name, origin, run, "value", is_flag=True)
+
+
+def wait_for_value(
+    process: Process, origin: Origin, place: PitchedRange, holds: Callable[[int], bool]
+) -> Work:
+    buffer = place.start.buffer
+    assert buffer is not None
+    address = buffer.allocation.address + place.start.offset
+
+    def is_over() -> bool:
+        return holds(int.from_bytes(process.backend.contents(place.start, place.width), "little"))
+
+    def run(task: StreamTask) -> Iterator[Progress]:
+        def describe() -> Finding:
+            return Finding(
+                kind=FindingKind.HANG,
+                severity=Severity.ERROR,
+                accesses=(origin.access("waits", task.stream.name),),
+                message=f"{task.title} waits for a value at byte {place.start.offset:,} of {buffer.name}.",
+            )
+
+        while task.resume is Resume.GO and not is_over():
+            yield Progress(
+                {}, wait=Wait(is_over, describe, (range(address, address + place.width),), buffer.on_host)
+            )
+        if task.resume is Resume.HANG:
+            process.failure = Status.LaunchFailure
+        yield Progress(place.add_to({}, Use.READ) if task.resume is Resume.GO else {})
+
+    return Work(origin.name, origin, run, "value", is_flag=True)
 
 
 def lifetime(origin: Origin, buffer: Buffer, use: Use) -> Work:
     """Allocating or freeing in stream order: every use must be ordered with it, as with a write."""
-    return Work(
-        origin.name, origin, lambda _: PitchedRange(BufferAddress(buffer, 0), buffer.size).add_to({}, use)
-    )
+    whole = PitchedRange(BufferAddress(buffer, 0), buffer.size)
+    return Work(origin.name, origin, lambda _: whole.add_to({}, use), "memory")
 
 
 def host_function(process: Process, origin: Origin, function: int, *arguments: int) -> Work:
@@ -89,74 +147,4 @@ def host_function(process: Process, origin: Origin, function: int, *arguments: i
             raise HipError(Status.OutOfMemory)
         return {}
 
-    return Work(origin.name, origin, run, on_host=True)
-
-
-def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) -> Work:
-    code, name = process.code(module), launch.kernel.name
-
-    def run(task: StreamTask) -> Touches:
-        backend, index = process.backend, task.stream.device
-        if process.failure:
-            return {}
-        instance = process.instance(module, index)
-        registered = [buffer for buffer in process.buffers if buffer.kind is MemoryKind.REGISTERED]
-        with backend.sharing(registered), backend.selecting(index):
-            completion = process.run.dispatch(
-                instance.loaded, launch, process.pid, partial(_is_shared, process, launch)
-            )
-            touches = _touches(process, launch, completion)
-            for buffer, each in touches.items():
-                writes = (touch for touch in each if touch.use is not Use.READ)
-                backend.retrieve(buffer, [range(*span) for touch in writes for span in touch.ranges])
-        for printed in completion.printed:
-            process.print(printed.text, printed.error)
-        if not completion.finished:
-            process.failure = Status.LaunchFailure
-            if _may_wait_for_others(process, completion, touches):
-                instance.undecided_hangs.add(launch.kernel.name)
-                process.run.gap(GapKind.WAITS_FOR_OTHERS.gap(launch.kernel))
-        return touches
-
-    return Work(
-        launch.kernel.demangled,
-        origin,
-        run,
-        signals=partial(signals, code, name),
-        listens=partial(listens, code, name),
-    )
-
-
-def _is_shared(process: Process, launch: Launch, completion: Completion) -> bool:
-    """Whether a thread of the program may be using memory that the kernel touched."""
-    return any(buffer.on_host for buffer in _touches(process, launch, completion)) and process.has_threads
-
-
-def _may_wait_for_others(process: Process, completion: Completion, touches: Touches) -> bool:
-    hangs = completion.stop is Stop.HANG
-    return hangs and (len(process.streams) > 1 or any(buffer.on_host for buffer in touches))
-
-
-def _touches(process: Process, launch: Launch, completion: Completion) -> Touches:
-    touches: Touches = {}
-    if completion.footprint is None:
-        # Nothing says what the kernel did, so it may have written all that its arguments point into.
-        words = (word for (word,) in struct.iter_unpack("<Q", launch.kernarg[: len(launch.kernarg) // 8 * 8]))
-        for buffer in dict.fromkeys(process.buffers.place(word).buffer for word in words):
-            if buffer:
-                _add(touches, buffer, Use.WRITE, [range(buffer.size)], estimated=True)
-        return touches
-    for touched in completion.footprint:
-        base = touched.allocation.address
-        for buffer in process.buffers.within(base, base + touched.allocation.size):
-            start = buffer.allocation.address - base
-            for use, spans in (
-                (Use.READ, touched.read),
-                (Use.WRITE, touched.written),
-                (Use.ATOMIC, touched.updated),
-            ):
-                clipped = (
-                    range(max(span.start - start, 0), min(span.stop - start, buffer.size)) for span in spans
-                )
-                _add(touches, buffer, use, clipped)
-    return touches
+    return Work(origin.name, origin, run, "host")

@@ -13,9 +13,9 @@ def cc(*arguments):
     assert driver.run(list(map(str, arguments))) == 0
 
 
-def build_program(source, folder, *flags, edit=None):
+def build_program(source, folder, *flags, target="gfx950", edit=None):
     """`edit` takes the code object's bytes and gives those to embed."""
-    program, flags = folder / source.stem, ("-O1", "--offload-arch=gfx950", *flags)
+    program, flags = folder / source.stem, ("-O1", f"--offload-arch={target}", *flags)
     if edit:
         cc(source, *flags, "--genco", "--no-gpu-bundle-output", "-o", folder / "device.hsaco")
         device = Region.of_bytes(edit((folder / "device.hsaco").read_bytes()))
@@ -28,3 +28,8 @@ def build_program(source, folder, *flags, edit=None):
         flags += ("--offload-host-only", "-Xclang", "-fcuda-include-gpubinary", "-Xclang", folder / "fat.bin")
     cc(source, *flags, "-o", program)
     return program
+
+
+def line_of(source, mark):
+    """The number of the line that ends in the comment `// mark`."""
+    return next(n for n, line in enumerate(source.read_text().splitlines(), 1) if line.endswith(f"// {mark}"))

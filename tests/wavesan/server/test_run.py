@@ -88,10 +88,9 @@ def test_a_kernel_race_is_found_in_a_child_too_and_outlives_a_crash(scenes, scen
         ("idle", {}, "not_checked", "launched no kernel"),
         ("idle", {"policy": "lenient"}, "pass", "Static verdict"),
         ("idle", {"engine": "waitcheck"}, "pass", "static analysis"),
-        ("unsupported", {}, "not_checked", "hipStreamWaitValue32"),
+        ("unsupported", {}, "not_checked", "hipMallocArray"),
         ("orphan", {}, "not_checked", "still running"),
         ("empty_share", {}, "pass", ""),
-        ("hang", {}, "not_checked", "waiting for the host"),
         ("endless", {"timeout": 1}, "not_checked", "time limit"),
         ("event_wait", {"kernels": ["add_up"]}, "not_checked", "add_up"),
         ("event_wait", {"expect": {"dispatches": 3}}, "not_checked", "Expected 3"),
@@ -151,8 +150,7 @@ def test_memory_is_gone_once_its_stream_has_freed_it(scenes, on):
 
 @pytest.mark.parametrize("scene", ["mailbox", "relay"])
 def test_order_by_a_flag_is_no_error(scenes, scene):
-    report = run(scenes, scene)
-    assert (report.verdict, {finding.tags[-1] for finding in report.findings}) == ("warn", {"signalled"})
+    assert run(scenes, scene).verdict == "pass"
 
 
 def test_the_calls_of_a_framework_that_starts_up(scenes, on, capfd):

@@ -43,7 +43,8 @@ def register_variable(call: Call, module: int, shadow: int, unused: int, name: i
 @serves("__hipRegisterManagedVar")
 def register_managed(call: Call, module: int, pointer: int, initial: int, name: int, size: int) -> None:
     symbol = ModuleSymbol(call.process.modules[module], call.channel.text(name))
-    buffer = allocate(call, MemoryKind.MANAGED, size, flags=1, name=symbol.name)
+    buffer = allocate(call, MemoryKind.MANAGED, size, flags=1, name=call.process.system.unique(symbol.name))
+    buffer.allocated_by = None  # it is not the program's to free
     call.process.backend.copy(BufferAddress(buffer, 0), BufferAddress(None, initial), size)
     call.give("P", pointer, buffer.host)
     call.process.managed.append((symbol, buffer))
@@ -60,12 +61,15 @@ def unregister_fat_binary(call: Call, module: int) -> None:
 
     It is also the last chance to notice a CPU store.
     """
-    call.process.timeline.synchronize([], call.origin)
+    pending = call.process.pending
+    if any(task.wait for task in pending):  # ROCm's runtime waits for the GPU here
+        call.let_run(pending)
+    call.process.learn([], call.origin)
 
 
 @serves("hipModuleUnload", "hipLibraryUnload")
 def unload(call: Call, module: int) -> None:
-    call.process.timeline.drain()
+    call.let_run(call.process.pending)
     call.process.unload(call.process.modules.take(module))
 
 
@@ -83,11 +87,11 @@ def load_file(call: Call, out: int, name: int) -> None:
         data = (process.folder / path).read_bytes()
     except OSError:
         raise HipError(Status.FileNotFound) from None
-    code = read_image(
-        lambda at, size: data[at : at + size].ljust(min(size, 64), b"\0"),
-        process.backend.target,
-        process.backend.features,
-    )
+
+    def read(at: int, size: int) -> bytes:
+        return data[at : at + size].ljust(min(size, 64), b"\0")
+
+    code = read_image(read, process.target_for(read), process.backend.features)
     call.give("P", out, process.modules.add(HipModule(0, process.run.add_object(code, path))))
 
 
@@ -139,7 +143,7 @@ def _attributes(call: Call, function: int) -> list[int]:
     """In the order of hipFunction_attribute."""
     _, kernel = find_kernel(call, function)
     lds, scratch = kernel.descriptor.group_segment_fixed_size, kernel.descriptor.private_segment_fixed_size
-    spare = TARGETS[call.process.backend.target].lds_bytes - lds
+    spare = TARGETS[call.process.target].lds_bytes - lds
     return [
         kernel.metadata.max_flat_workgroup_size,
         lds,
@@ -190,7 +194,7 @@ def set_attribute(call: Call) -> None:
 
 def _resident(call: Call, kernel: Kernel, threads: int, lds: int) -> int:
     shape = max(threads, 1), 1, 1
-    return workgroups_per_unit(Launch(kernel, shape, shape, b"", lds), TARGETS[call.process.backend.target])
+    return workgroups_per_unit(Launch(kernel, shape, shape, b"", lds), TARGETS[call.process.target])
 
 
 @serves(
@@ -213,5 +217,5 @@ def max_block_size(call: Call, grid: int, block: int, function: int, lds: int, l
     largest = min(limit or 2**32, kernel.metadata.max_flat_workgroup_size)
     shapes = [(threads, _resident(call, kernel, threads, lds)) for threads in range(largest, 0, -64)]
     threads, resident = max(shapes, key=prod)
-    call.give("i", grid, resident * TARGETS[call.process.backend.target].compute_units)
+    call.give("i", grid, resident * TARGETS[call.process.target].compute_units)
     call.give("i", block, threads)

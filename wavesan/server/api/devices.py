@@ -4,6 +4,7 @@ import struct
 from functools import partial
 from typing import Any
 
+from cdna.emulator import Emulator
 from cdna.hip import abi
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
@@ -21,12 +22,13 @@ _OTHER_ATTRIBUTES = {
     abi.DIES: "dies",
 }
 _PER_THREAD_DEFAULT_STREAM = 2
+_STACK_SIZE = 0  # hipLimitStackSize
 _XGMI = 4  # hsa_amd_link_info_type_t
 _RENAMED_IN_6 = ("hipGetDeviceProperties", "hipChooseDevice")
 
 
 def _properties(call: Call, device: int) -> dict[str, Any]:
-    target = TARGETS[call.process.backend.target]
+    target = TARGETS[call.process.target]
     return {
         "name": f"wavesan emulator ({target})".encode(),
         "uuid": f"wavesan{call.device(device):09}".encode(),
@@ -183,6 +185,8 @@ def get_tuning(call: Call, out: int) -> None:
 @serves("hipDeviceSetLimit", emulated_only=True)
 def set_limit(call: Call, limit: U32, value: int) -> None:
     call.process.settings["limit", limit] = value
+    if limit == _STACK_SIZE and isinstance(device := call.process.backend.device, Emulator):
+        device.stack_bytes = max(device.stack_bytes, value + -value % 16)
 
 
 @serves("hipDeviceGetLimit", emulated_only=True)
@@ -234,7 +238,8 @@ def synchronize(call: Call) -> None:
 
 @serves("hipGetLastError", "hipExtGetLastError", "hipPeekAtLastError")
 def last_error(call: Call) -> int:
-    status = call.thread.last_error
+    status = call.process.failure if call.process.knows_failure else call.thread.last_error
+    call.process.failed_calls.read(call.caller.thread)
     if call.name != "hipPeekAtLastError":
         call.thread.last_error = 0
     return status

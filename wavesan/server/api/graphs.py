@@ -6,15 +6,17 @@ from cdna.hip import abi
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from wavesan.server import work
-from wavesan.server.api.copies import pattern
+from wavesan.server.api.copies import pattern, sides_of_3d
 from wavesan.server.api.launches import items, kernel_work
+from wavesan.server.api_misuse import Misuse
 from wavesan.server.call import U32, Call, Handlers
-from wavesan.server.streams import Capture, GraphNode, HipGraph, Work
+from wavesan.server.capture import require_valid
+from wavesan.server.streams import Capture, CaptureMode, CaptureSession, GraphNode, HipGraph
 from wavesan.server.work import PitchedRange
 
 serves = Handlers()
 
-_HOST_MEMORY = 1  # hipMemoryTypeHost
+_TOPOLOGY_CHANGED, _TYPE_CHANGED = 2, 3  # of hipGraphExecUpdateResult
 
 
 @serves("hipGraphCreate")
@@ -34,10 +36,19 @@ def instantiate(call: Call, out: int, graph: int) -> None:
 
 @serves("hipGraphExecUpdate")
 def update(call: Call, executable: int, graph: int, culprit: int, result: int) -> None:
-    """Any change succeeds here, also one of shape."""
-    call.process.graphs[executable].nodes = call.process.graphs[graph].instantiate().nodes
-    call.give_if_asked("P", culprit, 0)
-    call.give_if_asked("i", result, 0)
+    """Only the parameters of nodes may change."""
+    old, new = call.process.graphs[executable].nodes, call.process.graphs[graph].instantiate().nodes
+    outcome = _TOPOLOGY_CHANGED * (len(old) != len(new))
+    for before, after in zip(old, new, strict=False):
+        outcome = outcome or _TYPE_CHANGED * (before.kind != after.kind)
+        outcome = outcome or _TOPOLOGY_CHANGED * (len(before.after) != len(after.after))
+    call.give("P", culprit, 0)
+    call.give("i", result, outcome)
+    if outcome:
+        raise Misuse(
+            Status.GraphExecUpdateFailure, "The new graph has another shape than the one it is to update."
+        )
+    call.process.graphs[executable].nodes = new
 
 
 @serves("hipGraphLaunch")
@@ -112,67 +123,64 @@ def add_fill(call: Call) -> None:
     _add(call, GraphNode(work.fill(call.process, call.origin, rows, pattern(value, size))))
 
 
-def _copy(call: Call, sides: list[tuple[int, int]], width: int, height: int = 1, depth: int = 1) -> Work:
-    """`sides` has the address and pitch of the target, and then of the source."""
-    if depth > 1 or not all(address for address, _ in sides):  # volumes, and texture arrays
-        raise HipError(Status.NotSupported)
-    target, source = (
-        PitchedRange.at(call.process, address, width, height, pitch) for address, pitch in sides
-    )
-    return work.copy(call.process, call.origin, target, source)
-
-
 @serves("hipGraphAddMemcpyNode1D")
 def add_copy_1d(call: Call) -> None:
     target, source, size = call.words[4:7]
-    _add(call, GraphNode(_copy(call, [(target, 0), (source, 0)], size)))
+    sides = (PitchedRange.at(call.process, address, size) for address in (target, source))
+    _add(call, GraphNode(work.copy(call.process, call.origin, *sides)))
 
 
-@serves("hipGraphAddMemcpyNode")
+@serves("hipGraphAddMemcpyNode", "hipDrvGraphAddMemcpyNode")
 def add_copy(call: Call) -> None:
-    """Each side of hipMemcpy3DParms is an array, a position and a pitched pointer."""
-    fields = call.channel.unpack(abi.COPY_3D, call.words[4])
-    sides = [
-        (pointer + x + (y + z * rows) * pitch if pointer else 0, pitch)
-        for _, x, y, z, pointer, pitch, _, rows in (fields[8:16], fields[:8])
-    ]
-    _add(call, GraphNode(_copy(call, sides, *fields[16:])))
+    sides = sides_of_3d(call, call.words[4], "Drv" in call.name)
+    _add(call, GraphNode(work.copy(call.process, call.origin, *sides)))
 
 
-@serves("hipDrvGraphAddMemcpyNode")
-def add_driver_copy(call: Call) -> None:
-    """Each side of HIP_MEMCPY3D is a position, a level, a type, three pointers, a pitch and a height."""
-    fields = call.channel.unpack(abi.DRIVER_COPY_3D, call.words[4])
-    sides = [
-        ((host if kind == _HOST_MEMORY else device) + x + (y + z * rows) * pitch, pitch)
-        for x, y, z, _, kind, host, device, _, pitch, rows in (fields[10:20], fields[:10])
-    ]
-    _add(call, GraphNode(_copy(call, sides, *fields[20:])))
+def _mode(number: int) -> CaptureMode:
+    if number > max(CaptureMode):
+        raise Misuse(Status.InvalidValue, f"{number} is no hipStreamCaptureMode.")
+    return CaptureMode(number)
 
 
 @serves("hipStreamBeginCapture")
 def begin_capture(call: Call, handle: int, mode: U32) -> None:
     stream = call.stream(handle)
-    if stream.capture or stream.null:
-        raise HipError(Status.StreamCaptureUnsupported if stream.null else Status.IllegalState)
-    stream.capture = Capture(HipGraph(), stream)
+    if stream.null:
+        raise Misuse(Status.StreamCaptureUnsupported, "The null stream cannot be captured.")
+    if stream.capture:
+        begun = "begins capture", stream.capture.session.begun_by
+        raise Misuse(Status.IllegalState, "The stream is being captured already.", begun)
+    stream.capture = Capture(HipGraph(), stream, CaptureSession(_mode(mode), call.caller.thread, call.origin))
+    call.process.captures.append(stream.capture.session)
 
 
 @serves("hipStreamEndCapture")
 def end_capture(call: Call, handle: int, out: int) -> None:
     capture = call.stream(handle).capture
-    if capture is None or capture.origin is not call.stream(handle):
-        raise HipError(Status.StreamCaptureUnmatched if capture else Status.IllegalState)
+    if capture is None:
+        raise Misuse(Status.IllegalState, "The stream is not being captured.")
+    session, begun = capture.session, ("begins capture", capture.session.begun_by)
+    if capture.origin is not call.stream(handle):
+        raise Misuse(Status.StreamCaptureUnmatched, "The capture began on another stream.", begun)
+    if session.mode is not CaptureMode.RELAXED and session.thread != call.caller.thread:
+        raise Misuse(Status.StreamCaptureWrongThread, "The capture began on another thread.", begun)
     for stream in call.process.timeline.streams:
-        if stream.capture and stream.capture.graph is capture.graph:
+        if stream.capture and stream.capture.session is session:
             stream.capture = None
+    call.process.captures.remove(session)
+    call.give("P", out, 0)
+    require_valid(capture)
+    joined = {*capture.frontier, *(earlier for node in capture.graph.nodes for earlier in node.after)}
+    if loose := [node.work.origin for node in session.captured if node not in joined and node.work]:
+        reason = "Another stream joined the capture, and the first one never waits for its last work."
+        raise Misuse(Status.StreamCaptureUnjoined, reason, ("not joined", loose[0]))
     call.give("P", out, call.process.graphs.handle_of(capture.graph))
 
 
 @serves("hipStreamIsCapturing", "hipStreamGetCaptureInfo")
 def is_capturing(call: Call, handle: int, out: int, identity: int) -> None:
     capture = call.stream(handle).capture
-    call.give("i", out, capture is not None)
+    call.give("i", out, 0 if capture is None else 1 + bool(capture.session.invalidated_by))
     if capture and "Info" in call.name:
         call.give_if_asked("Q", identity, id(capture.graph))
 
@@ -191,6 +199,12 @@ def capture_details(
             call.give("P", nodes, process.libc.place(handles))
 
 
-@serves("hipGraphUpload", "hipThreadExchangeStreamCaptureMode")
-def prepare(call: Call) -> None:
-    """A graph needs no upload here, and no capture mode forbids any call."""
+@serves("hipThreadExchangeStreamCaptureMode")
+def exchange_mode(call: Call, mode: int) -> None:
+    before, call.thread.capture_mode = call.thread.capture_mode, _mode(*call.channel.unpack("I", mode))
+    call.give("I", mode, before)
+
+
+@serves("hipGraphUpload")
+def upload(call: Call) -> None:
+    """A graph needs no upload here."""

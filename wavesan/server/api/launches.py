@@ -4,20 +4,22 @@ from math import prod
 
 from cdna.codeobject import Kernel
 from cdna.device import DeviceError, Dim3, Launch
-from cdna.emulator.abi import check_launch
+from cdna.emulator.abi import check_launch, workgroups_per_unit
 from cdna.hip import abi
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from cdna.isa import TARGETS
-from engines.gaps import GapKind
-from wavesan.server import work
+from cdna.target import Target
+from wavesan.server import kernels
 from wavesan.server.api.code import find_kernel
 from wavesan.server.api.streams import record_event
+from wavesan.server.api_misuse import Misuse
 from wavesan.server.call import U32, Call, Handlers
 from wavesan.server.streams import Work
 
 serves = Handlers()
 
+_ANY_ORDER = 1  # hipExtAnyOrderLaunch
 _MANGLED = "P18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_"
 
 
@@ -53,23 +55,43 @@ def kernel_work(
     """`grid` counts work-items."""
     module, kernel = find_kernel(call, function)
     launch = Launch(kernel, grid, block, _kernarg(call, kernel, parameters, extra), lds)
+    if refusal := _refusal(launch, TARGETS[call.process.target], "Cooperative" in call.name):
+        raise Misuse(refusal[0], f"The launch of {kernel.demangled} is refused. {refusal[1]}")
+    return kernels.kernel(call.process, call.origin, module, launch)
+
+
+def _refusal(launch: Launch, target: Target, cooperative: bool) -> tuple[Status, str] | None:
+    metadata, size = launch.kernel.metadata, prod(launch.block)
+    if not 0 < size <= metadata.max_flat_workgroup_size:
+        most = metadata.max_flat_workgroup_size
+        return (
+            Status.InvalidConfiguration,
+            f"It takes 1 to {most:,} work-items a workgroup, and not {size:,}.",
+        )
+    if not prod(launch.grid):
+        return Status.InvalidConfiguration, "Its grid has no workgroup."
     try:
-        if not prod(grid) or prod(block) > kernel.metadata.max_flat_workgroup_size:
-            raise DeviceError(
-                f"It takes 1 to {kernel.metadata.max_flat_workgroup_size} work-items a workgroup."
-            )
-        check_launch(launch, TARGETS[call.process.backend.target])
+        check_launch(launch, target)
     except DeviceError as error:
-        if prod(grid):
-            call.process.run.gap(GapKind.LAUNCH_REFUSED.gap(kernel, cause=error))
-        raise HipError(Status.InvalidConfiguration) from None
-    return work.kernel(call.process, call.origin, module, launch)
+        return Status.InvalidConfiguration, str(error)
+    if metadata.uniform_work_group_size and any(
+        items % width for items, width in zip(launch.grid, launch.block, strict=True)
+    ):
+        return (
+            Status.InvalidValue,
+            "It was compiled for whole workgroups, and the grid ends in a partial one.",
+        )
+    if cooperative and prod(launch.workgroups) > (
+        most := target.compute_units * workgroups_per_unit(launch, target)
+    ):
+        return Status.CooperativeLaunchTooLarge, f"The GPU holds only {most:,} of its workgroups at once."
+    return None
 
 
-def _launch(call: Call, stream: int, kernel: Work, start: int = 0, stop: int = 0) -> None:
+def _launch(call: Call, stream: int, kernel: Work, start: int = 0, stop: int = 0, flags: int = 0) -> None:
     if start:
         record_event(call, start, stream)
-    call.submit(call.stream(stream), kernel)
+    call.submit(call.stream(stream), kernel, any_order=bool(flags & _ANY_ORDER))
     if stop:
         record_event(call, stop, stream)
 
@@ -92,12 +114,12 @@ def pop_configuration(call: Call, grid: int, block: int, lds: int, stream: int) 
 
 @serves("hipLaunchKernel", "hipLaunchCooperativeKernel", "hipExtLaunchKernel")
 def launch_kernel(call: Call) -> None:
-    function, grid_xy, grid_z, block_xy, block_z, parameters, lds, stream, start, stop = call.words[:10]
+    function, grid_xy, grid_z, block_xy, block_z, parameters, lds, stream, *options = call.words[:11]
     block = _dim3(block_xy, block_z)
     kernel = kernel_work(
         call, function, items(_dim3(grid_xy, grid_z), block), block, lds % 2**32, parameters, 0
     )
-    _launch(call, stream, kernel, *((start, stop) if call.name == "hipExtLaunchKernel" else ()))
+    _launch(call, stream, kernel, *(options if call.name == "hipExtLaunchKernel" else ()))
 
 
 @serves("hipModuleLaunchKernel", "hipModuleLaunchCooperativeKernel")
@@ -106,12 +128,15 @@ def launch_kernel(call: Call) -> None:
 def launch_module_kernel(
     call: Call, function: int, x: U32, y: U32, z: U32, width: U32, height: U32, depth: U32, lds: U32
 ) -> None:
-    stream, parameters, extra, start, stop = call.words[8:13]
+    stream, parameters, extra, start, stop, flags = call.words[8:14]
     grid, block = (x, y, z), (width, height, depth)
     if call.name.startswith("hipModule"):  # the others count work-items, and take two events
         grid, start, stop = items(grid, block), 0, 0
+    elif prod(grid):
+        block = min(x, width), min(y, height), min(z, depth)
     extra = 0 if "Cooperative" in call.name else extra
-    _launch(call, stream, kernel_work(call, function, grid, block, lds, parameters, extra), start, stop)
+    kernel = kernel_work(call, function, grid, block, lds, parameters, extra)
+    _launch(call, stream, kernel, start, stop, flags * ("hipExt" in call.name))
 
 
 @serves("hipDrvLaunchKernelEx", "hipLaunchKernelExC")

@@ -5,6 +5,7 @@ from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from engines.streams import Touch, Use
 from wavesan.server import work
+from wavesan.server.api_misuse import Misuse
 from wavesan.server.call import U32, Call, Handlers
 from wavesan.server.memory import Buffer, MemoryKind
 from wavesan.server.properties import MEMORY_BYTES
@@ -20,7 +21,9 @@ def allocate(call: Call, kind: MemoryKind, size: int, flags: int = 0, name: str 
     if size > MEMORY_BYTES:
         raise HipError(Status.OutOfMemory)
     allocation = process.backend.allocate(kind, size, name or process.buffer_name(call.name), flags)
-    return process.buffers.add(Buffer(kind, call.thread.device, allocation, allocation.address, flags))
+    return process.add_buffer(
+        Buffer(kind, call.thread.device, allocation, allocation.address, flags, call.origin)
+    )
 
 
 def _give_new(call: Call, out: int, kind: MemoryKind, size: int, flags: int = 0) -> Buffer | None:
@@ -41,6 +44,14 @@ def malloc_pitch(call: Call, out: int, pitch: int, width: int, height: int) -> N
     width += -width % _PITCH_ALIGNMENT
     call.give("N", pitch, width)
     _give_new(call, out, MemoryKind.DEVICE, width * height)
+
+
+@serves("hipMalloc3D")
+def malloc_3d(call: Call, out: int) -> None:
+    width, height, depth = call.words[6:9]  # a hipExtent is passed on the stack
+    pitch = width + -width % _PITCH_ALIGNMENT
+    call.give("4N", out, 0, pitch, width, height)
+    _give_new(call, out, MemoryKind.DEVICE, pitch * height * depth)
 
 
 @serves("hipHostMalloc", "hipHostAlloc", "hipExtHostAlloc", "hipMallocHost", "hipMemAllocHost")
@@ -66,16 +77,32 @@ def malloc_from_pool(call: Call, out: int, size: int, pool: int, stream: int) ->
     malloc_async(call, out, size, stream)
 
 
+def _to_free(call: Call, pointer: int) -> Buffer:
+    unregisters = call.name == "hipHostUnregister"
+    status = Status.HostMemoryNotRegistered if unregisters else Status.InvalidValue
+    buffer, around = call.process.buffers.starting_at(pointer), call.process.buffers.place(pointer)
+    if buffer is None:
+        call.process.refuse_if_freed(pointer, status)
+        if around.buffer is None:
+            raise Misuse(status, f"HIP has no memory at {pointer:#x}.")
+        reason = f"The pointer lies {around.offset:,} bytes into {around.buffer.name}."
+        raise Misuse(status, reason, ("allocated", around.buffer.allocated_by))
+    is_own = buffer.allocated_by and buffer.allocated_by.files is call.process.files and buffer.mapped is None
+    if not is_own or (buffer.kind is MemoryKind.REGISTERED) != unregisters:
+        raise Misuse(
+            status, f"{buffer.name} is not for this call to free.", ("allocated", buffer.allocated_by)
+        )
+    return buffer
+
+
 @serves("hipFreeAsync")
 def free_async(call: Call, pointer: int, stream: int) -> None:
     if pointer:
-        buffer, queue = call.process.buffers.starting_at(pointer), call.stream(stream)
-        if buffer.kind in (MemoryKind.VARIABLE, MemoryKind.REGISTERED):
-            raise HipError(Status.InvalidValue)
+        buffer, queue = _to_free(call, pointer), call.stream(stream)
         # Memory that a graph frees must still be there at its next launch.
         use = Use.WRITE if queue.capture else Use.FREE
         if task := call.submit(queue, work.lifetime(call.origin, buffer, use)):
-            buffer.freed = True
+            buffer.freed_by = call.origin
             call.process.freed.append((buffer, task))
 
 
@@ -84,13 +111,13 @@ def free(call: Call, pointer: int) -> None:
     """The runtime first waits for every stream that could still use the memory."""
     if not pointer:
         return
-    unregisters = call.name == "hipHostUnregister"
-    refusal = Status.HostMemoryNotRegistered if unregisters else Status.InvalidValue
-    buffer = call.process.buffers.starting_at(pointer, refusal)
-    if buffer.kind is MemoryKind.VARIABLE or (buffer.kind is MemoryKind.REGISTERED) != unregisters:
-        raise HipError(refusal)
+    buffer = _to_free(call, pointer)
     call.wait_for_device(None if buffer.on_host else buffer.device)
-    call.process.timeline.on_host(call.name, [Touch(buffer.name, Use.FREE, ((0, buffer.size),))], call.origin)
+    buffer = _to_free(call, pointer)  # another thread may have freed it meanwhile
+    buffer.freed_by = call.origin
+    call.process.scheduler.on_host(
+        call.name, [Touch(buffer.name, Use.FREE, ((0, buffer.size),))], call.origin
+    )
     call.process.release(buffer)
 
 
@@ -102,7 +129,9 @@ def register(call: Call, pointer: int, size: int, flags: U32) -> None:
     if process.buffers.place(pointer).buffer or process.buffers.within(pointer, pointer + size):
         raise HipError(Status.HostMemoryAlreadyRegistered)
     allocation = process.backend.register(pointer, size, process.buffer_name(call.name), flags)
-    process.buffers.add(Buffer(MemoryKind.REGISTERED, call.thread.device, allocation, pointer, flags))
+    process.add_buffer(
+        Buffer(MemoryKind.REGISTERED, call.thread.device, allocation, pointer, flags, call.origin)
+    )
 
 
 def _known(call: Call, pointer: int) -> tuple[Buffer, int]:

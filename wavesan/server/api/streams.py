@@ -1,14 +1,19 @@
 """Streams, events and host functions."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from wavesan.server import work
+from wavesan.server.api_misuse import Misuse
 from wavesan.server.call import U32, Call, Handlers
+from wavesan.server.capture import refuse
 from wavesan.server.channel import Gone
 from wavesan.server.streams import HipEvent, StreamTask
+from wavesan.server.waits import Waiter
+from wavesan.server.work import PitchedRange
 
 serves = Handlers()
 
@@ -64,6 +69,7 @@ def priority_range(call: Call, least: int, greatest: int) -> None:
 def _wait_or_query(call: Call, tasks: list[StreamTask]) -> int | None:
     """A query that says "done" tells the host as much as a wait does."""
     if call.name.endswith("Query") and not all(task.done for task in tasks):
+        call.process.waits.poll(call.caller, Waiter(call.origin, tasks))
         return Status.NotReady
     call.wait(tasks)
     return (call.process.backend.forward(call.spelling, call.words) or 0) % 2**32
@@ -73,8 +79,10 @@ def _wait_or_query(call: Call, tasks: list[StreamTask]) -> int | None:
 def synchronize_stream(call: Call, handle: int) -> int | None:
     stream = call.stream(handle)
     if stream.capture:
-        raise HipError(Status.StreamCaptureUnsupported)
-    return _wait_or_query(call, call.process.timeline.awaited_by(stream))
+        refuse(call.origin, [stream.capture.session], Status.StreamCaptureUnsupported)
+    # Only work that is enqueued in a blocking stream waits for the null stream; the host's wait does not.
+    tasks = call.process.timeline.awaited_by(stream) if stream.null else [stream.last]
+    return _wait_or_query(call, [task for task in tasks if task])
 
 
 @serves("hipEventCreate", "hipEventCreateWithFlags")
@@ -100,7 +108,7 @@ def record_event(call: Call, handle: int, stream: int) -> None:
 @serves("hipStreamWaitEvent")
 def wait_for_event(call: Call, stream: int, handle: int) -> None:
     event, queue = call.process.events[handle], call.stream(stream)
-    if event.capture and event.capture.origin.capture:  # the stream joins the capture
+    if event.capture and event.capture.session in call.process.captures:  # the stream joins the capture
         own = queue.capture.frontier if queue.capture else ()
         queue.capture = replace(event.capture, frontier=tuple(dict.fromkeys((*own, *event.capture.frontier))))
     elif event.task and not queue.capture:
@@ -110,7 +118,10 @@ def wait_for_event(call: Call, stream: int, handle: int) -> None:
 
 @serves("hipEventSynchronize", "hipEventQuery")
 def synchronize_event(call: Call, handle: int) -> int | None:
-    task = call.process.events[handle].task
+    event = call.process.events[handle]
+    if event.capture and event.capture.session in call.process.captures:
+        refuse(call.origin, [event.capture.session], Status.CapturedEvent)
+    task = event.task
     return _wait_or_query(call, [task] if task else [])
 
 
@@ -118,11 +129,41 @@ def synchronize_event(call: Call, handle: int) -> int | None:
 def elapsed_time(call: Call, out: int, first: int, second: int) -> int | None:
     start, stop = call.process.events[first], call.process.events[second]
     if not start.task or not stop.task or (start.flags | stop.flags) & _DISABLE_TIMING:
-        raise HipError(Status.InvalidHandle)
+        raise Misuse(Status.InvalidHandle, "An event was never recorded, or was made without timing.")
     if not start.task.done or not stop.task.done:
         return Status.NotReady
     call.give("f", out, (stop.time - start.time) * 1000)
     return None
+
+
+def _word(call: Call, pointer: int) -> PitchedRange:
+    word = PitchedRange.at(call.process, pointer, int(call.name[-2:]) // 8)
+    if word.start.buffer is None:
+        raise Misuse(Status.InvalidValue, "The memory is not any that HIP has allocated or registered.")
+    return word
+
+
+@serves("hipStreamWriteValue32", "hipStreamWriteValue64", emulated_only=True)
+def write_value(call: Call, stream: int, pointer: int, value: int) -> None:
+    word = _word(call, pointer)
+    call.submit(
+        call.stream(stream), work.write_value(call.process, call.origin, word, value % 256**word.width)
+    )
+
+
+@serves("hipStreamWaitValue32", "hipStreamWaitValue64", emulated_only=True)
+def wait_for_value(call: Call, stream: int, pointer: int, value: int, flags: U32, mask: int) -> None:
+    word = _word(call, pointer)
+    value, mask = value % 256**word.width, mask % 256**word.width
+    conditions: list[Callable[[int], bool]] = [  # hipStreamWaitValueGte, Eq, And and Nor
+        lambda seen: seen & mask >= value,
+        lambda seen: seen & mask == value,
+        lambda seen: seen & mask & value != 0,
+        lambda seen: ~(seen | value) & mask != 0,
+    ]
+    if flags >= len(conditions):
+        raise Misuse(Status.InvalidValue, f"{flags} is no condition to wait for.")
+    call.submit(call.stream(stream), work.wait_for_value(call.process, call.origin, word, conditions[flags]))
 
 
 @serves("hipLaunchHostFunc")
@@ -144,12 +185,13 @@ def run_host_function(call: Call, token: int) -> None:
     """Our client makes this call from the thread that it starts for one. Other calls go on meanwhile."""
     process = call.process
     task, function, arguments = process.host_functions.take(token)
-    process.turn.release()
+    process.caller = None
+    process.system.turn.release()
     try:
         call.channel.call(function, arguments)
     finally:
-        process.turn.acquire()
+        process.system.turn.acquire()
     if process.ended:
         raise Gone
-    process.channel = call.channel
-    process.timeline.finish(task)
+    process.caller = call.channel
+    process.scheduler.finish_host_function(task)

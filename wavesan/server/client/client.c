@@ -1,11 +1,14 @@
 // Our libamdhip64.so. It sends each call to the `wavesan run` server and then does as it is told:
 // all knowledge of HIP is in the server. channel.py is the other end of the protocol.
 #define _GNU_SOURCE
+#undef _FORTIFY_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <execinfo.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,9 +16,10 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/un.h>
+#include <ucontext.h>
 #include <unistd.h>
-#include <fcntl.h>
 
 // HIP takes only integers, pointers and records of them, so on x86-64 every call is six registers and some
 // stack. Reading more words than the caller passed is harmless.
@@ -27,8 +31,8 @@ typedef uint64_t word;
 #define ARGUMENT(n) w##n
 #define STORED(n) words[n]
 
-enum { FRAMES = 8, NAME_BYTES = 128, HIP_ERROR_NOT_INITIALIZED = 3 };
-enum verb { RETURN, READ, WRITE, CALL, LOOKUP, MAP, SPAWN };
+enum { FRAMES = 12, NAME_BYTES = 128, HIP_ERROR_NOT_INITIALIZED = 3 };
+enum verb { RETURN, READ, WRITE, CALL, LOOKUP, MAP, SPAWN, PROTECT, ASSIST };
 
 struct request {
   char name[NAME_BYTES];
@@ -113,18 +117,23 @@ static word transfer_program_memory(int sending, word address, size_t size) {
   return done == size;
 }
 
-static word map(const struct command *command) {
+static int receive_descriptor(void) {
   char byte, control[CMSG_SPACE(sizeof(int))];
   struct iovec payload = {&byte, 1};
   struct msghdr message = {
       .msg_iov = &payload, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
   while (recvmsg(connection - 1, &message, MSG_CMSG_CLOEXEC) < 0)
     if (errno != EINTR)
-      return 0;
+      return -1;
   if (!CMSG_FIRSTHDR(&message))
-    return 0;
+    return -1;
   int file;
   memcpy(&file, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof file);
+  return file;
+}
+
+static word map(const struct command *command) {
+  int file = receive_descriptor();
   void *placed = mmap((void *)command->subject, command->size, PROT_READ | PROT_WRITE,
                       MAP_SHARED | MAP_NORESERVE | MAP_FIXED_NOREPLACE, file, command->words[0]);
   close(file);
@@ -153,8 +162,39 @@ static word call(word function, const word *words) {
 static word serve(const char *name, const word *words);
 
 static void *run_host_function(void *token) {
+  sigset_t faults; // the assistant may have started this thread
+  sigemptyset(&faults);
+  sigaddset(&faults, SIGSEGV);
+  sigaddset(&faults, SIGTRAP);
+  pthread_sigmask(SIG_UNBLOCK, &faults, NULL);
   serve("host function", (word[WORDS]){(word)token});
   return NULL;
+}
+
+#include "page_faults.h"
+
+static word obey(const struct command *command);
+
+static void *assist(void *descriptor) {
+  struct command command;
+  connection = (intptr_t)descriptor + 1;
+  while (transfer(0, &command, sizeof command) == sizeof command) {
+    word result = obey(&command);
+    transfer(1, &result, sizeof result);
+  }
+  hang_up(NULL);
+  return NULL;
+}
+
+// The program's signals are for its own threads.
+static word start_assistant(void) {
+  pthread_t thread;
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  int failed = pthread_create(&thread, NULL, assist, (void *)(intptr_t)receive_descriptor());
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return !failed && !pthread_detach(thread);
 }
 
 static word obey(const struct command *command) {
@@ -169,6 +209,10 @@ static word obey(const struct command *command) {
     return look_up(command->size);
   case MAP:
     return map(command);
+  case PROTECT:
+    return protect(command->subject, command->size, command->words[0]);
+  case ASSIST:
+    return start_assistant();
   case SPAWN:
     return !pthread_create(&thread, NULL, run_host_function, (void *)command->subject) && !pthread_detach(thread);
   }

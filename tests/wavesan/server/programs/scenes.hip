@@ -308,10 +308,9 @@ void busy() { // a kernel that takes hours, and never stalls
   first_items<<<dim3(1 << 22, 64), 256>>>(a, 0);
 }
 void idle() { on_device(); }
-void unsupported() { two_streams(true, false); printf("%s\n", hipGetErrorName(hipStreamWaitValue32(0, on_device(), 0, 0, 0))); }
+void unsupported() { two_streams(true, false); printf("%s\n", hipGetErrorName(hipMallocArray(nullptr, nullptr, 0))); }
 void hang() {
   int *flag = on_device();
-  if (!bug) OK(hipHostMalloc(&flag, 4)); // the host might set this one
   spin<<<1, 64>>>(flag);
   printf("%s\n", hipGetErrorName(hipDeviceSynchronize()));
 }

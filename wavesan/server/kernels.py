@@ -1,0 +1,238 @@
+"""A launch as work in a stream. On the emulator it pauses when it has to wait, so that other work can run."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import replace
+
+from cdna.device import Completion, DeviceError, Fault, Launch, Printed, StopDispatch, Touched
+from cdna.hip.abi import Status
+from cdna.hip.runtime import HipError
+from engines.checkers.bounds import OutOfBounds
+from engines.checkers.hang.checker import Hang
+from engines.faults import findings_of
+from engines.findings import Finding, FindingKind, Severity
+from engines.gaps import GapKind
+from engines.streams import Use
+from engines.streams.observer import Recording, Stretch
+from wavesan.frontend.messages import TENSOR_ADDRESSES
+from wavesan.server.backends import Emulated
+from wavesan.server.callsites import Origin
+from wavesan.server.channel import Gone
+from wavesan.server.fiber import Abandoned, Fiber
+from wavesan.server.flags import listens, signals, uses_flags
+from wavesan.server.memory import BufferAddress, MemoryKind
+from wavesan.server.modules import HipModule, Instance
+from wavesan.server.process import Process
+from wavesan.server.streams import Progress, Resume, StreamTask, Touches, Wait, Work
+from wavesan.server.work import add_touch
+
+_MOST_EVENT_BYTES = 256 << 20  # for one launch
+
+
+def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) -> Work:
+    code, name = process.code(module), launch.kernel.name
+    if any(word in TENSOR_ADDRESSES for word in _words(launch)):
+        process.run.gap(
+            GapKind.NOT_EMULATED.gap(what=f"the HIP kernel {launch.kernel.demangled} on torch tensors")
+        )
+        raise HipError(Status.NotSupported)
+
+    def run(task: StreamTask) -> Touches | Iterator[Progress]:
+        if process.failure:
+            return {}
+        return _RunningKernel(
+            process, origin, process.instance(module, task.stream.device), launch, task
+        ).run()
+
+    return Work(
+        launch.kernel.demangled,
+        origin,
+        run,
+        "kernel",
+        partial(signals, code, name),
+        partial(listens, code, name),
+    )
+
+
+@dataclass(frozen=True)
+class _Pause:
+    footprint: Sequence[Touched]
+    printed: Sequence[Printed]
+    hang: Fault | None
+
+
+class _RunningKernel:
+    """It is the cdna.device.Peers of its dispatch."""
+
+    def __init__(
+        self, process: Process, origin: Origin, instance: Instance, launch: Launch, task: StreamTask
+    ) -> None:
+        self._process, self._origin, self._instance = process, origin, instance
+        self._launch, self._task = launch, task
+        self._recording = Recording(instance.loaded.module.code, launch, task.stream.device)
+        self._chunks: list[bytes] = []
+        self._recorded = 0
+        self.records = False
+        self._fiber: Fiber[_Pause, Completion] = Fiber(self._dispatch)
+
+    def _dispatch(self) -> Completion:
+        process, loaded, launch = self._process, self._instance.loaded, self._launch
+        emulated = isinstance(process.backend, Emulated)
+        self.records = (
+            emulated and process.run.checking and uses_flags(loaded.source.code, launch.kernel.name)
+        )
+        return process.run.dispatch(loaded, launch, process.pid, self._is_shared, self if emulated else None)
+
+    def record(self, events: bytes) -> None:
+        self._recorded += len(events)
+        if self._recorded > _MOST_EVENT_BYTES:
+            self._recording.lost, self._chunks = True, []
+        else:
+            self._chunks.append(events)
+
+    def may_end(self, hang: Fault) -> bool:
+        return isinstance(hang, Hang) and bool(hang.polled)
+
+    def pause(self, footprint: Sequence[Touched], printed: Sequence[Printed], hang: Fault | None) -> bool:
+        self._fiber.pause(_Pause(footprint, printed, hang))
+        if self._task.resume is Resume.STOP:
+            raise StopDispatch
+        if self._task.resume is Resume.HANG:
+            self._instance.reported_hangs.add(self._launch.kernel.name)
+        return self._task.resume is Resume.GO
+
+    def run(self) -> Iterator[Progress]:
+        instance, task = self._instance, self._task
+        # The probes of one object share one buffer, which a second launch would overwrite.
+        while instance.running and instance.is_patched and task.resume is Resume.GO:
+            yield Progress({}, wait=Wait(lambda: not instance.running, self._describe_turn))
+        if task.resume is not Resume.GO:
+            yield Progress({})
+        instance.running += 1
+        while True:
+            progress = Progress({})
+            try:
+                progress = self._advance()
+            finally:
+                instance.running -= not progress.wait
+            yield progress
+
+    def _advance(self) -> Progress:
+        process, backend = self._process, self._process.backend
+        registered = [
+            each for each in process.buffers if each.kind is MemoryKind.REGISTERED and not process.ended
+        ]
+        with backend.sharing(registered), backend.selecting(self._task.stream.device):
+            try:
+                pause = self._fiber.resume(
+                    lambda: process.run.interrupted or process.run.executor.out_of_time
+                )
+            except Abandoned:  # the analysis of a large or unoptimized kernel does not watch the clock
+                raise Gone from None
+            outcome = pause or self._fiber.result
+            touches = self._touches(outcome.footprint)
+            written = [
+                (buffer, range(*span))
+                for buffer in touches.keys() & registered
+                for touch in touches[buffer]
+                for span in touch.ranges
+                if touch.use is not Use.READ
+            ]
+            for buffer, span in sorted(written, key=lambda each: -len(each[1])):  # so flags come after data
+                backend.retrieve(buffer, span)
+            wait = self._wait(pause.hang) if pause else None
+        for printed in outcome.printed if not process.ended else ():
+            process.print(printed.text, printed.error)
+        if isinstance(outcome, Completion):
+            process.failure = process.failure or _status(outcome)
+        chunks, self._chunks = self._chunks, []
+        return Progress(touches, Stretch(self._recording, chunks, not pause) if self.records else None, wait)
+
+    def _wait(self, hang: Fault | None) -> Wait:
+        if not isinstance(hang, Hang):
+            return Wait(None, self._describe_turn)
+        process, device = self._process, self._process.backend.device
+        places = [(process.buffers.place(span.start), span) for span in hang.polled]
+        # A wave's lanes may poll several buffers at once, so a span may reach over the gaps between them.
+        places += [
+            (BufferAddress(buffer, 0), range(buffer.allocation.address, span.stop))
+            for span in hang.polled
+            for buffer in process.buffers.within(span.start + 1, span.stop)
+        ]
+        watched = [
+            (place, size, device.read(span.start, size))
+            for place, span in places
+            if place.buffer and (size := min(len(span), place.buffer.size - place.offset))
+        ]
+
+        def is_over() -> bool:
+            with suppress(HipError, DeviceError):  # once the memory has gone, the kernel is to find that out
+                return any(process.backend.contents(place, size) != seen for place, size, seen in watched)
+            return True
+
+        def describe() -> Finding:
+            (finding,) = findings_of([hang], self._recording.code, self._launch, device)
+            names = dict.fromkeys(place.buffer.name for place, _, _ in watched if place.buffer)
+            message = (
+                f"{self._task.title} waits for a store to {' or '.join(names) or 'memory'}. {finding.message}"
+            )
+            return replace(finding, message=message)
+
+        on_host = any(place.buffer and place.buffer.on_host for place, _, _ in watched)
+        return Wait(is_over, describe, hang.polled, on_host)
+
+    def _describe_turn(self) -> Finding:
+        return Finding(
+            kind=FindingKind.HANG,
+            severity=Severity.WARNING,
+            accesses=(self._origin.access("queued", self._task.stream.name, self._launch.kernel.demangled),),
+            message=f"{self._task.title} waits its turn: only exact runs one object twice at once.",
+        )
+
+    def _is_shared(self, completion: Completion) -> bool:
+        """Whether a thread of the program may be using memory that the kernel touched."""
+        return (
+            any(buffer.on_host for buffer in self._touches(completion.footprint))
+            and self._process.has_threads
+        )
+
+    def _touches(self, footprint: Sequence[Touched] | None) -> Touches:
+        buffers, touches = self._process.buffers, Touches()
+        if footprint is None:
+            # Nothing says what the kernel did, so it may have written all that its arguments point into.
+            for buffer in dict.fromkeys(buffers.place(word).buffer for word in _words(self._launch)):
+                if buffer:
+                    add_touch(touches, buffer, Use.WRITE, [range(buffer.size)], estimated=True)
+        for touched in footprint or ():
+            base = touched.allocation.address
+            for buffer in buffers.within(base, base + touched.allocation.size):
+                start = buffer.allocation.address - base
+                for use, spans in (
+                    (Use.READ, touched.read),
+                    (Use.WRITE, touched.written),
+                    (Use.ATOMIC, touched.updated),
+                ):
+                    clipped = (
+                        range(max(span.start - start, 0), min(span.stop - start, buffer.size))
+                        for span in spans
+                    )
+                    add_touch(touches, buffer, use, clipped)
+        return touches
+
+
+def _words(launch: Launch) -> Iterator[int]:
+    return (word for (word,) in struct.iter_unpack("<Q", launch.kernarg[: len(launch.kernarg) // 8 * 8]))
+
+
+def _status(completion: Completion) -> int:
+    """A GPU faults on an address that is near no allocation, and not on a small overflow."""
+    if not completion.finished:
+        return Status.LaunchFailure
+    strays = (each for each in completion.faults if isinstance(each, OutOfBounds) and each.space == "global")
+    return Status.IllegalAddress if any(each.allocation is None for each in strays) else Status.Success
