@@ -1,6 +1,6 @@
 """How many injected faults `wavesan fix` repairs and `--witness` shows, and whether aiter can be made clean.
 
-`python -m benchmarks.repair mutants N` takes up to N mutants of each fault in each held-out workload, which
+`python -m benchmarks.repair mutants N` takes a seeded N mutants of the held-out workloads, which
 `python -m examples.campaign` makes. `python -m benchmarks.repair aiter N` takes N of the gfx950 objects.
 """
 
@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -36,15 +37,16 @@ _REMOVALS = (
     *(InjectedFault.RELEASE_DROPPED, InjectedFault.ACQUIRE_DROPPED),
     *(InjectedFault.VMCNT_OFF_BY_ONE, InjectedFault.LGKMCNT_OFF_BY_ONE, InjectedFault.SCOPE_NARROWED),
 )
+_OF_ONE_FAULT = 3  # in one workload
 _COLUMNS = ("flagged", "repaired", "same output", "racy", "witnessed", "replayed")
 
 
-def _sample(workload: Workload, size: int) -> Iterator[Mutant]:
+def _sample(workload: Workload) -> Iterator[Mutant]:
     kernels = [launch.kernel for launch in workload.recipe.launch if launch.kernel]
     mutants = find_mutants(CodeObject(workload.data), kernels or workload.recipe.kernels).mutants
     for fault in InjectedFault:
         own = [each for each in mutants if each.fault is fault]
-        yield from random.Random(f"{workload.name} {fault}").sample(own, min(size, len(own)))
+        yield from random.Random(f"{workload.name} {fault}").sample(own, min(_OF_ONE_FAULT, len(own)))
 
 
 def _check(workload: Workload, recipe: Recipe, folder: Path) -> tuple[Report, dict[str, bytes]]:
@@ -94,20 +96,22 @@ def _score(workload: Workload, mutant: Mutant, right: list[dict[str, bytes]], fo
 
 
 def _mutants(size: int, folder: Path) -> None:
+    workloads = {each.name: each for each in load_workloads(load_campaign(_CAMPAIGN), _CAMPAIGN)}
+
+    @cache
+    def outputs(name: str) -> list[dict[str, bytes]]:
+        """Of the original under several schedules; empty if it has findings of its own."""
+        control = _install(workloads[name], folder / "control.hsaco", workloads[name].data)
+        runs = [_check(workloads[name], structs.replace(control, schedule=n), folder) for n in range(3)]
+        return [] if any(report.errors for report, _ in runs) else [output for _, output in runs]
+
+    mutants = [(name, mutant) for name, workload in workloads.items() for mutant in _sample(workload)]
+    random.Random(0).shuffle(mutants)
     counts: Counter[tuple[str, str]] = Counter()
-    for workload in load_workloads(load_campaign(_CAMPAIGN), _CAMPAIGN):
-        control = _install(workload, folder / "control.hsaco", workload.data)
-        runs = [_check(workload, structs.replace(control, schedule=seed), folder) for seed in range(4)]
-        if any(report.errors for report, _ in runs):
-            print(f"{workload.name} has findings of its own, and is left out", flush=True)
-            continue
-        for mutant in _sample(workload, size):
-            marks = list(_score(workload, mutant, [output for _, output in runs], folder))
-            counts.update((row, mark) for mark in marks for row in (mutant.fault, "all"))
-            if ("flagged" in marks and "same output" not in marks) or (
-                "racy" in marks and "replayed" not in marks
-            ):
-                print(workload.name, mutant.id, *marks, flush=True)
+    for name, mutant in mutants[:size]:
+        marks = list(_score(workloads[name], mutant, outputs(name), folder)) if outputs(name) else []
+        counts.update((row, mark) for mark in marks for row in (mutant.fault, "all"))
+        print(name, mutant.id, *marks, sep=", ", flush=True)
     rows = [row for row in (*InjectedFault, "all") if any(counts[row, mark] for mark in _COLUMNS)]
     print_table([("fault", *_COLUMNS), *((row, *(counts[row, mark] for mark in _COLUMNS)) for row in rows)])
 

@@ -99,6 +99,14 @@ class Peers(Protocol):
 
 
 @dataclass(frozen=True)
+class Delay:
+    """A wave that comes to this instruction waits there for as long as any other wave can run."""
+
+    kernel: str  # a glob
+    site: int
+
+
+@dataclass(frozen=True)
 class Schedule:
     """How the emulator orders and bounds a dispatch. A real device ignores all but `seconds`."""
 
@@ -109,6 +117,7 @@ class Schedule:
     seconds: float | None = None
     order: Order | None = None  # in place of the seeded one
     peers: Peers | None = field(default=None, compare=False)
+    delay: Delay | None = None  # steers the seeded order; a dispatch that has one takes no observer
     undoable: bool = False  # the Completion is to have its footprint, and the bytes that were overwritten
 
 

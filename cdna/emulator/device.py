@@ -9,7 +9,6 @@ from typing import Any
 
 from cdna import isa
 from cdna.codeobject import CodeObject
-from cdna.delay import delay_of
 from cdna.device import (
     Allocation,
     Capability,
@@ -212,7 +211,7 @@ class Emulator:
         dispatch = self._set_up(module, launch, services)
         dispatch.entry, dispatch.steps = program.entry, program.table
         threads = _apply_schedule(dispatch, schedule, launch, resident, program.communicates)
-        if delay := delay_of(schedule):
+        if delay := schedule.delay:
             dispatch.delay_spans_barrier = spans_barrier(program.instructions, delay.site, schedule.hostile)
         tables = [self._bind_regions(dispatch)]  # checkers may still point into the earlier ones
         peers, own = schedule.peers, self._own
@@ -328,13 +327,13 @@ def _apply_schedule(
     """Gives the number of threads."""
     total = prod(launch.workgroups)
     count = total if schedule.workgroups is None else max(min(total, schedule.workgroups), 0)
-    serial = communicates or schedule.order or delay_of(schedule) or schedule.undoable
+    serial = communicates or schedule.order or schedule.delay or schedule.undoable
     threads = 1 if serial else max(min(schedule.threads, count), 1)
     dispatch.workgroups, dispatch.capacity = count, -(-resident // threads)
     window = _HOSTILE_WINDOW if schedule.hostile else _FIRST_WINDOW
     dispatch.first_window = min(window, dispatch.capacity) if threads == 1 else 1
     dispatch.seed, dispatch.hostile = (schedule.seed + 1) * 0x9E3779B97F4A7C15, schedule.hostile
-    if delay := delay_of(schedule):
+    if delay := schedule.delay:
         dispatch.first_window = min(_DELAY_WINDOW, dispatch.capacity)
         dispatch.wave_order, dispatch.delayed = WaveOrder.DELAYED, delay.site
     elif (order := schedule.order) and order.lockstep:

@@ -43,9 +43,9 @@ def test_a_race_is_told_with_its_source_waves_bytes_and_fix(wavesan, kernels):
         "return tile[127 - threadIdx.x];",
         f"inlined at {kernels}:{line_of(kernels, '= mirrored(tile)')}",
         "ds_write_b32",
-        "wave 0 of workgroup (0, 0, 0)",
-        "wave 1 of workgroup (0, 0, 0)",
-        " of LDS",
+        "threadIdx.x 0 to 63 of blockIdx.x 0",
+        "threadIdx.x 64 to 127 of blockIdx.x 0",
+        "(__shared__ int[128])",
     ):
         assert words in answer.out
     assert wavesan("check", kernels, REVERSE, "--arg i32=1").code == 0
@@ -123,6 +123,8 @@ def test_a_patched_object_runs_its_engine_and_its_trace_replays(wavesan, kernels
     replayed = wavesan("check t --json").json
     assert live["engine"] == replayed["engine"] == "record-replay"
     assert live["verdict"] == replayed["verdict"] == "fail"
+    for finding in live["findings"]:  # a trace does not hold the source's names
+        finding["launch"] = finding["bytes"]["elements"] = None
     assert live["findings"] == replayed["findings"]
     assert live["context"]["listings"]
     assert wavesan("check p.hsaco", REVERSE, "--arg i32=1 --json").json["engine"] == "record-replay"

@@ -27,8 +27,10 @@ from engines.result import EngineResult, key_of
 from wavesan.execution.input_file import InputObject
 from wavesan.execution.launch_context import LaunchContext, LaunchNames
 from wavesan.execution.orders import orders_that_matter, run_again, undo, undone
+from wavesan.execution.reproducer import write_reproducer
 from wavesan.execution.status import position
 from wavesan.recipe.job import EXACT, Job, find_engine
+from wavesan.report.advice import is_tritons_fault
 from wavesan.report.model import Dispatched, Report
 from wavesan.report.run_result import RunResult
 from wavesan.report.suppressions import suppress
@@ -190,7 +192,7 @@ class Executor:
             self._describe(loaded.session, started, completion)
             if delay and _can_undo(started, completion):
                 undo(loaded.device, completion)
-                completion = self._rerun(started, delay.steer(replace(schedule, peers=None)))
+                completion = self._rerun(started, replace(schedule, delay=delay, peers=None))
         else:
             launch = replace(launch, kernel=loaded.module.code.kernel(launch.kernel.name))
             hooks = DispatchHooks(progress=loaded.options.progress, footprint=loaded.options.footprint)
@@ -300,6 +302,9 @@ class Executor:
         found = self._witnesses(started, completion, names, fresh) if self.job.recipe.witness else {}
         for key in map(key_of, fresh):
             loaded.described[key] = partial(_described, names, found.get(key, {}))
+        theirs = any(map(is_tritons_fault, suppress(fresh, self.job.suppressions)[0]))
+        if theirs and self.result.whole_program:
+            self.result.note(write_reproducer(loaded.source.originals[0], launch, loaded.device))
 
     def _witnesses(
         self, started: StartedLaunch, completion: Completion, names: LaunchNames, findings: list[Finding]

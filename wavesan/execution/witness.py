@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from cdna.codeobject import CodeObject
-from cdna.delay import Delay, delay_of
-from cdna.device import Allocation, Completion, Device, Launch, Schedule
+from cdna.device import Allocation, Completion, Delay, Device, Launch, Schedule
 from cdna.flow import FlowError
 from engines.findings import Finding, FindingKind, Missing, Witness
 from engines.locations import address_of
@@ -72,8 +71,7 @@ class WitnessSearch:
         hostile = self._usual.hostile or finding.missing is Missing.WAIT
         for index in range(1, _SEEDS + 1):
             for delay in delays:
-                schedule = replace(self._usual, seed=self._usual.seed + index, hostile=hostile)
-                yield delay.steer(schedule) if delay else schedule
+                yield replace(self._usual, seed=self._usual.seed + index, hostile=hostile, delay=delay)
 
     def _run(self, schedule: Schedule) -> Writes | None:
         completion = self._dispatch(replace(schedule, undoable=True))
@@ -161,8 +159,7 @@ def _plain(value: Any) -> int | float | str:
 
 
 def _flags(schedule: Schedule) -> str:
-    steering = delay_of(schedule)
-    delay = steering and quote(f"{steering.kernel}@{steering.site:#x}")
+    delay = schedule.delay and quote(f"{schedule.delay.kernel}@{schedule.delay.site:#x}")
     return (
         f"--schedule {schedule.seed}"
         + " --hostile" * schedule.hostile

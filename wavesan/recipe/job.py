@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec import structs
 
 from cdna.codeobject import TARGETS
-from cdna.delay import Delay
+from cdna.device import Delay
 from engines import engine as engines
 from wavesan.errors import MissingInput, UsageError, about, suggestion
 from wavesan.launch import grammar

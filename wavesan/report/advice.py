@@ -75,6 +75,11 @@ def language_of(access: Access) -> Language | None:
     return Language.HIP if suffix in (*HIP_SUFFIXES, *_HEADER_SUFFIXES) else None
 
 
+def is_tritons_fault(finding: Finding) -> bool:
+    """Whether the fault lies in what Triton generates and the kernel's author cannot write."""
+    return advice(finding) == _TRITONS_FAULT
+
+
 def advice(finding: Finding) -> str:
     """Empty where the finding's own message says all that is known."""
     first, place = finding.accesses[0] if finding.accesses else None, finding.place

@@ -14,6 +14,7 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _LINES_AROUND = 2
 _BYTES_AROUND = 32
 _SITES_IN_FULL = 4
+_GROUPS_OPEN = 3  # the others take one line each, until they are opened
 # Beyond this many reports, those that raise no objection get only their summary.
 _REPORTS_IN_FULL = 300
 
@@ -104,11 +105,29 @@ def _report(index: int, report: Report, many: bool) -> str:
         for each in report.suppressed
     ]
     if report.exit_code or not many:
-        parts += [_group(group, report.context) for group in grouped(report.findings)]
+        groups = grouped(report.findings)
+        parts += [_group(group, report.context) for group in groups[:_GROUPS_OPEN]]
+        parts += [_folded(group, report.context) for group in groups[_GROUPS_OPEN:]]
     opened = " open" if report.exit_code or (report.findings and not many) else ""
     verdict = f'<span class="{report.verdict}">{report.verdict}</span>'
     summary = f"<summary><b>{_text(report.name)}</b> {verdict} {_text(report.reason)}</summary>"
     return f'<details id="report-{index}"{opened}>{summary}{"".join(parts)}</details>'
+
+
+def _folded(group: list[Finding], context: Context) -> str:
+    first = group[0]
+    places = " and ".join(Path(wording.location(each)).name for each in wording.in_fix_order(first)[:2])
+    remarks = [
+        places,
+        wording.memory(first),
+        counted(len(group), "finding"),
+        "witnessed" * bool(first.witness),
+    ]
+    summary = (
+        f'<span class="{first.severity}">{first.severity}</span> {_text(wording.title(first))} '
+        f'<span class="quiet">{_text("; ".join(filter(None, remarks)))}</span>'
+    )
+    return f"<details><summary>{summary}</summary>{_group(group, context)}</details>"
 
 
 def _group(group: list[Finding], context: Context) -> str:

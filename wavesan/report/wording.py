@@ -127,7 +127,9 @@ def memory(finding: Finding) -> str:
     if elements is None:
         return _bytes(finding)
     made = f", allocated at {_line(elements.allocated_at)}" if elements.allocated_at else ""
-    return f"{elements.name} ({elements.type}{made})"
+    buffer = finding.bytes.buffer if finding.bytes else None
+    alias = f" in {buffer}" if buffer and buffer not in elements.name else ""
+    return f"{elements.name} ({elements.type}{alias}{made})"
 
 
 def _bytes(finding: Finding) -> str:

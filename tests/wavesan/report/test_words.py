@@ -2,7 +2,12 @@
 
 import re
 
+import numpy as np
 import pytest
+import triton
+import triton.language as tl
+
+from wavesan.triton import emulate
 
 HEADER = "#include <hip/hip_runtime.h>\n"
 SOFTMAX = "--grid 4 --block 256 --arg f32[1024] --arg f32[1024]=0"
@@ -28,9 +33,12 @@ def test_the_page_draws_the_read_before_the_barrier_and_the_write_after_it(waves
 @pytest.mark.parametrize(
     ("declaration", "words"),
     [
-        ("__global__ void k(int n, float *__restrict__ values)", "values[60] (float32[60])"),
-        ('extern "C" __global__ void k(int n /* count, */,\n  float values[])', "values[60] (float32[60])"),
-        ("template <class T> __global__ void k(int n, T *values)", "values[60] (float32[60])"),
+        ("__global__ void k(int n, float *__restrict__ values)", "values[60] (float32[60] in arg1)"),
+        (
+            'extern "C" __global__ void k(int n /* count, */,\n  float values[])',
+            "values[60] (float32[60] in arg1)",
+        ),
+        ("template <class T> __global__ void k(int n, T *values)", "values[60] (float32[60] in arg1)"),
     ],
 )
 def test_global_memory_is_named_by_its_parameter(wavesan, write, declaration, words):
@@ -92,3 +100,23 @@ def test_threads_that_take_turns_at_an_element_ask_for_a_barrier(wavesan, write)
     write("k.hip", HEADER + source)
     answer = wavesan("check k.hip --grid 1 --block 128 --arg i32[128] --arg i32=2 --json").json
     assert {each["missing"] for each in answer["findings"]} == {"barrier"}
+
+
+@triton.jit
+def early(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    load: tl.constexpr = "global_load_dword $0, $1, off"
+    x = tl.inline_asm_elementwise(load, "=v,v", [x_ptr + at], dtype=tl.float32, is_pure=False, pack=1)
+    tl.store(out_ptr + at, 2 * x, mask=at < n)
+
+
+def test_a_fault_in_what_triton_generates_comes_with_a_reproducer(wavesan):
+    with emulate() as run:
+        early[(1,)](np.ones(256, np.float32), np.zeros(256, np.float32), 200, BLOCK=256)
+    report = run.report()
+    assert "the compiler's" in report.errors[0].advice
+    [folder] = [note.partition(" holds ")[0] for note in report.notes if "Triton's authors" in note]
+    again = wavesan(f"check {folder}/recipe.toml --json").json["findings"]
+    assert [each["accesses"][0]["offset"] for each in again] == [
+        it.accesses[0].offset for it in report.findings
+    ]
