@@ -26,6 +26,10 @@ class GapKind(Enum):
     UNMODELLED = "{kernel} has `{instruction}`, whose effect is not modelled."
     UNKNOWN_FLOW = "The code of {kernel} cannot be followed."
     NOT_ANALYSED = "{kernel} was not analysed: {cause}"
+    UNPLACED_WAIT_STATES = "{kernel} may lack wait states at {address:#x}, in code that cannot be followed."
+    INDEXED_REGISTERS = (
+        "{kernel} indexes registers at {address:#x} while a load may be filling one; see --engine exact."
+    )
     MODEL_LIMIT = "Part of {kernel} was not checked: {cause}."
 
     # The engines that patch

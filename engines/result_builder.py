@@ -20,7 +20,7 @@ from engines.ordering import Conflict, DispatchInfo, OrderingModel, RaceResult
 from engines.races import Explainer
 from engines.result import Coverage, EngineResult, merge_findings, merge_schedules
 from engines.sites import Class, Sites
-from engines.wait_states import wait_state_findings
+from engines.wait_states import wait_state_findings, wait_state_gaps
 
 
 @dataclass
@@ -129,6 +129,8 @@ class ResultBuilder:
         kernel.recorded |= races.recorded
         if kernel.sites:
             self.add_findings(wait_state_findings(kernel.sites, races.executed))
+        else:
+            self.add_gaps(wait_state_gaps(self._code, kernel.kernel))
         self.add_gaps(GapKind.MODEL_LIMIT.gap(launch.kernel, cause=loss) for loss in races.losses)
         if not completion.finished:
             self.add_gap(GapKind.UNFINISHED.gap(launch.kernel, reason=completion.reason))

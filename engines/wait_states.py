@@ -7,8 +7,10 @@ It serves every engine that can tell which sites ran, on the emulator or on a GP
 from collections.abc import Iterator, Set
 from functools import partial
 
-from cdna.isa import hazards
+from cdna.codeobject import CodeObject, Kernel
+from cdna.isa import TARGETS, decode_range, hazards
 from engines.findings import Finding
+from engines.gaps import Gap, GapKind
 from engines.locations import describe
 from engines.sites import Sites
 from engines.waitcheck.spacing import TooClose, too_close
@@ -29,6 +31,17 @@ def wait_state_findings(sites: Sites, executed: Set[int]) -> Iterator[Finding]:
             from engines.waitcheck.wording import wait_states  # noqa: PLC0415 (it loads all of waitcheck)
 
             yield wait_states(pair, partial(describe, sites.program.code, graph.kernel))
+
+
+def wait_state_gaps(code: CodeObject, kernel: Kernel) -> Iterator[Gap]:
+    """For a kernel whose code cannot be followed, and so is read in the order of its addresses."""
+    if function := code.function_at(kernel.entry):
+        listing = decode_range(
+            TARGETS[code.target], code.read(function.address, function.size), function.address
+        )
+        found = (each for each in hazards.scan(listing.instructions)[0] if each.rule not in _CAUTIOUS)
+        if first := next(found, None):
+            yield GapKind.UNPLACED_WAIT_STATES.gap(kernel, address=listing.addresses[first.consumer_index])
 
 
 def _blocks_that_ran(sites: Sites, executed: Set[int]) -> set[int]:

@@ -1,25 +1,30 @@
 """Finds accesses that the hardware drops in silence: past the end of LDS, or at a buffer offset that wrapped.
 
 Such a store is lost, which is an error. Such a load gives 0, which is an error only if the value is used,
-since kernels read ahead, and read around edges and then select.
+since kernels read ahead, and read around edges and then select. The same holds for the bytes past an
+allocation's end that an aligned scalar load takes along, because compilers widen such loads.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cdna import native
 from cdna.device import Allocation, Fault
 from cdna.emulator.core.addressing import buffer_base
-from cdna.emulator.core.layout import ResidentWave, Step
-from cdna.emulator.observer import Handle, Observer, Reported, RunningDispatch
+from cdna.emulator.core.layout import ResidentWave, Span, Step
+from cdna.emulator.observer import Handle, KernelCode, Observer, Reported, RunningDispatch
+from cdna.emulator.state import Row
 from cdna.events import Space
-from cdna.isa import access_of
-from cdna.native import Vector, function, inline, u32, u64
+from cdna.isa import Instruction, access_of
+from cdna.isa.memory import AddressMode
+from cdna.native import Ptr, Vector, function, inline, u32, u64
 from engines.checkers import poison
 from engines.checkers.masks import is_mask
+from engines.checkers.original import original_kernel
 from engines.faults import FaultExplainer, ValueFault
 from engines.findings import Bytes, Finding, FindingKind
+from engines.sites import Class, Role
 
 _SIGN = 1 << 31  # also the offset with which compilers switch a lane off
 _UNBOUNDED = _SIGN - (1 << 20)  # a descriptor with so many bytes is not meant to check the range
@@ -27,12 +32,12 @@ _NEGATIVE = 3 << 30  # in one that is, only offsets from here on are taken for n
 _LDS_MASK = 1 << 18  # no LDS is as large
 _LOWEST_MASK = 1 << 28  # an index with which a lane is switched off, before it is scaled
 
-# A kind of report is _LDS or _BUFFER, plus a poison.Use or _LOST.
-_LDS, _BUFFER, _LOST = 0, 8, 7
-_BASE = 16  # and this one gives a buffer's address and scalar offset
+# A kind of report is _LDS, _BUFFER or _WIDENED, plus a poison.Use or _LOST.
+_LDS, _BUFFER, _WIDENED, _LOST = 0, 8, 16, 7
+_BASE = 24  # and this one gives a buffer's address and scalar offset
 
 _HANDLE: Handle[Any, Any, Any] = Handle()
-_SOURCES = {kind: poison.Source(_HANDLE, kind) for kind in (_LDS, _BUFFER)}
+_SOURCES = {kind: poison.Source(_HANDLE, kind) for kind in (_LDS, _BUFFER, _WIDENED)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +90,25 @@ class WrappedOffset(_Dropped):
         )
 
 
+@dataclass(frozen=True, kw_only=True)
+class WidenedLoad(_Dropped):
+    allocation: Allocation
+
+    def finding(self, explainer: FaultExplainer) -> Finding:
+        name, size = self.allocation.name, self.allocation.size
+        memory = Bytes(buffer=name or None, start=self.offset - self.allocation.address, size=self.size)
+        where = f"runs past the end of {name or 'a buffer'}, which has {size:,} bytes"
+        return self._finding(explainer, where, "global", memory)
+
+
+@function
+def _drop_excess(slot: ResidentWave, step: Step, span: Span) -> None:
+    origin = _SOURCES[_WIDENED].origin(slot, step.site, span.base, step.width)
+    for row in range(span.width >> 2, step.results):
+        kept = 8 * (span.width & 3) if row == span.width >> 2 else u32(0)
+        poison.mark_rows(slot, step, row, u64(1), u32(0xFFFFFFFF) << kept, origin)
+
+
 @inline
 def _drop(slot: ResidentWave, step: Step, kind: int, lanes: u64, offset: u64, is_store: Any) -> None:
     if is_store:
@@ -100,6 +124,22 @@ def _drop_wrapped(slot: ResidentWave, step: Step, lanes: u64, offset: u64, scala
 
 
 class _DroppedAccesses(Observer):
+    def select(self, program: KernelCode, found: Mapping[int, Instruction]) -> Mapping[int, int]:
+        """The scalar loads, apart from those of arguments: poison there would slow every wave down."""
+        kernel = original_kernel(program)
+        if kernel is None:
+            return {}
+        loads = (site for site in kernel.sites if site.kind is Class.LOAD and site.role is not Role.KERNARG)
+        scalar = (site.address for site in loads if site.access and site.access.mode is AddressMode.SCALAR)
+        return dict.fromkeys(found.keys() & map(kernel.running, scalar), 1)
+
+    @inline
+    def access(
+        self, slot: ResidentWave, step: Step, span: Span, lanes: u64, effect: u32, rows: Ptr[Row]
+    ) -> None:
+        if native.unlikely(_HANDLE.is_tagged(step)) and span.width < step.width:
+            _drop_excess(slot, step, span)
+
     @inline
     def bad_address(
         self, slot: ResidentWave, step: Step, space: int, lanes: u64, first: u64, width: u32
@@ -125,12 +165,12 @@ class _DroppedAccesses(Observer):
         bases = {each.site: each for each in reported if each.kind == _BASE}
         first_uses = {(each.other, each.kind // 8): each for each in reversed(reported) if each.kind != _BASE}
         for seen in first_uses.values():
-            if (
-                fault := _past_lds(seen, run)
-                if seen.kind < _BUFFER
-                else _wrapped(seen, bases[seen.other], run)
-            ):
-                yield fault
+            if seen.kind < _BUFFER:
+                yield from _past_lds(seen, run)
+            elif seen.kind < _WIDENED:
+                yield from _wrapped(seen, bases[seen.other], run)
+            elif block := run.memory.find(seen.detail):
+                yield seen.to(WidenedLoad, allocation=block.allocation, **_fields(seen))
 
 
 def _fields(seen: Reported) -> dict[str, Any]:
@@ -143,21 +183,19 @@ def _immediates(seen: Reported, run: RunningDispatch) -> list[int]:
     return [access.offset + piece.offset for piece in access.pieces] if access else []
 
 
-def _past_lds(seen: Reported, run: RunningDispatch) -> Fault | None:
-    if any(
-        is_mask(run, seen.other, "vaddr", seen.detail - each, _LDS_MASK) for each in _immediates(seen, run)
-    ):
-        return None
-    return seen.to(LdsOutOfRange, limit=run.dispatch.lds_size, **_fields(seen))
+def _past_lds(seen: Reported, run: RunningDispatch) -> Iterator[Fault]:
+    given = (seen.detail - each for each in _immediates(seen, run))
+    if not any(is_mask(run, seen.other, "vaddr", value, _LDS_MASK) for value in given):
+        yield seen.to(LdsOutOfRange, limit=run.dispatch.lds_size, **_fields(seen))
 
 
-def _wrapped(seen: Reported, buffer: Reported, run: RunningDispatch) -> Fault | None:
-    base, scalar = buffer.detail, buffer.size
+def _wrapped(seen: Reported, buffer: Reported, run: RunningDispatch) -> Iterator[Fault]:
+    base, scalar, block = buffer.detail, buffer.size, run.memory.find(buffer.detail)
     given = {"soffset": scalar, "vaddr": seen.detail - scalar - sum(_immediates(seen, run))}
-    if any(is_mask(run, seen.other, role, value, _LOWEST_MASK) for role, value in given.items()):
-        return None
-    block = run.memory.find(base)
-    return seen.to(WrappedOffset, base=base, allocation=block.allocation if block else None, **_fields(seen))
+    if not any(is_mask(run, seen.other, role, value, _LOWEST_MASK) for role, value in given.items()):
+        yield seen.to(
+            WrappedOffset, base=base, allocation=block.allocation if block else None, **_fields(seen)
+        )
 
 
 CHECKER = _DroppedAccesses(_HANDLE)

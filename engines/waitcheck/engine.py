@@ -9,7 +9,8 @@ from cdna.codeobject import CodeObject
 from cdna.device import Device
 from cdna.flow import Body, FlowError, Graph, Program
 from cdna.flow.collector import collector_paused
-from cdna.isa import Unit
+from cdna.flow.modes import VectorMode
+from cdna.isa import Unit, registers
 from engines.engine import EngineError, EngineOptions, Session
 from engines.findings import Finding, Severity
 from engines.gaps import GapKind, as_clause
@@ -22,7 +23,7 @@ from engines.waitcheck.uses import missing_waits
 
 _COUNTED = frozenset((Unit.SMEM, Unit.LDS, Unit.VMEM))
 _BLIND_SPOT = "waitcheck knows no addresses, so it finds no races; the other engines do."
-_INDEXED = "Registers that are reached through s_set_gpr_idx are checked under the names in the code."
+_LARGEST_ARRAY = 32  # registers that one index can reach in compiled code
 
 
 class Waitcheck:
@@ -43,7 +44,7 @@ def _analyze_static(code: CodeObject, options: EngineOptions) -> EngineResult:
     program = Program(code)
     findings: dict[tuple[object, ...], Finding] = {}
     sites: dict[int, int] = {}  # of each block, by its address: kernels may share functions
-    gaps, notes = [], {_BLIND_SPOT: None}
+    gaps = []
     clean: set[Hashable] = set()  # templates often give the same code for many types
     count_sites = cache(_count_sites)
     for done, kernel in enumerate(kernels, start=1):
@@ -60,17 +61,29 @@ def _analyze_static(code: CodeObject, options: EngineOptions) -> EngineResult:
             for finding in found:
                 key = finding.kind, finding.severity, *(access.offset for access in finding.accesses)
                 findings.setdefault(key, finding)
-            if program.modes(graph).any and any(each.mnemonic == "s_set_gpr_idx_on" for _, each in graph):
-                notes[_INDEXED] = None
+            if address := next(_blind_indexing(program, graph), None):
+                gaps.append(GapKind.INDEXED_REGISTERS.gap(kernel, address=address))
         if options.progress:
             options.progress(done, len(kernels))
     return EngineResult(
         findings=tuple(sorted(findings.values(), key=lambda finding: finding.severity is not Severity.ERROR)),
         coverage=Coverage(sites=sum(sites.values())),
         gaps=tuple(gaps),
-        notes=tuple(notes),
+        notes=(_BLIND_SPOT,),
         static=True,
     )
+
+
+def _blind_indexing(program: Program, graph: Graph) -> Iterator[int]:
+    """The instructions under s_set_gpr_idx_on whose index may lead to a register that is being loaded."""
+    modes = program.modes(graph)
+    for block in graph.blocks if modes.any else ():
+        pending = program.outstanding(graph).before(block)
+        for (address, instruction), mode, loads in zip(block, modes.before(block), pending, strict=False):
+            if VectorMode.INDEXED in mode and instruction.unit is Unit.VALU:
+                firsts = (each.number for each in instruction.operands if each.is_vector)
+                if any(registers.span(first + 1, _LARGEST_ARRAY - 1) & loads.registers for first in firsts):
+                    yield address
 
 
 def _shape_of(graph: Graph) -> Hashable:

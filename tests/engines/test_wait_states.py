@@ -1,6 +1,8 @@
 import pytest
 
 from cdna.emulator import Emulator
+from engines.gaps import GapKind
+from engines.wait_states import wait_state_gaps
 from tests.cdna.emulator.harness import build
 from tests.engines.checkers.launching import findings
 
@@ -32,3 +34,9 @@ def test_only_code_that_ran_counts(engine, taken):
 def test_a_rule_that_only_llvm_keeps_is_left_to_waitcheck():
     carry = "v_add_co_u32 v3, vcc, v1, v1\nv_addc_co_u32 v3, vcc, v1, v1, vcc\n"
     assert check(carry + STORE, "exact") == ()
+
+
+@pytest.mark.parametrize(("between", "gaps"), [("s_nop 1", []), ("", [GapKind.UNPLACED_WAIT_STATES])])
+def test_a_hazard_in_code_that_cannot_be_followed_is_a_gap(between, gaps):
+    code = build(HAZARD.format(between) + "s_cbranch_execnz 1\ns_setpc_b64 s[8:9]")
+    assert [gap.kind for gap in wait_state_gaps(code, code.kernels[0])] == gaps

@@ -4,7 +4,7 @@ import pytest
 from cdna.emulator import Emulator
 from cdna.toolchain import compile_hip
 from engines.checkers.bounds import OutOfBounds
-from engines.checkers.dropped import LdsOutOfRange, WrappedOffset
+from engines.checkers.dropped import LdsOutOfRange, WidenedLoad, WrappedOffset
 from tests.cdna.emulator.harness import WAIT, build, descriptor, run, save, zeros
 from tests.engines.checkers.launching import findings
 
@@ -56,6 +56,7 @@ def test_a_lost_store_and_a_used_zero_are_faults(body, kind, is_read):
         NEXT,
         NEXT + "v_cmp_gt_u32 vcc, 63, v1\nv_cndmask_b32 v3, 0, v3, vcc" + save("v3"),
         masked(0xF00000) + "ds_write_b32 v4, v1",
+        masked(0xF00000) + "v_mov_b64 v[6:7], 0\nds_write_b64 v4, v[6:7]",
         UNBOUNDED + PREVIOUS + LOAD.format(0) + WAIT,
         *(UNBOUNDED + masked(each) + STORE for each in (0x80000000, 0x7FFFFFFF, -1, -16, 0xC0000000)),
         UNBOUNDED + masked(0x80000000, "v_add_u32 v4, 16, v4") + LOAD.format(0) + save("v3"),
@@ -102,3 +103,18 @@ def test_a_narrow_atomic_reaches_the_last_element_of_an_odd_number(element, one)
 def test_only_such_an_atomic_may_overhang(access, is_fault):
     found = run(f"v_mov_b32 v3, 4\n{access}\n{WAIT}", zeros(3, np.float16)).execution.faults
     assert [type(each) for each in found] == [OutOfBounds] * is_fault
+
+
+@pytest.mark.parametrize(
+    ("use", "is_fault"),
+    [
+        ("v_mov_b32 v3, s21", False),
+        ("s_and_b32 s22, s22, 0xffff\nv_mov_b32 v3, s22", False),
+        ("v_mov_b32 v3, s22", True),
+        ("v_mov_b32 v3, s23", True),
+    ],
+)
+def test_an_aligned_scalar_load_may_run_over_the_end_if_those_bytes_are_not_used(use, is_fault):
+    body = f"s_load_dwordx4 s[20:23], s[10:11], 0\n{WAIT}\n{use}" + save("v3")
+    found = run(body, zeros(), zeros(5, np.uint16)).execution.faults
+    assert [type(each) for each in found] == [WidenedLoad] * is_fault

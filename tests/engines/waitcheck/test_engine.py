@@ -8,6 +8,7 @@ from cdna.asmkernel import AsmKernel, build_kernels
 from cdna.flow import Pending, Program
 from cdna.flow.outstanding import counter_event
 from engines.engine import EngineOptions
+from engines.gaps import GapKind
 from engines.waitcheck.engine import ENGINE
 from engines.waitcheck.prefilter import is_clean
 
@@ -246,3 +247,10 @@ def test_a_store_at_a_barrier_is_suspect_only_in_some_kernels(store, mend, optio
         return [each.group.split()[1] for each in ENGINE.analyze_static(code, EngineOptions()).findings]
 
     assert (shapes("", **options), shapes(mend, **options), shapes("")) == ([shape], [], [])
+
+
+@pytest.mark.parametrize(("wait", "gaps"), [("s_waitcnt vmcnt(0)", []), ("", [GapKind.INDEXED_REGISTERS])])
+def test_an_index_that_may_reach_a_pending_load_is_a_gap(wait, gaps):
+    indexed = "s_set_gpr_idx_on s2, gpr_idx(SRC0)\nv_mov_b32 v1, v4\ns_set_gpr_idx_off"
+    code = AsmKernel(f"global_load_dword v6, v0, s[0:1]\n{wait}\n{indexed}").build()
+    assert [gap.kind for gap in ENGINE.analyze_static(code, EngineOptions()).gaps] == gaps
