@@ -4,19 +4,23 @@ Compilers and hand-written kernels switch a lane off by selecting a constant tha
 An offset that overflowed, or went negative, has no such constant among its sources.
 """
 
+import re
 from collections.abc import Iterator
 
 from cdna.emulator.observer import RunningDispatch
 from cdna.flow import Graph
 from cdna.isa import Instruction
-from cdna.isa.arithmetic import addends_of, constant_of, sources_of
+from cdna.isa.arithmetic import constant_of, sources_of
 from engines.checkers.original import original_kernel
 from engines.sites.origins import AT_ENTRY, instruction_at, reads_memory, writers
 
 _SELECTS = ("v_cndmask_b32", "s_cselect_b32", "s_cmov_b32", "s_cmovk_i32")
 _MOVES = ("v_mov_b32", "s_mov_b32", "s_movk_i32", "v_bfrev_b32", "s_brev_b32")
-# How far an offset may be from a constant that was copied, had something added, or was scaled.
-_COPIED, _ADDED, _SCALED = 0, 1 << 30, 1 << 32
+_SCALING = re.compile(r".*(lshl|mul|mad).*")
+_ADDED, _SCALED = 1, 2  # what has been done to a constant on its way
+_LARGEST_ADDEND = 1 << 30
+_SMALL_NEGATIVE = 2**32 - 2**16  # adding one of these is ordinary arithmetic
+_SHIFTS = range(5)  # from an index to the offset of an element
 
 
 def is_mask(run: RunningDispatch, running: int, role: str, value: int, lowest: int) -> bool:
@@ -30,17 +34,21 @@ def is_mask(run: RunningDispatch, running: int, role: str, value: int, lowest: i
     key = kernel.sites.graph, site.address, operand.number
     if key not in known:
         known[key] = set(_constants(*key))
-    return any(
-        constant >= lowest and abs(value % 2**32 - constant) <= reach for constant, reach in known[key]
-    )
+    return any(constant >= lowest and _may_become(constant, how, value) for constant, how in known[key])
+
+
+def _may_become(constant: int, how: int, value: int) -> bool:
+    reach = _LARGEST_ADDEND if how & _ADDED and constant < _SMALL_NEGATIVE else 0
+    scaled = ((constant << shift) % 2**32 for shift in (_SHIFTS if how & _SCALED else [0]))
+    return any(abs(value % 2**32 - each) <= reach for each in scaled if each)
 
 
 def _constants(graph: Graph, address: int, register: int) -> Iterator[tuple[int, int]]:
-    """Each constant that may be in a register, or was selected and then computed with, and its reach."""
-    work = [(address, register, _COPIED, True)]
+    """Each constant that may be in a register, or was selected and then computed with, and how."""
+    work = [(address, register, 0, True)]
     seen = set(work)
     while work:
-        address, register, reach, counts = work.pop()
+        address, register, how, counts = work.pop()
         for writer in writers(graph, address, register) - {AT_ENTRY}:
             instruction = instruction_at(graph, writer)
             if reads_memory(instruction):
@@ -48,9 +56,10 @@ def _constants(graph: Graph, address: int, register: int) -> Iterator[tuple[int,
             selects = instruction.mnemonic in _SELECTS
             copies = selects or instruction.mnemonic in _MOVES or "accvgpr" in instruction.mnemonic
             counted = selects or (counts and copies)  # arithmetic on a bare constant is no mask
-            added = sources_of(instruction) if "_or_" in instruction.mnemonic else addends_of(instruction)
+            scales = _SCALING.fullmatch(instruction.mnemonic) is not None
+            adds = not copies and (not scales or len(sources_of(instruction)) > 2)
+            further = how | _SCALED * scales | _ADDED * adds
             for source in sources_of(instruction)[: 2 if selects else None]:
-                further = max(reach, _COPIED if copies else _ADDED if source in added else _SCALED)
                 if not source.is_register:
                     yield from [(_value(instruction, constant_of(source)), further)] if counted else ()
                 elif (step := (writer, source.number, further, counted)) not in seen:

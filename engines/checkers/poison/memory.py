@@ -11,7 +11,7 @@ from cdna.emulator.core import shadow_memory
 from cdna.emulator.core.lanes import offsets_of, read_lanes, write_lanes
 from cdna.emulator.core.layout import DATA_ROWS, SCRATCH, ResidentWave, Span, Step
 from cdna.emulator.core.lds import garbage_row, may_be_garbage
-from cdna.emulator.core.reporting import ROW_BYTES
+from cdna.emulator.core.reporting import ROW_BYTES, mix
 from cdna.emulator.handler import OperandUse, OperationFamily
 from cdna.emulator.state import LANES, Row
 from cdna.events import Space
@@ -117,7 +117,11 @@ def mark_loaded(slot: ResidentWave, step: Step, source: Source, lanes: u64, deta
     span = slot.thread.span
     origin = source.origin(slot, step.site, detail, span.width)
     for row in range(min(_rows(span), step.results - span.row)):
-        mark_rows(slot, step, span.row + row, lanes, _within(span), origin)
+        # Each value gets unlike poison, so that it does not cancel in the difference of two.
+        unlike = (
+            native.iota(u32, LANES) + u32(mix(slot.executed << 8 | slot.index << 4 | span.row + row))
+        ) * 0x9E3779B1 >> 26
+        mark_rows(slot, step, span.row + row, lanes, _within(span) & ~(unlike << 1), origin)
 
 
 @function

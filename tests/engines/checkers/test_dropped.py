@@ -10,6 +10,7 @@ from tests.engines.checkers.launching import findings
 
 FILL = "ds_write_b32 v2, v1\n"
 NEXT = f"{FILL}ds_read_b32 v3, v2 offset:4\n{WAIT}\n"
+DIFFERENCE = f"ds_read_b32 v3, v2 offset:256\n{WAIT}\nv_sub_u32_dpp v3, v3, v3 row_ror:1"
 LOAD = "buffer_load_dword v3, v4, s[16:19], {} offen\n"
 STORE = "buffer_store_dword v1, v4, s[16:19], 0 offen\n"
 UNBOUNDED, BOUNDED = descriptor(0x7FFFFFFE), descriptor(256)
@@ -29,11 +30,18 @@ def masked(constant, then=""):
     ("body", "kind", "is_read"),
     [
         (NEXT + save("v3"), LdsOutOfRange, True),
+        (
+            DIFFERENCE + save("v3"),
+            LdsOutOfRange,
+            True,
+        ),
         ("ds_write_b32 v2, v1 offset:4", LdsOutOfRange, False),
         (FILL + "ds_add_u32 v2, v1 offset:4", LdsOutOfRange, False),
         (UNBOUNDED + PREVIOUS + LOAD.format(0) + save("v3"), WrappedOffset, True),
         (UNBOUNDED + WRAPPED + LOAD.format(0) + save("v3"), WrappedOffset, True),
         (BOUNDED + PREVIOUS + STORE, WrappedOffset, False),
+        (BOUNDED + masked(0x80000000, "v_sub_u32 v4, -64, v4") + STORE, WrappedOffset, False),
+        (UNBOUNDED + masked(-1, "v_add_u32 v4, -11, v4\nv_and_b32 v4, -4, v4") + STORE, WrappedOffset, False),
         (
             UNBOUNDED + "v_mov_b32 v4, v2\ns_sub_u32 s20, s2, 64\n" + LOAD.format("s20") + save("v3"),
             WrappedOffset,
