@@ -47,6 +47,8 @@ def test_a_memory_fault_ends_the_program_as_on_a_gpu(program):
     [
         ("speak", None, ""),
         ("race", "race", ""),
+        ("overflow", "out-of-bounds", "which has 500 bytes"),
+        ("freed", "out-of-bounds", "has been freed"),
     ],
 )
 def test_run_finds_what_is_wrong(program, scene, kind, words):
