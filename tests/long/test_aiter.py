@@ -4,12 +4,16 @@ import json
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import wavesan
 from examples import aiter
+from wavesan.execution import runner
+from wavesan.repair.run import fix
 
 pytestmark = pytest.mark.long
 
@@ -70,3 +74,30 @@ def test_patched_it_gives_the_same_bits_and_passes(recipes, unpatched, name, eng
     report, output = check(recipes[name], engine)
     assert output.tobytes() == unpatched[name][1].tobytes()
     assert report["verdict"] == "pass", report["reason"]
+
+
+def rewritten(recipe, name, **keys):
+    """A copy of a recipe with other top-level keys, and with no suppressions."""
+    lines = recipe.read_text().splitlines()
+    kept = [line for line in lines if line.partition(" =")[0] not in (*keys, "suppressions")]
+    copy = recipe.with_stem(f"{recipe.stem}-{name}")
+    copy.write_text("\n".join([*(f"{key} = {json.dumps(value)}" for key, value in keys.items()), *kept]))
+    return copy
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_repaired_with_no_launch_it_is_clean_and_matches_numpy(recipes, name):
+    recipe = recipes[name]
+    out = recipe.with_suffix(".fixed.hsaco")
+    result = fix(runner.load_job(rewritten(recipe, "static", engine="waitcheck")), out)
+    assert (result.verdict, result.unrepaired) == ("pass", ())
+    report = wavesan.check_recipe(rewritten(recipe, "fixed", object=str(out), schedules=2))
+    assert report.verdict == "pass" and [output.matches for output in report.outputs] == [True]
+    print(f"{name}: {len(result.repairs)} repairs")
+
+
+@pytest.mark.parametrize("name", ["pa", "fmoe_race"])
+def test_which_findings_have_a_witness(recipes, name):
+    report = wavesan.check_recipe(rewritten(recipes[name], "witness", witness=True))
+    print(name, Counter((str(it.kind), bool(it.witness)) for it in report.findings))
+    assert any(finding.witness for finding in report.findings)
