@@ -84,7 +84,7 @@ def advice(finding: Finding) -> str:
     """Empty where the finding's own message says all that is known."""
     first, place = finding.accesses[0] if finding.accesses else None, finding.place
     language = language_of(first) if first and not first.stream else None
-    if language is None or any(access.stream for access in finding.accesses):
+    if language is None or (finding.kind is FindingKind.RACE and finding.accesses[-1].stream):
         return ""
     if language is Language.TRITON and finding.space == "lds":
         return _TRITONS_FAULT

@@ -126,7 +126,8 @@ def memory(finding: Finding) -> str:
     elements = finding.bytes.elements if finding.bytes else None
     if elements is None:
         return _bytes(finding)
-    made = f", allocated at {_line(elements.allocated_at)}" if elements.allocated_at else ""
+    listed = any(access.action == "allocated" for access in finding.accesses)
+    made = f", allocated at {_line(elements.allocated_at)}" if elements.allocated_at and not listed else ""
     buffer = finding.bytes.buffer if finding.bytes else None
     alias = f" in {buffer}" if buffer and buffer not in elements.name else ""
     return f"{elements.name} ({elements.type}{alias}{made})"

@@ -10,16 +10,17 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from cdna.device import Completion, DeviceError, Fault, Launch, Printed, StopDispatch, Touched
+from cdna.device import Allocation, Completion, DeviceError, Fault, Launch, Printed, StopDispatch, Touched
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from engines.checkers.bounds import OutOfBounds
 from engines.checkers.hang.checker import Hang
 from engines.faults import findings_of
-from engines.findings import Finding, FindingKind, Severity
+from engines.findings import Finding, FindingKind, Frame, Severity
 from engines.gaps import GapKind
 from engines.streams import Use
 from engines.streams.observer import Recording, Stretch
+from wavesan.execution.launch_context import LaunchContext
 from wavesan.frontend.messages import TENSOR_ADDRESSES
 from wavesan.server.backends import Emulated
 from wavesan.server.callsites import Origin
@@ -87,7 +88,19 @@ class _RunningKernel:
         self.records = (
             emulated and process.run.checking and uses_flags(loaded.source.code, launch.kernel.name)
         )
-        return process.run.dispatch(loaded, launch, process.pid, self._is_shared, self if emulated else None)
+        peers = self if emulated else None
+        return process.run.dispatch(loaded, launch, process.pid, self._is_shared, peers, self._context)
+
+    def _context(self) -> LaunchContext:
+        def frame(origin: Origin | None) -> Frame | None:
+            site = origin.locate() if origin else None
+            return Frame(site.function, site.file, site.line) if site and site.file else None
+
+        def allocated_at(allocation: Allocation) -> Frame | None:
+            buffer = self._process.system.allocations.named(allocation.name)
+            return frame(buffer.allocated_by) if buffer else None
+
+        return LaunchContext(frame(self._origin), allocated_at=allocated_at)
 
     def record(self, events: bytes) -> None:
         self._recorded += len(events)

@@ -15,6 +15,7 @@ from engines.gaps import GapKind
 from engines.result import EngineResult
 from wavesan.execution.executor import Executor, LoadedObject
 from wavesan.execution.input_file import InputObject
+from wavesan.execution.launch_context import LaunchContext
 from wavesan.report.model import ObjectSeen, Policy
 from wavesan.report.suppressions import suppress
 from wavesan.server.modules import Instance
@@ -80,12 +81,19 @@ class ProgramRun:
         pid: int,
         is_shared: Callable[[Completion], bool],
         peers: Peers | None = None,
+        context: Callable[[], LaunchContext] = LaunchContext,
     ) -> Completion:
         schedule = (
             changed(self.executor.schedule(), workgroups=None, peers=peers) if self._whole_grids else None
         )
         started = self.executor.start(
-            loaded, launch, schedule, intended=self.intended(launch.kernel), process=pid, is_shared=is_shared
+            loaded,
+            launch,
+            schedule,
+            intended=self.intended(launch.kernel),
+            process=pid,
+            is_shared=is_shared,
+            context=context,
         )
         completion = self.executor.wait(started)
         if loaded.session and loaded.checks(launch.kernel):

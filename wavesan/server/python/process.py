@@ -5,15 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 from typing import assert_never
 
 from cdna.codeobject import CodeObject, Kernel
-from cdna.device import DeviceError, Launch
+from cdna.device import Allocation, DeviceError, Launch
 from cdna.emulator import Emulator
 from cdna.target import DEFAULT_TARGET, TARGETS
+from engines.findings import Frame
 from engines.gaps import GapKind
 from engines.result import EngineResult
 from wavesan.execution.executor import LoadedObject
+from wavesan.execution.launch_context import ArrayInfo, LaunchContext, element_type
 from wavesan.frontend import messages
 from wavesan.server.modules import Instance
 from wavesan.server.program_run import ProgramRun
@@ -136,8 +139,11 @@ class PythonProcess:
             self._attach(self._descriptor)
         with self._storages.bound(request.arguments) as storages:
             allocations = [each.allocation for each in storages]
+            context = partial(_context, request, self._storages)
             completion, repeated = self._repeats.run(
-                request, allocations, lambda: run.dispatch(loaded, launch, self.pid, lambda _: False)
+                request,
+                allocations,
+                lambda: run.dispatch(loaded, launch, self.pid, lambda _: False, context=context),
             )
             self._streams.kernel(request, loaded.source.code, kernel, completion.footprint or ())
         if repeated:
@@ -145,6 +151,22 @@ class PythonProcess:
             run.result.note(_REPEATS)
         printed = tuple((each.text, each.error) for each in completion.printed)
         return messages.Launched(completion.wave_instructions, printed, completion.reason)
+
+
+def _context(request: messages.LaunchKernel, storages: Storages) -> LaunchContext:
+    def frame(site: messages.Site | None) -> Frame | None:
+        return Frame(site.function, site.file, site.line) if site and site.file else None
+
+    def allocated_at(allocation: Allocation) -> Frame | None:
+        storage = storages.find(allocation.address)
+        return frame(storage.site) if storage else None
+
+    arrays = tuple(
+        ArrayInfo(int.from_bytes(value, "little"), name, element_type(tensor.dtype), tensor.shape)
+        for name, value, tensor in request.arguments
+        if tensor
+    )
+    return LaunchContext(frame(request.site), dict(request.constants), arrays, allocated_at)
 
 
 def _origin(request: messages.LaunchKernel) -> str:
