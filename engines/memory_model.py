@@ -65,10 +65,16 @@ def _may_precede(one: int, other: int) -> bool:
     return polls & ((one & AccessTrait.SEED == 0) | (other & AccessTrait.UPDATES == 0))
 
 
+def _overwrites(one: int, other: int) -> bool:
+    """Whether `one` is a `volatile` store that can undo `other`, a read-modify-write."""
+    volatile_store = AccessTrait.VOLATILE | AccessTrait.WRITES
+    return (one & volatile_store == volatile_store) & (other & AccessTrait.UPDATES != 0)
+
+
 def conflicts(first: int, second: int, other_workgroup: bool) -> bool:
     """Whether two waves' accesses to one byte, which have these traits, need an order."""
     both = first & second
     plain = (both & AccessTrait.ATOMIC == 0) & ((both & AccessTrait.ATOMIC_IN_GROUP == 0) | other_workgroup)
-    plain |= both & AccessTrait.VOLATILE != 0
+    plain |= (both & AccessTrait.VOLATILE != 0) | _overwrites(first, second) | _overwrites(second, first)
     writes = (first | second) & AccessTrait.WRITES != 0
     return writes & plain & _may_precede(first, second) & _may_precede(second, first)

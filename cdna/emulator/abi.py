@@ -7,7 +7,7 @@ from typing import Any
 from cdna import isa, native
 from cdna.codeobject import Descriptor
 from cdna.device import DeviceError, Launch
-from cdna.emulator.core.layout import NO_HEAP, PRIVATE_APERTURE, SHARED_APERTURE, Dispatch
+from cdna.emulator.core.layout import PRIVATE_APERTURE, SHARED_APERTURE, Dispatch
 from cdna.emulator.core.reporting import ROW_BYTES
 
 QUEUE_OFFSET = 64  # the queue follows the packet
@@ -84,7 +84,6 @@ def kernarg(launch: Launch, services: dict[str, int]) -> bytes:
         "dynamic_lds_size": launch.lds,
         "shared_base": SHARED_APERTURE,
         "private_base": PRIVATE_APERTURE,
-        "heap_v1": NO_HEAP.start,
         **services,
     }
     for axis, items, size in zip("xyz", launch.grid, launch.block, strict=True):

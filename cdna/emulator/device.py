@@ -24,6 +24,7 @@ from cdna.device import (
 from cdna.emulator import abi, results
 from cdna.emulator.core.layout import WaveOrder
 from cdna.emulator.faults import StoppingFault
+from cdna.emulator.heap import DeviceHeap
 from cdna.emulator.hostcall import Hostcall, buffer_size
 from cdna.emulator.late_access import spans_barrier
 from cdna.emulator.loader import LoadedModule
@@ -67,6 +68,7 @@ class Emulator:
         self._modules: dict[Allocation, LoadedModule] = {}
         self._own: dict[tuple[str, int], Allocation] = {}  # for arguments and packets, by name and size
         self._dispatches = 0
+        self._heap: DeviceHeap | None = None
 
     def allocate(
         self, size: int, name: str = "", *, tight: int | None = None, external: bool = False
@@ -133,10 +135,11 @@ class Emulator:
         self._memory = DeviceMemory(shared=False)
         self._modules.clear()
         self._own.clear()
+        self._heap = None
 
     def find(self, address: int) -> Allocation | None:
         block = self._memory.find(address)
-        if block is None:
+        if block is None or (self._heap and self._heap.is_header(address)):  # that is the runtime's
             return None
         module = self._modules.get(block.allocation)
         return (module and module.variable_at(address)) or block.allocation
@@ -301,8 +304,15 @@ class Emulator:
         block = self._memory.block(buffer)
         block.tool = block.silent = True  # printing orders nothing, and its lock-free stacks are no races
         self._memory.changed()
-        host = Hostcall(self.view(buffer.address, buffer.size), buffer.address, packets)
-        return host, {"hostcall_buffer": buffer.address}
+        if self._heap is None and any(
+            each.value_kind == "hidden_heap_v1" for each in launch.kernel.hidden_args
+        ):
+            self._heap = DeviceHeap(self._memory)
+        host = Hostcall(self.view(buffer.address, buffer.size), buffer.address, packets, self._heap)
+        return host, {
+            "hostcall_buffer": buffer.address,
+            "heap_v1": self._heap.state_address if self._heap else 0,
+        }
 
     def _set_up(self, module: LoadedModule, launch: Launch, services: dict[str, int]) -> Any:
         """Writes the arguments and the packet, and gives the Dispatch that points to them."""

@@ -1,4 +1,4 @@
-"""The host's side of the ROCm device libraries' hostcall, through which printf and assert send their text.
+"""The host's side of the ROCm device libraries' hostcall, which serves printf, assert and malloc.
 
 A wave takes a packet off the free stack, fills it, pushes it on the ready stack and rings a signal, which
 interrupts the host. It then waits for the packet's flag to clear and puts the packet back.
@@ -9,6 +9,7 @@ import struct
 from collections.abc import Iterator
 
 from cdna.device import Printed
+from cdna.emulator.heap import DeviceHeap
 from cdna.emulator.state import LANES
 
 _BUFFER = struct.Struct("<6Q")  # headers, payloads, doorbell, free stack, ready stack, index mask
@@ -16,7 +17,7 @@ _READY_STACK = 32
 _SIGNAL, _MAILBOX, _HEADERS = 64, 128, 192
 _HEADER = struct.Struct("<QQII")  # next, lanes, service, ready flag
 _LANE_BYTES = 64
-_PRINTF = 2
+_PRINTF, _DEVICE_MEMORY = 2, 3
 _BEGINS, _ENDS = 1, 2  # bits of a message's descriptor; bits 5-7 count its words, and from 8 on is its id
 _MOST_TEXT = 1 << 20
 _CONVERSION = re.compile(
@@ -32,7 +33,8 @@ def buffer_size(packets: int) -> int:
 class Hostcall:
     """Serves one dispatch. `packets` is a power of two, and no smaller than the number of resident waves."""
 
-    def __init__(self, memory: memoryview, address: int, packets: int) -> None:
+    def __init__(self, memory: memoryview, address: int, packets: int, heap: DeviceHeap | None) -> None:
+        self._heap = heap
         self.printed: list[Printed] = []
         self._memory, self._packets = memory, packets
         self._payloads = _HEADERS + packets * _HEADER.size
@@ -51,7 +53,7 @@ class Hostcall:
         return printed
 
     def serve(self) -> None:
-        """Answers all that is ready. What asks for another service than printf is answered with zeros."""
+        """Answers all that is ready. A service that we lack is answered with zeros."""
         (link,) = struct.unpack_from("<Q", self._memory, _READY_STACK)
         struct.pack_into("<Q", self._memory, _READY_STACK, 0)
         for _ in range(self._packets):  # a kernel's stray store may have made a cycle
@@ -62,11 +64,14 @@ class Hostcall:
             for lane in range(LANES):
                 if lanes >> lane & 1:
                     start = self._payloads + (index * LANES + lane) * _LANE_BYTES
-                    answer = (
-                        self._append(self._memory[start : start + _LANE_BYTES]) if service == _PRINTF else 0
-                    )
+                    answer = self._answer(service, self._memory[start : start + _LANE_BYTES])
                     struct.pack_into("<2Q", self._memory, start, answer, 0)
             _HEADER.pack_into(self._memory, _HEADERS + index * _HEADER.size, link, lanes, service, 0)
+
+    def _answer(self, service: int, payload: memoryview) -> int:
+        if service == _DEVICE_MEMORY and self._heap:
+            return self._heap.serve(*struct.unpack_from("<2Q", payload))
+        return self._append(payload) if service == _PRINTF else 0
 
     def _append(self, payload: memoryview) -> int:
         descriptor = int.from_bytes(payload[:8], "little")

@@ -37,8 +37,6 @@ def collect_faults(
             detail=first.detail,
             size=first.size,
         )
-        if kind == FaultKind.NO_HEAP:  # all else may follow from it
-            return [reported.to(faults.MissingInstruction, name="malloc or free")]
         by_owner.setdefault(kind >> 8, []).append(reported)
     found = [fault for each in observers() for fault in each.faults(by_owner.get(each.handle.index, ()), run)]
     found += [_own_fault(each, program, printed) for each in by_owner.get(FaultKind.TRAP >> 8, ())]

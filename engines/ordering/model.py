@@ -217,10 +217,12 @@ def _is_volatile_flag(conflict: Conflict, roles: Mapping[int, int]) -> bool:
     first, second = conflict.earlier, conflict.later
     signals = (roles.get(first.site, 0) | roles.get(second.site, 0)) & SiteFlags.SIGNALS
     plain = conflicts(
-        first.traits & ~AccessTrait.VOLATILE, second.traits, first.workgroup != second.workgroup
+        first.traits & ~AccessTrait.VOLATILE,
+        second.traits & ~AccessTrait.VOLATILE,
+        first.workgroup != second.workgroup,
     )
     return (
-        bool(signals and first.traits & second.traits & AccessTrait.VOLATILE)
+        bool(signals and (first.traits | second.traits) & AccessTrait.VOLATILE)
         and not plain
         and conflict.is_race
     )

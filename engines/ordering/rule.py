@@ -58,10 +58,8 @@ def _missing_wait(state: ModelState, earlier: AccessRecord, progress: Progress) 
 @inline
 def unconnected(first: AccessRecord, second: AccessRecord) -> u32:
     """What to call a conflict between workgroups that no flag connects."""
-    if (
-        first.traits & second.traits & (AccessTrait.ATOMIC_IN_GROUP | AccessTrait.VOLATILE)
-        == AccessTrait.ATOMIC_IN_GROUP
-    ):
+    either = first.traits | second.traits
+    if first.traits & second.traits & AccessTrait.ATOMIC_IN_GROUP and not either & AccessTrait.VOLATILE:
         return u32(MissingEdge.SCOPE)
     return u32(
         MissingEdge.ATOMICITY

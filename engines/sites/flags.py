@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from cdna.flow import Graph, Program
 from cdna.isa import Flow, Instruction, registers, wait_of
 from cdna.isa.arithmetic import COPIES, constant_of, sources_of
-from cdna.isa.memory import MemoryOperation, Scope
+from cdna.isa.memory import MemoryOperation, Queue, Scope
 from engines.sites.origins import (
     AT_ENTRY,
     address_mask,
@@ -89,7 +89,8 @@ def _drops_lane(instruction: Instruction) -> bool:
 def volatile_accesses(graph: Graph, sites: Mapping[int, Site]) -> set[int]:
     """The loads and stores that have LLVM's code for `volatile`: sc0 and sc1, then a wait for vmcnt(0).
 
-    An acquiring load has that wait too, and a store that follows a fence or raises a flag is no data.
+    An acquiring load has that wait too, and a store that follows a fence or raises a flag may be an atomic. A
+    FLAT store in a kernel's own code is not one: only for `volatile` does LLVM leave the address space open.
     """
     marked = [
         site
@@ -105,14 +106,22 @@ def volatile_accesses(graph: Graph, sites: Mapping[int, Site]) -> set[int]:
         if (site.kind is Class.STORE and _is_fence(before, *_FENCES))
         or (site.kind is Class.LOAD and _is_fence(after, MemoryOperation.INVALIDATE))
     }
+
+    def is_flag(site: Site) -> bool:
+        return site.address in fences or (site.kind is Class.STORE and _raises_flag(graph, sites, site))
+
     return {
         site.address
         for site in marked
         if site.touches_memory
-        and site.address not in fences
         and _is_waited_for(graph, site)
-        and not (site.kind is Class.STORE and _raises_flag(graph, sites, site))
+        and (_is_flat_store(graph, site) or not is_flag(site))
     }
+
+
+def _is_flat_store(graph: Graph, site: Site) -> bool:
+    is_flat = site.access is not None and site.access.queue is Queue.FLAT
+    return is_flat and site.kind is Class.STORE and not graph.functions
 
 
 def _is_fence(site: Site | None, *operations: MemoryOperation) -> bool:

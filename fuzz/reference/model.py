@@ -220,7 +220,13 @@ class ReferenceModel:
 
     def _conflict(self, first: ReferenceAccess, second: ReferenceAccess, known: HappensBefore) -> str | None:
         """They share a byte, and one of them writes."""
-        volatile = {first.step.site, second.step.site} <= self._sites.volatile
+        volatile = {first.step.site, second.step.site} <= self._sites.volatile or any(
+            store.step.site in self._sites.volatile
+            and store.writes
+            and other.is_atomic_instruction
+            and other.writes
+            for store, other in ((first, second), (second, first))
+        )
         if first.atomic_towards(second) and second.atomic_towards(first) and not volatile:
             return None
         if first.same_wave(second):

@@ -62,6 +62,8 @@ class Backend(Protocol):
 
     def contents(self, source: BufferAddress, size: int) -> bytes: ...
 
+    def store(self, target: BufferAddress, data: bytes) -> None: ...
+
     def sharing(self, registered: Sequence[Buffer]) -> AbstractContextManager[None]:
         """Within it, kernels see what the CPU has put in registered memory."""
 
@@ -157,7 +159,7 @@ class Emulated:
             return
         self._mark_written(target, size)
         for start in range(0, size, _PIECE):
-            self._store(target + start, self.contents(source + start, min(_PIECE, size - start)))
+            self.store(target + start, self.contents(source + start, min(_PIECE, size - start)))
 
     def fill(self, target: BufferAddress, pattern: bytes, repeats: int) -> None:
         self._mark_written(target, repeats * len(pattern))
@@ -165,7 +167,7 @@ class Emulated:
         if whole and not any(pattern) and not _programs_own(target) and _give_back(target.address, whole):
             target, repeats = target + whole, repeats - whole // len(pattern)
         for start in range(0, repeats, _PIECE):
-            self._store(target + start * len(pattern), pattern * min(_PIECE, repeats - start))
+            self.store(target + start * len(pattern), pattern * min(_PIECE, repeats - start))
 
     def contents(self, source: BufferAddress, size: int) -> bytes:
         return (self._channel() if _programs_own(source) else self.device).read(source.address, size)
@@ -175,7 +177,7 @@ class Emulated:
         if not _programs_own(target):
             self.device.mark_written(target.address, size)
 
-    def _store(self, target: BufferAddress, data: bytes) -> None:
+    def store(self, target: BufferAddress, data: bytes) -> None:
         (self._channel() if _programs_own(target) else self.device).write(target.address, data)
 
     @contextmanager
@@ -287,6 +289,9 @@ class Forwarded:
 
     def contents(self, source: BufferAddress, size: int) -> bytes:
         return self._channel().read(source.address, size)
+
+    def store(self, target: BufferAddress, data: bytes) -> None:
+        self.device.write(target.address, data)
 
     def sharing(self, registered: Sequence[Buffer]) -> AbstractContextManager[None]:
         """A GPU reaches registered memory itself."""

@@ -102,6 +102,7 @@ class Call:
     def submit(self, stream: HipStream, work: Work, *, any_order: bool = False) -> StreamTask | None:
         """None if the stream is being captured."""
         timeline = self.process.timeline
+        self.process.system.enqueuers.add(self.caller)
         if capture := stream.capture:
             require_valid(capture)
             node = capture.graph.add(GraphNode(work, list(capture.frontier)))

@@ -53,7 +53,6 @@ from wavesan.server.streams import (
     HipEvent,
     HipGraph,
     HipStream,
-    Resume,
     StreamTask,
 )
 from wavesan.server.system import System
@@ -426,8 +425,7 @@ class Process:
             scheduler.advance(busy=True)
         if self.pending:
             self.run.gap(GapKind.WORK_NEVER_RAN.gap(program=self.program))
-        for task in self.pending:
-            if task.wait:
-                scheduler.resume(task, Resume.STOP)
+        if stuck := [task for task in self.pending if task.wait]:
+            self.waits.give_up(stuck)
         scheduler.drop(self.pending)
         scheduler.learn(stream.last for stream in self.timeline.streams if stream.last)

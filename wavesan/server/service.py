@@ -43,6 +43,10 @@ _UNSEEN = re.compile("Memcpy|Memset|Wait|WriteValue|Signal|BatchMemOp|IpcOpenEve
 _FAILS_AFTER_A_FAULT = re.compile(
     r"hip(?!rtc)\w*(Launch|Mem(cpy|set)|[aA]lloc$|Free|Synch|Query|Record|Wait|Create)"
 )
+_SEVERAL_THREADS = (
+    "Several threads or processes enqueued work. What one had waited for counted for all, which can hide a "
+    "race between their streams."
+)
 _CARRIES_ON = re.compile("Launch|Memcpy|Malloc")
 _NO_STATUS = re.compile("hipGetError|hipApiName|CmdName|StreamDeviceId|hipCreateChannelDesc|GetPCH")
 
@@ -97,6 +101,9 @@ class Service:
                     process.failed_calls.give_up()
                 for leak in process.leaks if self.exit_status == 0 else ():
                     self._system.report(leak)
+            threads = self._system.enqueuers
+            if len(threads) > len({each.process for each in threads}) or self._system.exported:
+                self._run.result.note(_SEVERAL_THREADS)
             if (result := self._system.result()).findings or result.gaps:
                 self._run.result.add(result)
             self._turn.notify_all()

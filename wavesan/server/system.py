@@ -16,6 +16,7 @@ from engines.streams import StreamChecker
 from engines.streams.system import SystemChecker
 from wavesan.server.allocations import Allocations
 from wavesan.server.channel import Gone
+from wavesan.server.host_threads import ThreadId
 from wavesan.server.memory import Buffer
 from wavesan.server.scheduler import Scheduler
 from wavesan.server.streams import HipEvent
@@ -29,6 +30,7 @@ class System:
         self.scheduler = Scheduler(self.checker, seed)
         self.waits = Waits(self.scheduler, self.report)
         self.allocations = Allocations()
+        self.enqueuers: set[ThreadId] = set()
         self.exported: list[Buffer | HipEvent] = []  # by the number in their IPC handle
         self.serials, self.processes_with_streams = count(1), count()
         self.in_background: list[Callable[[], None]] = []  # each brings one process's page guard up to date

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import inf
 
 from msgspec.structs import replace
 
 from engines.findings import Finding, FindingKind, Severity
 from wavesan.server.callsites import HOST, Origin
-from wavesan.server.host_threads import Activity, ThreadId, ThreadState, program_threads, state_of
+from wavesan.server.host_threads import Activity, ThreadId, program_threads, state_of
 from wavesan.server.scheduler import Scheduler
 from wavesan.server.streams import Resume, StreamTask
 
 TICK_SECONDS = 0.05
 _STILL_SECONDS = 0.3  # for which no thread may move, so that a call on its way to us is not missed
-# A thread that sleeps, or polls, may yet act. It is given up on after this long, or sooner if only HIP calls
-# could end the wait.
-PATIENCE_SECONDS, _DEVICE_PATIENCE_SECONDS = 20.0, 5.0
+_NOTICE_SECONDS = 5.0  # after which the user is told of a wait that some thread may yet end
 _HEAD_START_NANOSECONDS = 250_000_000  # of CPU time
 _HEAD_START_CALLS = 1000
 
@@ -112,20 +112,22 @@ class Waits:
             return False
         self._checked_at, every = now, program_threads({each.process for each in self._callers})
         threads = {thread: state for thread, state in every.items() if thread not in self.assistants}
-        others = {thread: state for thread, state in threads.items() if thread not in self._pollers}
         progress = self._scheduler.steps, self._calls
         if self._still[0] != (progress, threads):
             self._still = (progress, threads), now
-        if self._idle[0] != progress or _any(others, Activity.RUNNING):
+        if self._idle[0] != progress:
             self._idle = progress, now
-        in_host_memory = any(task.wait and task.wait.host_can_end for task in stuck)
-        if not self._pollers and not _any(threads, Activity.RUNNING, Activity.SLEEPING):
-            return now - self._still[1] >= _STILL_SECONDS and self.end_waits(stuck, certain=True)
-        if now - self._idle[1] >= (PATIENCE_SECONDS if in_host_memory else _DEVICE_PATIENCE_SECONDS):
-            return self.end_waits(stuck, certain=not in_host_memory)
+        if not self._pollers and all(state.activity is Activity.BLOCKED for state in threads.values()):
+            return now - self._still[1] >= _STILL_SECONDS and self._end_waits(stuck)
+        if now - self._idle[1] >= _NOTICE_SECONDS:
+            self._idle = progress, inf
+            print(
+                f"wavesan: no work can go on until the host acts. {self._hang(stuck).message}",
+                file=sys.stderr,
+            )
         return False
 
-    def end_waits(self, stuck: list[StreamTask], *, certain: bool) -> bool:
+    def _end_waits(self, stuck: list[StreamTask]) -> bool:
         """Each first gets a second look, since the CPU may have stored while its hang was being proved."""
         scheduler = self._scheduler
         for task in stuck:
@@ -133,12 +135,20 @@ class Waits:
         if any(task.done or task.is_busy for task in stuck) or scheduler.advance():
             return True
         if not any(task.done for task in stuck):
-            self._report(self._hang(stuck, certain))
+            self._report(self._hang(stuck))
             for task in stuck:
                 scheduler.resume(task, Resume.HANG)
         return True
 
-    def _hang(self, stuck: list[StreamTask], certain: bool) -> Finding:
+    def give_up(self, stuck: list[StreamTask]) -> None:
+        """Their process has ended, or was stopped, while some thread might still have ended their waits."""
+        finding = self._hang(stuck)
+        message = f"{finding.message} The run ended before that was sure."
+        self._report(replace(finding, severity=Severity.WARNING, message=message))
+        for task in stuck:
+            self._scheduler.resume(task, Resume.STOP)
+
+    def _hang(self, stuck: list[StreamTask]) -> Finding:
         parts = [task.wait.describe() for task in stuck if task.wait]
         sentences, accesses = (
             [part.message for part in parts],
@@ -155,11 +165,7 @@ class Waits:
                 f"The host waits in {waiter.origin.name} for {' and '.join(names) or 'memory to change'}."
             )
             accesses.append(waiter.origin.access("waits", HOST))
-        if not certain:
-            sentences.append(
-                f"No thread of the host has acted for {PATIENCE_SECONDS:.0f} seconds, but one still might."
-            )
-        certain &= all(part.severity is Severity.ERROR for part in parts)
+        certain = all(part.severity is Severity.ERROR for part in parts)
         return replace(
             parts[0],
             kind=FindingKind.HANG,
@@ -167,10 +173,6 @@ class Waits:
             accesses=tuple(dict.fromkeys(accesses)),
             message=" ".join(dict.fromkeys(sentences)),
         )
-
-
-def _any(threads: dict[ThreadId, ThreadState], *activities: Activity) -> bool:
-    return any(state.activity in activities for state in threads.values())
 
 
 def _blockers(task: StreamTask) -> list[StreamTask]:

@@ -82,6 +82,19 @@ def copy(process: Process, origin: Origin, target: PitchedRange, source: Pitched
     return Work(origin.name, origin, run, "copy")
 
 
+def staged_copy(process: Process, origin: Origin, target: PitchedRange, source: PitchedRange) -> Work:
+    """It takes the bytes of pageable memory now, and delivers them in stream order."""
+    rows = [process.backend.contents(row, source.width) for row in source.rows()]
+
+    def run(task: StreamTask) -> Touches:
+        with process.backend.selecting(task.stream.device):
+            for row, data in zip(target.rows(), rows, strict=True):
+                process.backend.store(row, data)
+        return target.add_to({}, Use.WRITE)
+
+    return Work(origin.name, origin, run, "copy")
+
+
 def fill(process: Process, origin: Origin, target: PitchedRange, pattern: bytes) -> Work:
     if target.start.buffer is None and target.width:
         raise Misuse(Status.InvalidValue, "The memory is not any that HIP has allocated or registered.")

@@ -25,8 +25,6 @@ FOOTPRINTS = 3  # for each region: of loads, stores and atomics, in the order of
 # The upper halves of FLAT addresses that mean LDS and scratch.
 SHARED_APERTURE = 0x10000
 PRIVATE_APERTURE = 0x20000
-# Where the heap of a device malloc is said to be. Nothing is, so a kernel that needs one is noticed.
-NO_HEAP = range(0x0FFF_0000_0000, 0x0FFF_0100_0000)
 
 SCRATCH = 2  # a `Span.space` besides those of cdna.events.Space
 
@@ -80,7 +78,6 @@ class FaultKind(IntEnum):
     TRAP = MAX_OBSERVERS << 8
     RAN_OFF = TRAP + 1
     MISSING = TRAP + 2
-    NO_HEAP = TRAP + 3
 
 
 class RegisterSet(Struct):

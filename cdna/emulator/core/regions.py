@@ -4,17 +4,15 @@ from cdna import native
 from cdna.emulator.core.lanes import offsets_of
 from cdna.emulator.core.layout import (
     FOOTPRINTS,
-    NO_HEAP,
     SCRATCH,
     Dispatch,
-    FaultKind,
     Footprint,
     MappedRegion,
     ResidentWave,
     Span,
     Step,
 )
-from cdna.emulator.core.reporting import add_part, mix, report
+from cdna.emulator.core.reporting import add_part, mix
 from cdna.emulator.observer import observers
 from cdna.emulator.state import LANES, Row
 from cdna.events import Effect, Space
@@ -72,8 +70,6 @@ def next_span(slot: ResidentWave, step: Step, span: Span, writes: boolean) -> bo
 @function
 def miss(slot: ResidentWave, step: Step, lanes: u64, address: u64, width: u32) -> None:
     """A lane has a global address that it may not access."""
-    if NO_HEAP.start <= address < NO_HEAP.stop:
-        report(slot, FaultKind.NO_HEAP, step.site, 0, 0, 0)
     for observer in observers():
         observer.bad_address(slot, step, Space.GLOBAL, lanes, address, width)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cdna.device import Printed
-from cdna.emulator import MissingInstruction, Trap
+from cdna.emulator import Trap
 from cdna.emulator.hostcall import render
 from cdna.toolchain import compile_hip
 from tests.cdna.emulator.harness import Recorder, run, zeros
@@ -44,9 +44,17 @@ def test_a_cooperative_grid_meets_at_its_barrier():
     assert list(run(code, zeros(40), zeros(40), groups=40).out) == [*range(1, 40), 0]
 
 
-def test_a_device_malloc_is_named_as_missing():
-    result = run(with_libraries("KERNEL take(void **out) { *out = malloc(16); }"), zeros(2), block=1)
-    assert (type(result.fault), result.execution.finished) == (MissingInstruction, False)
+def test_a_device_malloc_gives_each_thread_its_own_bytes():
+    code = with_libraries("""
+    KERNEL take(unsigned *out) {
+      int item = blockIdx.x * blockDim.x + threadIdx.x, count = item == 3 ? 5000 : 4;
+      volatile unsigned *own = (unsigned *)malloc(4 * count);
+      own[0] = own[count - 1] = item;
+      __syncthreads();
+      out[item] = own[0] + own[count - 1];
+      free((void *)own);
+    }""")
+    assert list(run(code, zeros(256), block=128, groups=2).out) == list(range(0, 512, 2))
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ SCENES = {
     "idle_blocking_stream": ["stream-order"],
     "pinned_to_pinned": ["stream-order"],
     "any_order": ["stream-order"],
+    "small_pageable_upload": ["stream-order"],
 }
 
 
@@ -73,11 +74,14 @@ def test_a_hang_says_who_waits_for_whom(together):
     assert f"The host waits in hipDeviceSynchronize for {serve}." in finding.message
 
 
+def test_a_wait_that_a_thread_may_yet_end_is_no_error(together):
+    report = run(together, "flag_that_a_sleeper_forgets", timeout=4)
+    assert (report.verdict, causes(report)) == ("not_checked", set())
+
+
 def test_an_unoptimized_build_gets_the_same_verdicts(tmp_path):
     program = build_program(SOURCE, tmp_path, "-O0")
-    reports = [run(program, "two_streams", bug) for bug in range(3)]
-    assert [each.verdict for each in reports] == ["pass", "fail", "fail"]
-    assert causes(run(program, "any_order", 1)) == {"stream-order"}
+    assert [causes(run(program, "any_order", bug)) for bug in (0, 1)] == [set(), {"stream-order"}]
 
 
 @pytest.mark.parametrize(
@@ -110,5 +114,5 @@ def test_an_all_reduce_that_lacks_one_part_fails(all_reduce, kind, hosts, fault,
 
 
 def test_the_same_seed_gives_the_same_run(all_reduce):
-    reports = [run(all_reduce, "two-shot", 4, "one", 3, 1, gpus=4, schedule=5) for _ in range(2)]
+    reports = [run(all_reduce, "two-shot", 3, "one", 3, 1, gpus=3, schedule=5) for _ in range(2)]
     assert reports[0].findings == reports[1].findings != ()

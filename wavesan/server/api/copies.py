@@ -13,6 +13,7 @@ serves = Handlers()
 
 _HOST_TO_HOST, _WITHOUT_COMPUTE_UNITS = 0, 1024  # of hipMemcpyKind
 _HOST_MEMORY = 1  # hipMemoryTypeHost
+_STAGING_BYTES = 1 << 20  # stagedXferSize_
 _DIRECTED = ("hipMemcpyHtoD", "hipMemcpyDtoH", "hipMemcpyDtoD")
 
 
@@ -22,10 +23,14 @@ def _copy(call: Call, target: PitchedRange, source: PitchedRange, stream: int) -
     queue = call.stream(stream if asynchronous or call.name.endswith("WithStream") else 0)
     if not target.width * target.height * target.depth:
         return
-    task = call.submit(queue, work.copy(call.process, call.origin, target, source))
     to, of = target.start.buffer, source.start.buffer
+    is_small = target.width * target.height * target.depth <= _STAGING_BYTES
+    if asynchronous and of is None and to and not to.on_host and is_small and not queue.capture:
+        call.submit(queue, work.staged_copy(call.process, call.origin, target, source))
+        return
+    task = call.submit(queue, work.copy(call.process, call.origin, target, source))
     if to is None or of is None:
-        waits = True  # pageable memory makes any copy synchronous
+        waits = True  # pageable memory makes any other copy synchronous
     elif {to.kind, of.kind} <= {MemoryKind.PINNED, MemoryKind.REGISTERED}:
         waits = True  # the CPU makes this copy
     else:

@@ -172,6 +172,21 @@ void virtual_memory() {
   REQUIRE(host[63] == 63 && host[64] == 32);
 }
 
+__global__ void scratch_from_the_heap(int *out) {
+  for (int round = 0; round < 2; ++round) {
+    volatile int *own = (int *)malloc(16);
+    own[3] = ITEM;
+    if (!blockIdx.x) out[THREAD] = own[3];
+    free((void *)own);
+  }
+}
+
+void device_malloc() {
+  scratch_from_the_heap<<<3, 128>>>(data);
+  OK(hipMemcpy(host, data, 512, hipMemcpyDeviceToHost));
+  REQUIRE(host[127] == 127);
+}
+
 void compiled_at_run_time() {
   const char *header = "#define STEP 3", *name = "sub/step.h", *options[] = {"-DBASE=7"}, *lowered;
   const char *source = "#include \"sub/step.h\"\n"
@@ -209,5 +224,5 @@ int main(int argc, char **argv) {
   SCENE(empty_grid) SCENE(large_block) SCENE(large_cooperative_grid) SCENE(partial_workgroup)
   SCENE(allocation_in_capture) SCENE(copy_in_capture) SCENE(synchronization_in_capture) SCENE(unjoined_capture)
   SCENE(update_of_another_shape) SCENE(use_after_free) SCENE(leak) SCENE(volumes) SCENE(virtual_memory)
-  SCENE(compiled_at_run_time)
+  SCENE(compiled_at_run_time) SCENE(device_malloc)
 }

@@ -215,6 +215,21 @@ void pinned_to_pinned() {
   add_all<<<1, 64, 0, first>>>(to, on_device<int>());
 }
 
+void small_pageable_upload() {
+  int host[64] = {1}, *data = on_device<int>(64), *total = pinned<int>();
+  OK(hipMemcpyAsync(data, host, sizeof host, hipMemcpyHostToDevice, first));
+  host[0] = 2;
+  add_all<<<1, 64, 0, bug ? second : first>>>(data, total);
+  OK(hipDeviceSynchronize());
+  REQUIRE(*total == 1);
+}
+
+void flag_that_a_sleeper_forgets() {
+  auto box = pinned<Mailbox>();
+  serve<<<1, 64, 0, first>>>(box, 1, 0);
+  std::thread([] { sleep(1000); }).detach();
+}
+
 void any_order() {
   int *data = on_device<int>(128), *total = on_device<int>();
   number<<<1, 64, 0, first>>>(data, 0);
@@ -232,5 +247,6 @@ int main(int argc, char **argv) {
   SCENE(flag_set_by_a_sleeper) SCENE(wait_with_a_time_limit) SCENE(stream_values) SCENE(large_result_behind_a_flag)
   SCENE(early_read) SCENE(same_value_written) SCENE(managed_total) SCENE(file_into_the_other_half)
   SCENE(own_fault_handler) SCENE(idle_blocking_stream) SCENE(pinned_to_pinned) SCENE(any_order)
+  SCENE(small_pageable_upload) SCENE(flag_that_a_sleeper_forgets)
   return 2;
 }
