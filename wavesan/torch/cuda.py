@@ -61,6 +61,8 @@ def install(gpu: Gpu, native: NativeDevice) -> None:
     )
     torch.version.hip, torch.version.rocm, torch.version.cuda = _ROCM, _ROCM, None
     torch._C._has_cuda = True
+    torch._C._cuda_CUDAAllocator_AllocatorState = type("AllocatorState", (), {})
+    torch._C._set_cached_tensors_enabled = lambda enabled: None
     for name, function in _functions(gpu, native).items():
         setattr(torch._C, f"_cuda_{name}", function)
 
@@ -112,6 +114,8 @@ def _functions(gpu: Gpu, native: NativeDevice) -> dict[str, Any]:
         "setStream": lambda stream_id, device_index, device_type: native.set_stream(stream_id),
         "get_sync_debug_mode": lambda: 0,
         "getMemoryFraction": lambda device: 1.0,
+        "cudaCachingAllocator_is_enabled": lambda: True,
+        "getCompiledVersion": lambda: 702,  # _ROCM
         "getAllocatorBackend": lambda: "native",
         "memoryStats": torch._C._accelerator_getDeviceStats,
         "resetPeakMemoryStats": torch._C._accelerator_resetPeakStats,

@@ -42,6 +42,7 @@ def install(client: Client) -> None:
 
     graphs = torch.cuda.graphs
     torch.cuda.CUDAGraph = graphs.CUDAGraph = CUDAGraph
-    graphs._cuda_isCurrentStreamCapturing = lambda: client.captured is not None
+    torch._C._cuda_isCurrentStreamCapturing = lambda: client.captured is not None
+    graphs._cuda_isCurrentStreamCapturing = torch._C._cuda_isCurrentStreamCapturing
     torch._C._host_emptyCache = lambda: None
     graphs._graph_pool_handle = lambda: (0, 0)

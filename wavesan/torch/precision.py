@@ -25,6 +25,8 @@ _RESULT_TYPES = ("dtype", "input_dtype", "out_dtype")
 
 def narrow_type(name: str, arguments: dict[str, Any]) -> torch.dtype | None:
     """The type to widen in a call, if any. None also for a product of mixed types, which must raise."""
+    if name == "histc" and not arguments["self"].is_floating_point():  # only a GPU counts integers
+        return arguments["self"].dtype
     tensors = (each for each in arguments.values() if isinstance(each, torch.Tensor))
     types = [each.dtype for each in tensors if each.is_floating_point()]
     if name in PRODUCTS and len(set(types)) > 1 and "out_dtype" not in arguments:

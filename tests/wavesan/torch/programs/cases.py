@@ -41,6 +41,11 @@ def test_operators_compute_what_the_cpus_do():
         assert ours.is_cuda and torch.equal(ours.cpu(), theirs)
 
 
+def test_an_operator_whose_type_only_a_gpu_has():
+    counts = torch.histc(torch.tensor([0, 2, 2], device="cuda", dtype=torch.int32), 3, 0, 2)
+    assert (counts.dtype, counts.tolist()) == (torch.int32, [1, 0, 2])
+
+
 def test_layers_train_as_on_the_cpu():
     layers = torch.nn.LSTM(4, 4), torch.nn.GRU(4, 4), torch.nn.Conv1d(2, 2, 3, groups=2)
     for layer in (*layers, torch.nn.TransformerEncoderLayer(4, 2, 8, dropout=0)):
