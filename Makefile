@@ -3,21 +3,28 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 READY := .venv/.ready
+TORCH_READY := .venv/.torch
 
-.PHONY: setup demo test lint docs bench lock
+.PHONY: commands setup demo test lint docs bench lock
 
 # Byte code is written here because a machine may forbid Python to cache it, and then every start is slow.
-setup: $(READY)
+commands: $(READY)
 	@$(BIN)/python -m compileall -q wavesan_support quarantine cdna patcher engines wavesan fuzz
 
 $(READY): requirements.lock pyproject.toml setup.py $(wildcard wavesan/server/client/*.[ch]) wavesan/server/client/entry_points.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet $(TORCH)
 	$(BIN)/python -m pip install --quiet --require-hashes --no-deps -r requirements.lock
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
-demo: setup
+setup: commands $(TORCH_READY)
+
+$(TORCH_READY): | $(READY)
+	$(BIN)/python -m pip install --quiet $(TORCH)
+	touch $@
+
+# It needs no torch, whose usual build is a download of several gigabytes.
+demo: commands
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
 test: setup

@@ -6,6 +6,7 @@ from cdna.codeobject import CodeObject
 from cdna.device import Schedule
 from cdna.emulator import Emulator
 from cdna.flow import Program
+from engines.checkers.inactive_lane import InactiveLaneUse
 from fuzz.kernels import generate
 from patcher.manifest import RegisterSource
 from patcher.probes import find_instrumenter
@@ -19,7 +20,9 @@ SOURCES = (None, RegisterSource.GROWN, RegisterSource.SPARE, RegisterSource.SCRA
 def output(device, generated, code, schedule):
     execution, data = generated.run(device, code, schedule)
     assert execution.finished, (generated.seed, execution.reason)
-    assert not execution.faults, (generated.seed, execution.faults[0])
+    # The kernels read lanes that are off on purpose, since probes must keep those too.
+    faults = [each for each in execution.faults if not isinstance(each, InactiveLaneUse)]
+    assert not faults, (generated.seed, faults[0])
     return data
 
 
