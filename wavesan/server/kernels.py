@@ -37,7 +37,7 @@ _MOST_EVENT_BYTES = 256 << 20  # for one launch
 
 
 def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) -> Work:
-    code, name = process.code(module), launch.kernel.name
+    code, name = process.code.read(module), launch.kernel.name
     if any(word in TENSOR_ADDRESSES for word in _words(launch)):
         process.run.gap(
             GapKind.NOT_EMULATED.gap(what=f"the HIP kernel {launch.kernel.demangled} on torch tensors")
@@ -48,7 +48,7 @@ def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) 
         if process.failure:
             return {}
         return _RunningKernel(
-            process, origin, process.instance(module, task.stream.device), launch, task
+            process, origin, process.code.instance(module, task.stream.device), launch, task
         ).run()
 
     return Work(
@@ -139,7 +139,9 @@ class _RunningKernel:
     def _advance(self) -> Progress:
         process, backend = self._process, self._process.backend
         registered = [
-            each for each in process.buffers if each.kind is MemoryKind.REGISTERED and not process.ended
+            each
+            for each in process.memory.buffers
+            if each.kind is MemoryKind.REGISTERED and not process.ended
         ]
         with backend.sharing(registered), backend.selecting(self._task.stream.device):
             try:
@@ -171,12 +173,12 @@ class _RunningKernel:
         if not isinstance(hang, Hang):
             return Wait(None, self._describe_turn)
         process, device = self._process, self._process.backend.device
-        places = [(process.buffers.place(span.start), span) for span in hang.polled]
+        places = [(process.memory.buffers.place(span.start), span) for span in hang.polled]
         # A wave's lanes may poll several buffers at once, so a span may reach over the gaps between them.
         places += [
             (BufferAddress(buffer, 0), range(buffer.allocation.address, span.stop))
             for span in hang.polled
-            for buffer in process.buffers.within(span.start + 1, span.stop)
+            for buffer in process.memory.buffers.within(span.start + 1, span.stop)
         ]
         watched = [
             (place, size, device.read(span.start, size))
@@ -197,8 +199,7 @@ class _RunningKernel:
             )
             return replace(finding, message=message)
 
-        on_host = any(place.buffer and place.buffer.on_host for place, _, _ in watched)
-        return Wait(is_over, describe, hang.polled, on_host)
+        return Wait(is_over, describe, hang.polled)
 
     def _describe_turn(self) -> Finding:
         return Finding(
@@ -216,7 +217,7 @@ class _RunningKernel:
         )
 
     def _touches(self, footprint: Sequence[Touched] | None) -> Touches:
-        buffers, touches = self._process.buffers, Touches()
+        buffers, touches = self._process.memory.buffers, Touches()
         if footprint is None:
             # Nothing says what the kernel did, so it may have written all that its arguments point into.
             for buffer in dict.fromkeys(buffers.place(word).buffer for word in _words(self._launch)):

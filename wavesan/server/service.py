@@ -132,7 +132,7 @@ class Service:
             self._reap(replaced=channel.pid)
             process = Process(channel, self._run, self._system, self._backend, str(self.library))
             if parent := self.processes.get(request.parent_image):
-                process.inherit(parent)
+                process.code.inherit(parent.code)
             self.processes[request.image] = process
         return self.processes[request.image]
 
@@ -147,7 +147,11 @@ class Service:
         self._system.waits.arriving.discard(ThreadId(channel.pid, request.thread))
         if process.ended:
             raise Gone
-        process.caller, channel.guarded, call = channel, process.guarded_view, Call(process, channel, request)
+        process.caller, channel.guarded, call = (
+            channel,
+            process.memory.guarded_view,
+            Call(process, channel, request),
+        )
         try:
             with process.waits.serving(call.caller):
                 result = self._result_of(call)

@@ -28,7 +28,6 @@ class Wait:
     is_over: Callable[[], bool] | None  # None if it has only used up its time slice
     describe: Callable[[], Finding]  # as the hang that it would be
     polled: tuple[range, ...] = ()  # addresses
-    host_can_end: bool = False  # with no HIP call
 
 
 @dataclass(frozen=True)

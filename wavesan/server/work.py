@@ -49,9 +49,9 @@ class PitchedRange:
         if not address and width * height * depth:
             raise Misuse(Status.InvalidValue, "A pointer is null.")
         size = (max(depth - 1, 0) * rows + max(height - 1, 0)) * pitch + width
-        start = process.buffers.place(address, size)
+        start = process.memory.buffers.place(address, size)
         if size and start.buffer is None:
-            process.refuse_if_freed(address)
+            process.memory.refuse_if_freed(address)
         return cls(start, width, height, pitch, depth, rows * pitch)
 
     def rows(self) -> Iterator[BufferAddress]:
@@ -136,9 +136,7 @@ def wait_for_value(
             )
 
         while task.resume is Resume.GO and not is_over():
-            yield Progress(
-                {}, wait=Wait(is_over, describe, (range(address, address + place.width),), buffer.on_host)
-            )
+            yield Progress({}, wait=Wait(is_over, describe, (range(address, address + place.width),)))
         if task.resume is Resume.HANG:
             process.failure = Status.LaunchFailure
         yield Progress(place.add_to({}, Use.READ) if task.resume is Resume.GO else {})

@@ -26,28 +26,30 @@ def register_fat_binary(call: Call, wrapper: int) -> int:
     module = HipModule(image, split_index=index if magic == _SPLIT_MAGIC else None)
     if call.process.run.wants_every_object:
         with suppress(HipError):
-            call.process.code(module)
-    return call.process.modules.add(module)
+            call.process.code.read(module)
+    return call.process.code.modules.add(module)
 
 
 @serves("__hipRegisterFunction")
 def register_function(call: Call, module: int, stub: int, unused: int, name: int) -> None:
-    call.process.kernels[stub] = ModuleSymbol(call.process.modules[module], call.channel.text(name))
+    call.process.code.kernels[stub] = ModuleSymbol(call.process.code.modules[module], call.channel.text(name))
 
 
 @serves("__hipRegisterVar")
 def register_variable(call: Call, module: int, shadow: int, unused: int, name: int) -> None:
-    call.process.variables[shadow] = ModuleSymbol(call.process.modules[module], call.channel.text(name))
+    call.process.code.variables[shadow] = ModuleSymbol(
+        call.process.code.modules[module], call.channel.text(name)
+    )
 
 
 @serves("__hipRegisterManagedVar")
 def register_managed(call: Call, module: int, pointer: int, initial: int, name: int, size: int) -> None:
-    symbol = ModuleSymbol(call.process.modules[module], call.channel.text(name))
+    symbol = ModuleSymbol(call.process.code.modules[module], call.channel.text(name))
     buffer = allocate(call, MemoryKind.MANAGED, size, flags=1, name=call.process.system.unique(symbol.name))
     buffer.allocated_by = None  # it is not the program's to free
     call.process.backend.copy(BufferAddress(buffer, 0), BufferAddress(None, initial), size)
     call.give("P", pointer, buffer.host)
-    call.process.managed.append((symbol, buffer))
+    call.process.code.managed.append((symbol, buffer))
 
 
 @serves("__hipRegisterTexture", "__hipRegisterSurface")
@@ -70,14 +72,14 @@ def unregister_fat_binary(call: Call, module: int) -> None:
 @serves("hipModuleUnload", "hipLibraryUnload")
 def unload(call: Call, module: int) -> None:
     call.let_run(call.process.pending)
-    call.process.unload(call.process.modules.take(module))
+    call.process.code.unload(call.process.code.modules.take(module))
 
 
 @serves("hipModuleLoadData", "hipModuleLoadDataEx", "hipModuleLoadFatBinary", "hipLibraryLoadData")
 def load_data(call: Call, out: int, image: int) -> None:
     module = HipModule(image)
-    call.process.code(module)  # now, since the program may free its copy
-    call.give("P", out, call.process.modules.add(module))
+    call.process.code.read(module)  # now, since the program may free its copy
+    call.give("P", out, call.process.code.modules.add(module))
 
 
 @serves("hipModuleLoad", "hipLibraryLoadFromFile")
@@ -91,51 +93,51 @@ def load_file(call: Call, out: int, name: int) -> None:
     def read(at: int, size: int) -> bytes:
         return data[at : at + size].ljust(min(size, 64), b"\0")
 
-    code = read_image(read, process.target_for(read), process.backend.features)
-    call.give("P", out, process.modules.add(HipModule(0, process.run.add_object(code, path))))
+    code = read_image(read, process.code.target_for(read), process.backend.features)
+    call.give("P", out, process.code.modules.add(HipModule(0, process.run.add_object(code, path))))
 
 
 @serves("hipModuleGetFunction", "hipLibraryGetKernel")
 def get_function(call: Call, out: int, module: int, name: int) -> None:
-    symbol = ModuleSymbol(call.process.modules[module], call.channel.text(name))
-    kernel_of(call.process.code(symbol.module), symbol.name, Status.NotFound)
-    call.give("P", out, call.process.kernels.add(symbol))
+    symbol = ModuleSymbol(call.process.code.modules[module], call.channel.text(name))
+    kernel_of(call.process.code.read(symbol.module), symbol.name, Status.NotFound)
+    call.give("P", out, call.process.code.kernels.add(symbol))
 
 
 @serves("hipModuleGetFunctionCount", "hipLibraryGetKernelCount")
 def count_functions(call: Call, out: int, module: int) -> None:
-    call.give("I", out, len(call.process.code(call.process.modules[module]).kernels))
+    call.give("I", out, len(call.process.code.read(call.process.code.modules[module]).kernels))
 
 
 @serves("hipKernelNameRef", "hipKernelNameRefByPtr")
 def kernel_name(call: Call, function: int) -> int:
-    symbol = call.process.kernels.get(function)
+    symbol = call.process.code.kernels.get(function)
     return call.process.text(symbol.name) if symbol else 0
 
 
 @serves("hipGetFuncBySymbol")
 def function_by_symbol(call: Call, out: int, stub: int) -> None:
-    call.give("P", out, call.process.kernels.add(call.process.kernels[stub]))
+    call.give("P", out, call.process.code.kernels.add(call.process.code.kernels[stub]))
 
 
 @serves("hipModuleGetGlobal")
 def get_global(call: Call, address: int, size: int, module: int, name: int) -> None:
-    symbol = ModuleSymbol(call.process.modules[module], call.channel.text(name))
-    buffer = call.process.variable(symbol, call.thread.device, Status.NotFound)
+    symbol = ModuleSymbol(call.process.code.modules[module], call.channel.text(name))
+    buffer = call.process.code.variable(symbol, call.thread.device, Status.NotFound)
     call.give_if_asked("P", address, buffer.host)
     call.give_if_asked("N", size, buffer.size)
 
 
 @serves("hipGetSymbolAddress", "hipGetSymbolSize")
 def get_symbol(call: Call, out: int, shadow: int) -> None:
-    buffer = call.process.variable(call.process.variables[shadow], call.thread.device)
+    buffer = call.process.code.variable(call.process.code.variables[shadow], call.thread.device)
     call.give("N", out, buffer.size if call.name.endswith("Size") else buffer.host)
 
 
 def find_kernel(call: Call, function: int) -> tuple[HipModule, Kernel]:
-    symbol = call.process.kernels[function]
+    symbol = call.process.code.kernels[function]
     return symbol.module, kernel_of(
-        call.process.code(symbol.module), symbol.name, Status.InvalidDeviceFunction
+        call.process.code.read(symbol.module), symbol.name, Status.InvalidDeviceFunction
     )
 
 
@@ -143,7 +145,7 @@ def _attributes(call: Call, function: int) -> list[int]:
     """In the order of hipFunction_attribute."""
     _, kernel = find_kernel(call, function)
     lds, scratch = kernel.descriptor.group_segment_fixed_size, kernel.descriptor.private_segment_fixed_size
-    spare = TARGETS[call.process.target].lds_bytes - lds
+    spare = TARGETS[call.process.code.target].lds_bytes - lds
     return [
         kernel.metadata.max_flat_workgroup_size,
         lds,
@@ -194,7 +196,7 @@ def set_attribute(call: Call) -> None:
 
 def _resident(call: Call, kernel: Kernel, threads: int, lds: int) -> int:
     shape = max(threads, 1), 1, 1
-    return workgroups_per_unit(Launch(kernel, shape, shape, b"", lds), TARGETS[call.process.target])
+    return workgroups_per_unit(Launch(kernel, shape, shape, b"", lds), TARGETS[call.process.code.target])
 
 
 @serves(
@@ -217,5 +219,5 @@ def max_block_size(call: Call, grid: int, block: int, function: int, lds: int, l
     largest = min(limit or 2**32, kernel.metadata.max_flat_workgroup_size)
     shapes = [(threads, _resident(call, kernel, threads, lds)) for threads in range(largest, 0, -64)]
     threads, resident = max(shapes, key=prod)
-    call.give("i", grid, resident * TARGETS[call.process.target].compute_units)
+    call.give("i", grid, resident * TARGETS[call.process.code.target].compute_units)
     call.give("i", block, threads)

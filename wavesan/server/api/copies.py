@@ -49,10 +49,10 @@ def _copy_bytes(call: Call, target: int, source: int, size: int, stream: int) ->
 def memcpy(call: Call, target: int, source: int, size: int, kind: U32, stream: int) -> None:
     if size and kind > abi.COPY_DEFAULT and kind != _WITHOUT_COMPUTE_UNITS:
         raise Misuse(Status.InvalidMemcpyDirection, f"{kind} is no hipMemcpyKind.")
-    places = [call.process.buffers.place(each) for each in (target, source)]
+    places = [call.process.memory.buffers.place(each) for each in (target, source)]
     if size and kind not in (_HOST_TO_HOST, abi.COPY_DEFAULT) and not any(each.buffer for each in places):
         for address in (target, source):
-            call.process.refuse_if_freed(address)
+            call.process.memory.refuse_if_freed(address)
         raise Misuse(
             Status.InvalidValue, "The direction names the device, but neither pointer is its memory."
         )
@@ -121,7 +121,7 @@ def memcpy_3d(call: Call, parameters: int, stream: int) -> None:
 
 
 def _in_variable(call: Call, symbol: int, offset: int, size: int) -> int:
-    buffer = call.process.variable(call.process.variables[symbol], call.thread.device)
+    buffer = call.process.code.variable(call.process.code.variables[symbol], call.thread.device)
     if offset + size > buffer.size:
         raise buffer.overrun(offset, size)
     return buffer.host + offset

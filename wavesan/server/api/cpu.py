@@ -18,7 +18,7 @@ _SIGNAL_FRAMES = 2  # the signal's return, and the place that it interrupted
 def access(call: Call, address: int, writes: int, instruction: int, count: int) -> int:
     """A store is reported before it is made, and a load after. Gives the page's protection from then on."""
     process, scheduler = call.process, call.process.scheduler
-    place = process.buffers.place(address)
+    place = process.memory.buffers.place(address)
     buffer, offset = place.buffer, place.offset
     if buffer is None or not buffer.guarded:
         return OPEN
@@ -49,14 +49,14 @@ def protection(call: Call, address: int) -> int:
     """The store has been made, so a kernel that waits for it can go on."""
     process = call.process
     process.settle()
-    place = process.buffers.place(address)
+    place = process.memory.buffers.place(address)
     return process.guard.protection(place.buffer, place.offset) if place.buffer else OPEN
 
 
 @serves("cpu transfer")
 def transfer(call: Call, address: int, writes: int, size: int) -> None:
     """A system call does not fault on a closed page but fails, so `read` and its like ask first."""
-    process, place = call.process, call.process.buffers.place(address)
+    process, place = call.process, call.process.memory.buffers.place(address)
     if size and place.buffer and place.buffer.guarded:
         end = min(place.offset + size, place.buffer.size)
         touch = Touch(place.buffer.name, Use.WRITE if writes else Use.READ, ((place.offset, end),))

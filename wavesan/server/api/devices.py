@@ -28,7 +28,7 @@ _RENAMED_IN_6 = ("hipGetDeviceProperties", "hipChooseDevice")
 
 
 def _properties(call: Call, device: int) -> dict[str, Any]:
-    target = TARGETS[call.process.target]
+    target = TARGETS[call.process.code.target]
     return {
         "name": f"wavesan emulator ({target})".encode(),
         "uuid": f"wavesan{call.device(device):09}".encode(),

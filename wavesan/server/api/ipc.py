@@ -37,7 +37,7 @@ def _imported(call: Call, kind: type[T]) -> tuple[T, int]:
 
 @serves("hipIpcGetMemHandle", emulated_only=True)
 def export_memory(call: Call, out: int, pointer: int) -> None:
-    place = call.process.buffers.place(pointer)
+    place = call.process.memory.buffers.place(pointer)
     if place.buffer is None or place.buffer.kind is not MemoryKind.DEVICE:
         raise Misuse(Status.InvalidValue, "Only device memory from hipMalloc and its like can be exported.")
     place.buffer.is_shared = True
@@ -48,30 +48,30 @@ def export_memory(call: Call, out: int, pointer: int) -> None:
 def open_memory(call: Call, out: int) -> None:
     (buffer, offset), process = _imported(call, Buffer), call.process
     assert isinstance(process.backend, Emulated)
-    if buffer.allocated_by and buffer.allocated_by.files is process.files:
+    if process.memory.is_own(buffer):
         raise Misuse(Status.InvalidContext, "A process cannot open a handle that it has exported itself.")
     if buffer.freed_by or not buffer.holders:
         raise Misuse(Status.InvalidValue, f"{buffer.name} has been freed already.", ("free", buffer.freed_by))
-    if not process.opened[buffer]:
+    if not process.memory.opened[buffer]:
         process.backend.map(buffer.allocation)
-        process.buffers.add(buffer)
+        process.memory.buffers.add(buffer)
         buffer.holders += 1
-    process.opened[buffer] += 1
+    process.memory.opened[buffer] += 1
     call.give("P", out, buffer.host + offset)
 
 
 @serves("hipIpcCloseMemHandle", emulated_only=True)
 def close_memory(call: Call, pointer: int) -> None:
-    process, buffer = call.process, call.process.buffers.place(pointer).buffer
-    if buffer is None or not process.opened[buffer]:
+    process, buffer = call.process, call.process.memory.buffers.place(pointer).buffer
+    if buffer is None or not process.memory.opened[buffer]:
         raise Misuse(
             Status.InvalidValue, "The pointer does not come from hipIpcOpenMemHandle, or is closed already."
         )
     call.wait_for_device()
-    process.opened[buffer] -= 1
-    if not process.opened[buffer]:
-        del process.opened[buffer]
-        process.release(buffer)
+    process.memory.opened[buffer] -= 1
+    if not process.memory.opened[buffer]:
+        del process.memory.opened[buffer]
+        process.memory.release(buffer)
 
 
 @serves("hipIpcGetEventHandle", emulated_only=True)

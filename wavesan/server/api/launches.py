@@ -55,7 +55,7 @@ def kernel_work(
     """`grid` counts work-items."""
     module, kernel = find_kernel(call, function)
     launch = Launch(kernel, grid, block, _kernarg(call, kernel, parameters, extra), lds)
-    if refusal := _refusal(launch, TARGETS[call.process.target], "Cooperative" in call.name):
+    if refusal := _refusal(launch, TARGETS[call.process.code.target], "Cooperative" in call.name):
         raise Misuse(refusal[0], f"The launch of {kernel.demangled} is refused. {refusal[1]}")
     return kernels.kernel(call.process, call.origin, module, launch)
 

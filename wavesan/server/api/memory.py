@@ -20,8 +20,8 @@ def allocate(call: Call, kind: MemoryKind, size: int, flags: int = 0, name: str 
     process = call.process
     if size > MEMORY_BYTES:
         raise HipError(Status.OutOfMemory)
-    allocation = process.backend.allocate(kind, size, name or process.buffer_name(call.name), flags)
-    return process.add_buffer(
+    allocation = process.backend.allocate(kind, size, name or process.memory.new_name(call.name), flags)
+    return process.memory.add(
         Buffer(kind, call.thread.device, allocation, allocation.address, flags, call.origin)
     )
 
@@ -80,14 +80,17 @@ def malloc_from_pool(call: Call, out: int, size: int, pool: int, stream: int) ->
 def _to_free(call: Call, pointer: int) -> Buffer:
     unregisters = call.name == "hipHostUnregister"
     status = Status.HostMemoryNotRegistered if unregisters else Status.InvalidValue
-    buffer, around = call.process.buffers.starting_at(pointer), call.process.buffers.place(pointer)
+    buffer, around = (
+        call.process.memory.buffers.starting_at(pointer),
+        call.process.memory.buffers.place(pointer),
+    )
     if buffer is None:
-        call.process.refuse_if_freed(pointer, status)
+        call.process.memory.refuse_if_freed(pointer, status)
         if around.buffer is None:
             raise Misuse(status, f"HIP has no memory at {pointer:#x}.")
         reason = f"The pointer lies {around.offset:,} bytes into {around.buffer.name}."
         raise Misuse(status, reason, ("allocated", around.buffer.allocated_by))
-    is_own = buffer.allocated_by and buffer.allocated_by.files is call.process.files and buffer.mapped is None
+    is_own = call.process.memory.is_own(buffer) and buffer.mapped is None
     if not is_own or (buffer.kind is MemoryKind.REGISTERED) != unregisters:
         raise Misuse(
             status, f"{buffer.name} is not for this call to free.", ("allocated", buffer.allocated_by)
@@ -103,7 +106,7 @@ def free_async(call: Call, pointer: int, stream: int) -> None:
         use = Use.WRITE if queue.capture else Use.FREE
         if task := call.submit(queue, work.lifetime(call.origin, buffer, use)):
             buffer.freed_by = call.origin
-            call.process.freed.append((buffer, task))
+            call.process.memory.freed.append((buffer, task))
 
 
 @serves("hipFree", "hipHostFree", "hipFreeHost", "hipHostUnregister")
@@ -118,7 +121,7 @@ def free(call: Call, pointer: int) -> None:
     call.process.scheduler.on_host(
         call.name, [Touch(buffer.name, Use.FREE, ((0, buffer.size),))], call.origin
     )
-    call.process.release(buffer)
+    call.process.memory.release(buffer)
 
 
 @serves("hipHostRegister")
@@ -126,16 +129,16 @@ def register(call: Call, pointer: int, size: int, flags: U32) -> None:
     process = call.process
     if not pointer or not size:
         raise HipError(Status.InvalidValue)
-    if process.buffers.place(pointer).buffer or process.buffers.within(pointer, pointer + size):
+    if process.memory.buffers.place(pointer).buffer or process.memory.buffers.within(pointer, pointer + size):
         raise HipError(Status.HostMemoryAlreadyRegistered)
-    allocation = process.backend.register(pointer, size, process.buffer_name(call.name), flags)
-    process.add_buffer(
+    allocation = process.backend.register(pointer, size, process.memory.new_name(call.name), flags)
+    process.memory.add(
         Buffer(MemoryKind.REGISTERED, call.thread.device, allocation, pointer, flags, call.origin)
     )
 
 
 def _known(call: Call, pointer: int) -> tuple[Buffer, int]:
-    place = call.process.buffers.place(pointer)
+    place = call.process.memory.buffers.place(pointer)
     if place.buffer is None:
         raise HipError(Status.InvalidValue)
     return place.buffer, place.offset
@@ -155,7 +158,7 @@ def device_pointer(call: Call, out: int, pointer: int) -> None:
 
 @serves("hipPointerGetAttributes", emulated_only=True)
 def pointer_attributes(call: Call, out: int, pointer: int) -> None:
-    if call.process.buffers.place(pointer).buffer is None:
+    if call.process.memory.buffers.place(pointer).buffer is None:
         call.give(abi.POINTER_ATTRIBUTES, out, 0, -2, 0, 0, 0, 0)  # unregistered memory, of no device
         return
     buffer, offset = _known(call, pointer)
@@ -216,7 +219,7 @@ def pointer_size(call: Call, pointer: int, out: int) -> None:
 
 @serves("hipMemGetInfo", emulated_only=True)
 def memory_info(call: Call, unused: int, total: int) -> None:
-    used = sum(each.size for each in call.process.buffers if each.device == call.thread.device)
+    used = sum(each.size for each in call.process.memory.buffers if each.device == call.thread.device)
     call.give_if_asked("N", unused, max(MEMORY_BYTES - used, 0))
     call.give_if_asked("N", total, MEMORY_BYTES)
 

@@ -76,7 +76,7 @@ def compile_program(call: Call, handle: int, count: U32, options: int) -> int:
         return Result.ERROR_INVALID_PROGRAM
     try:
         program.code = _build(
-            program, _texts(call, options, count), call.process.target, call.process.folder.resolve()
+            program, _texts(call, options, count), call.process.code.target, call.process.folder.resolve()
         )
     except toolchain.ToolchainError as error:
         program.log = error.log or str(error)

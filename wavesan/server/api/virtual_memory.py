@@ -29,7 +29,7 @@ def _require_granules(*numbers: int) -> None:
 
 def _reservation(call: Call, address: int, size: int) -> Buffer:
     _require_granules(size, address)
-    buffer = call.process.buffers.place(address).buffer
+    buffer = call.process.memory.buffers.place(address).buffer
     if buffer is None or buffer.mapped is None or address + size > buffer.host + buffer.size:
         raise Misuse(Status.InvalidValue, "The addresses are not all in one reservation.")
     return buffer
@@ -38,7 +38,7 @@ def _reservation(call: Call, address: int, size: int) -> Buffer:
 def _mappings(call: Call, address: int, size: int) -> dict[int, Mapping]:
     return {
         at: each
-        for at, each in call.process.mappings.items()
+        for at, each in call.process.memory.mappings.items()
         if at < address + size and address < at + each.size
     }
 
@@ -77,24 +77,24 @@ def free_addresses(call: Call, address: int, size: int) -> None:
     if _mappings(call, address, size) or (address, size) != (buffer.host, buffer.size):
         raise Misuse(Status.InvalidValue, "Only a whole reservation can be freed, with nothing mapped in it.")
     buffer.freed_by = call.origin
-    call.process.release(buffer)
+    call.process.memory.release(buffer)
 
 
 @serves("hipMemCreate", emulated_only=True)
 def create(call: Call, out: int, size: int, properties: int) -> None:
     _require_granules(size)
     device = call.device(call.channel.unpack(_PROPERTIES, properties)[-1])
-    call.give("P", out, call.process.physical.add(PhysicalMemory(size, device)))
+    call.give("P", out, call.process.memory.physical.add(PhysicalMemory(size, device)))
 
 
 @serves("hipMemRelease", emulated_only=True)
 def release(call: Call, handle: int) -> None:
-    call.process.physical.take(handle)
+    call.process.memory.physical.take(handle)
 
 
 @serves("hipMemMap", emulated_only=True)
 def map_memory(call: Call, address: int, size: int, offset: int, handle: int) -> None:
-    buffer, physical = _reservation(call, address, size), call.process.physical[handle]
+    buffer, physical = _reservation(call, address, size), call.process.memory.physical[handle]
     if offset or size > physical.size or _mappings(call, address, size):
         raise Misuse(
             Status.InvalidValue, "The addresses are mapped already, or the memory is too small for them."
@@ -102,7 +102,7 @@ def map_memory(call: Call, address: int, size: int, offset: int, handle: int) ->
     if physical.is_mapped:  # races between two addresses of the same bytes could not be seen
         raise HipError(Status.NotSupported)
     physical.is_mapped, buffer.device = True, physical.device
-    call.process.mappings[address] = Mapping(physical, size)
+    call.process.memory.mappings[address] = Mapping(physical, size)
     _emulator(call).mark_unwritten(address, size)
     if physical.saved:
         _emulator(call).write(address, physical.saved[:size])
@@ -125,8 +125,8 @@ def unmap(call: Call, address: int, size: int) -> None:
     call.wait_for_device(buffer.device)
     span = address - buffer.host, address - buffer.host + size
     for at, mapping in _covering(call, address, size).items():
-        del process.mappings[at]
-        can_return = mapping.physical in process.physical.values()
+        del process.memory.mappings[at]
+        can_return = mapping.physical in process.memory.physical.values()
         mapping.physical.saved = _emulator(call).read(at, mapping.size) if can_return else None
         mapping.physical.is_mapped = False
     process.scheduler.on_host(call.name, [Touch(buffer.name, Use.WRITE, (span,))], call.origin)
