@@ -7,6 +7,7 @@ from cdna.asmkernel import AsmKernel, kernels_source
 from cdna.codeobject import CodeObject
 from patcher.manifest import read_manifest
 from patcher.validate import validate
+from tests.wavesan.server.building import build_program
 
 HEADER = "#include <hip/hip_runtime.h>\n"
 SOFTMAX = "--grid 4 --block 256 --arg f32[1024] --arg f32[1024]=0"
@@ -231,3 +232,13 @@ def test_a_wrong_output_is_refused_and_costs_nothing(wavesan, examples, tmp_path
     answer = wavesan(f"fix in.hsaco -o {out}", SOFTMAX)
     assert answer.code == 2 and words in answer.err
     assert (tmp_path / "in.hsaco").read_bytes() == before
+
+
+def test_a_host_binary_gives_a_folder_of_repaired_objects(wavesan, write, examples, tmp_path):
+    source = (examples / "nightly/kernels/early_use.hip").read_text() + "int main() {}"
+    answer = wavesan(
+        "fix", build_program(write("app.hip", source), tmp_path), "--engine waitcheck -o out --json"
+    )
+    assert (answer.code, kinds(answer)) == (0, ["wait"])
+    [repaired] = (tmp_path / "out").iterdir()
+    assert wavesan("check", repaired, "--grid 1 --block 64 --arg f32[64] --arg f32[64]=0 --hostile").code == 0
