@@ -43,23 +43,28 @@ def too_close(program: Program, graph: Graph) -> Iterator[TooClose]:
 def _pairs(graph: Graph, block: Block, hazard: hazards.Hazard) -> Iterator[TooClose]:
     """Goes back `found` wait states from the consumer, on every path, to the address of the producer."""
     consumer = block.address + block.body.offsets[hazard.consumer_index]
-    paths, seen = [(block, hazard.consumer_index, hazard.found, 0, False)], set()
+    # An MFMA accumulates onto the latest result in each register, and LLVM waits for no earlier one.
+    accumulates = hazard.rule == "mfma-accumulator"
+    linked = hazard.producer.writes & block.body.instructions[hazard.consumer_index].reads
+    paths, seen = [(block, hazard.consumer_index, hazard.found, 0, False, linked)], set()
     while paths:
-        block, position, left, distance, stalled = paths.pop()
+        block, position, left, distance, stalled, linked = paths.pop()
         while position and left >= 0:
             position, distance = position - 1, distance + 1
             instruction = block.body.instructions[position]
-            if left == 0 and instruction is hazard.producer:
+            if left == 0 and instruction is hazard.producer and (linked or not accumulates):
                 producer = block.address + block.body.offsets[position]
                 yield TooClose(
                     producer, consumer, hazard.rule, hazard.required, hazard.found, distance, stalled
                 )
+            if accumulates and instruction.encoding is Encoding.MFMA:
+                linked &= ~instruction.writes
             left -= hazards.wait_states(instruction)
             stalled = stalled or _stalls(instruction)
         for before in (graph.blocks[index] for index in block.predecessors if left >= 0):
-            if (before.index, left) not in seen:
-                seen.add((before.index, left))
-                paths.append((before, len(before.body.instructions), left, distance, stalled))
+            if (before.index, left, linked) not in seen:
+                seen.add((before.index, left, linked))
+                paths.append((before, len(before.body.instructions), left, distance, stalled, linked))
 
 
 def _stalls(instruction: Instruction) -> bool:

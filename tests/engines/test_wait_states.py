@@ -1,8 +1,11 @@
 import pytest
 
+from cdna.asmkernel import AsmKernel
 from cdna.emulator import Emulator
+from cdna.flow import Program
 from engines.gaps import GapKind
 from engines.wait_states import wait_state_gaps
+from engines.waitcheck.spacing import too_close
 from tests.cdna.emulator.harness import build
 from tests.engines.checkers.launching import findings
 
@@ -40,3 +43,15 @@ def test_a_rule_that_only_llvm_keeps_is_left_to_waitcheck():
 def test_a_hazard_in_code_that_cannot_be_followed_is_a_gap(between, gaps):
     code = build(HAZARD.format(between) + "s_cbranch_execnz 1\ns_setpc_b64 s[8:9]")
     assert [gap.kind for gap in wait_state_gaps(code, code.kernels[0])] == gaps
+
+
+@pytest.mark.parametrize(("second", "too_soon"), [("24:27", False), ("32:35", True)])
+def test_an_mfma_waits_only_for_the_latest_writer_of_its_accumulator(second, too_soon):
+    lines = f"""
+        v_mfma_f32_16x16x4_f32 v[26:29], v1, v2, 0
+        v_mfma_f32_16x16x4_f32 v[{second}], v1, v2, v[26:29]
+        v_mfma_f32_16x16x4_f32 v[24:27], v1, v2, v[24:27]
+    """
+    code = AsmKernel(lines).build()
+    program = Program(code)
+    assert bool(list(too_close(program, program.graph(code.kernels[0])))) == too_soon
