@@ -36,6 +36,8 @@ _LOWEST_MASK = 1 << 28  # an index with which a lane is switched off, before it 
 _LDS, _BUFFER, _WIDENED, _LOST = 0, 8, 16, 7
 _BASE = 24  # and this one gives a buffer's address and scalar offset
 
+_WHOLE = (Role.KERNARG, Role.SEED)
+
 _HANDLE: Handle[Any, Any, Any] = Handle()
 _SOURCES = {kind: poison.Source(_HANDLE, kind) for kind in (_LDS, _BUFFER, _WIDENED)}
 
@@ -125,11 +127,14 @@ def _drop_wrapped(slot: ResidentWave, step: Step, lanes: u64, offset: u64, scala
 
 class _DroppedAccesses(Observer):
     def select(self, program: KernelCode, found: Mapping[int, Instruction]) -> Mapping[int, int]:
-        """The scalar loads, apart from those of arguments: poison there would slow every wave down."""
+        """The scalar loads, apart from those of arguments: poison there would slow every wave down.
+
+        Nor the read that starts a loop of compare-exchanges, which takes a narrow element's whole dword.
+        """
         kernel = original_kernel(program)
         if kernel is None:
             return {}
-        loads = (site for site in kernel.sites if site.kind is Class.LOAD and site.role is not Role.KERNARG)
+        loads = (site for site in kernel.sites if site.kind is Class.LOAD and site.role not in _WHOLE)
         scalar = (site.address for site in loads if site.access and site.access.mode is AddressMode.SCALAR)
         return dict.fromkeys(found.keys() & map(kernel.running, scalar), 1)
 

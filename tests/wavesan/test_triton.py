@@ -9,7 +9,7 @@ import pytest
 import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from tests.wavesan.triton_kernels import copy_tile, scale, total
+from tests.wavesan.triton_kernels import add_each, copy_tile, scale, total
 from wavesan import UsageError
 from wavesan.triton import emulate, tensor
 
@@ -69,6 +69,13 @@ def test_a_cpu_tensor_is_used_in_place_and_bounded_by_its_view():
         assert (run.report().verdict, storage.tolist()) == ("pass", [0] * 8 + X[4:68].tolist() + [0] * 8)
         scale[(1,)](torch.from_numpy(X), storage[8:71], 1, 1.0, 64)
     assert [(each.kind, each.bytes.buffer) for each in run.report().findings] == [("out-of-bounds", "out")]
+
+
+def test_a_scalar_atomic_on_one_half_float():
+    out = np.zeros(1, np.float16)
+    with emulate() as run:
+        add_each[(5,)](np.ones(6, np.float16), out)
+    assert (run.report().verdict, out[0]) == ("pass", 5), str(run.report())
 
 
 def test_a_read_only_array_is_not_written():

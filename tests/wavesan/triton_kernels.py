@@ -23,3 +23,8 @@ def total(x, out, ATOMIC: tl.constexpr):
 def copy_tile(source, pair):
     at = tl.arange(0, 4)[:, None] * 16 + tl.arange(0, 16)[None, :]
     tl.store(pair[0] + at, source.load([4, 0]) + pair[1])
+
+
+@triton.jit
+def add_each(x, out):
+    tl.atomic_add(out, tl.load(x + tl.program_id(0)))
