@@ -205,7 +205,9 @@ def branch_on_loads(code: list[str]) -> list[str]:
     """Instructions that use the value of each load in some code, and touch no memory."""
     lines = [_DRAIN]
     for load in filter(None, map(_LOAD.search, code)):
-        lines += [f"v_cmp_eq_u32_e64 vcc, {load[1]}{load[2]}, 0", "s_cbranch_vccz 0"]
+        # The branch is always taken. One that skipped nothing would be no use of the value.
+        value = f"{load[1]}{load[2]}"
+        lines += [f"v_cmp_eq_u32_e64 vcc, {value}, {value}", "s_cbranch_vccnz 1", "s_endpgm"]
     return lines
 
 

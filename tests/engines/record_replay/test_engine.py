@@ -151,7 +151,8 @@ def test_a_float_exchange_compares_numbers_and_not_bits(exchange, held, expected
         {exchange}
         s_waitcnt lgkmcnt(0)
         v_cmp_eq_u32 vcc, 0, v2
-        s_cbranch_vccz 0
+        s_cbranch_vccz 1
+        s_endpgm
     """
     original = AsmKernel(body, "k", ("ptr", "i32"), lds=8).build()
     for each in ((ENGINE, patched(ENGINE.name, original)), (EXACT, original)):
