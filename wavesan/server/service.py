@@ -159,7 +159,10 @@ class Service:
             self._run.note_errors(self._system.result)
             return result
         except Gone:
-            self._run.gap(GapKind.ENDED_IN_CALL.gap(program=process.program, pid=process.pid, call=call.name))
+            if not (self._run.interrupted or self._run.executor.out_of_time):  # those have gaps of their own
+                self._run.gap(
+                    GapKind.ENDED_IN_CALL.gap(program=process.program, pid=process.pid, call=call.name)
+                )
             raise
         finally:
             process.caller = None

@@ -67,6 +67,7 @@ class Waits:
         """`block` lets other threads make calls for up to so many seconds."""
         self._waiters[thread] = waiter
         try:
+            self._scheduler.advance(busy=True)  # or a host that polls by copying would starve a long kernel
             while not waiter.is_over:
                 more = self._scheduler.advance(busy=True)
                 if not waiter.is_over and (more or not self._check()):
