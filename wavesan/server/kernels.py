@@ -24,7 +24,7 @@ from wavesan.execution.launch_context import LaunchContext
 from wavesan.frontend.messages import TENSOR_ADDRESSES
 from wavesan.server.backends import Emulated
 from wavesan.server.callsites import Origin
-from wavesan.server.channel import Gone
+from wavesan.server.channel import Gone, NoMemory
 from wavesan.server.fiber import Abandoned, Fiber
 from wavesan.server.flags import listens, signals, uses_flags
 from wavesan.server.memory import BufferAddress, MemoryKind
@@ -38,7 +38,7 @@ _MOST_EVENT_BYTES = 256 << 20  # for one launch
 
 def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) -> Work:
     code, name = process.code.read(module), launch.kernel.name
-    if any(word in TENSOR_ADDRESSES for word in _words(launch)):
+    if any(_points_to_tensor(process, word) for word in _words(launch)):
         process.run.gap(
             GapKind.NOT_EMULATED.gap(what=f"the HIP kernel {launch.kernel.demangled} on torch tensors")
         )
@@ -242,6 +242,13 @@ class _RunningKernel:
 
 def _words(launch: Launch) -> Iterator[int]:
     return (word for (word,) in struct.iter_unpack("<Q", launch.kernarg[: len(launch.kernarg) // 8 * 8]))
+
+
+def _points_to_tensor(process: Process, word: int) -> bool:
+    """Two small integers side by side may look like such an address, but the program has nothing there."""
+    with suppress(NoMemory):
+        return word in TENSOR_ADDRESSES and bool(process.channel.read(word, 1))
+    return False
 
 
 def _status(completion: Completion) -> int:

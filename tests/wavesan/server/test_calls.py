@@ -69,7 +69,9 @@ def test_leaks_are_reported_when_asked_for(calls):
     assert finding.accesses[0].line == line_of(SOURCE, "leaks")
 
 
-@pytest.mark.parametrize("scene", ["volumes", "virtual_memory", "compiled_at_run_time", "device_malloc"])
+@pytest.mark.parametrize(
+    "scene", ["volumes", "virtual_memory", "compiled_at_run_time", "device_malloc", "two_integers"]
+)
 def test_less_usual_calls_work(calls, scene):
     report = run(calls, scene)
     assert report.verdict == "pass", (report.reason, report.findings)

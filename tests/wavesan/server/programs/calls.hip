@@ -187,6 +187,11 @@ void device_malloc() {
   REQUIRE(host[127] == 127);
 }
 
+__global__ void add(int *out, int low, int high) { *out = low + high; }
+
+// Together the two look like the address of a torch tensor.
+void two_integers() { add<<<1, 1>>>(data, 0, 1024); }
+
 void compiled_at_run_time() {
   const char *header = "#define STEP 3", *name = "sub/step.h", *options[] = {"-DBASE=7"}, *lowered;
   const char *source = "#include \"sub/step.h\"\n"
@@ -224,5 +229,5 @@ int main(int argc, char **argv) {
   SCENE(empty_grid) SCENE(large_block) SCENE(large_cooperative_grid) SCENE(partial_workgroup)
   SCENE(allocation_in_capture) SCENE(copy_in_capture) SCENE(synchronization_in_capture) SCENE(unjoined_capture)
   SCENE(update_of_another_shape) SCENE(use_after_free) SCENE(leak) SCENE(volumes) SCENE(virtual_memory)
-  SCENE(compiled_at_run_time) SCENE(device_malloc)
+  SCENE(compiled_at_run_time) SCENE(device_malloc) SCENE(two_integers)
 }
