@@ -195,6 +195,9 @@ def _past_lds(seen: Reported, run: RunningDispatch) -> Iterator[Fault]:
 
 
 def _wrapped(seen: Reported, buffer: Reported, run: RunningDispatch) -> Iterator[Fault]:
+    kernel = original_kernel(run.program)
+    if kernel and kernel.layout and kernel.site_at(seen.other) is None:
+        return  # probes switch lanes off with such offsets
     base, scalar, block = buffer.detail, buffer.size, run.memory.find(buffer.detail)
     given = {"soffset": scalar, "vaddr": seen.detail - scalar - sum(_immediates(seen, run))}
     if not any(is_mask(run, seen.other, role, value, _LOWEST_MASK) for role, value in given.items()):

@@ -139,15 +139,15 @@ def check_wait_states(
                         _address(block, position),
                         Violation(producer, consumer, needed, needed - demand + since),
                     )
-    original = _Past(graph, CLEAR, {})
-    replaced = (
-        graph.blocks[index].body.instructions[at]
+    # The wait states that a mutant takes from an s_nop are its declared fault, so they count as kept.
+    seams = {
+        index: [
+            (at, spacing, replaces and graph.blocks[index].body.instructions[at].mnemonic != "s_nop")
+            for at, spacing, replaces in row
+        ]
         for index, row in seams.items()
-        for at, _, replaces in row
-        if replaces
-    )
-    if any(instruction.mnemonic == "s_nop" for instruction in replaced):
-        return  # too few wait states are this mutant's declared fault
+    }
+    original, patched = _Past(graph, CLEAR, {}), _Past(graph, prologue.tail, seams)
     for index, position in sorted(_shortly_after(graph, exposed)):
         block, row = graph.blocks[index], seams.get(index, ())
         if any(at == position and replaces for at, _, replaces in row):

@@ -141,4 +141,4 @@ def test_the_library_has_every_function_of_the_header(exported):
 
 
 def test_every_call_that_is_served_can_be_made(exported):
-    assert HANDLERS.keys() - exported == {"host function"}
+    assert HANDLERS.keys() - exported == {"host function", "cpu access", "cpu stored", "cpu transfer"}

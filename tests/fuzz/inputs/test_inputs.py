@@ -23,6 +23,11 @@ from wavesan.recipe.space import FuzzSpace
 from wavesan_support.commandline import UsageError, invoke
 
 EXAMPLES = Path(__file__).parents[3] / "examples/fuzz"
+DIVERGENT_BARRIER = (
+    "if (row < m && col < n)",
+    "if (__builtin_amdgcn_readfirstlane(ty) == 0) __syncthreads(); left[ty][tx] = sum; __syncthreads();"
+    "sum = ((volatile float *)left[ty])[tx]; if (row < m && col < n)",
+)
 FIND_PEAK = "float peak = -INFINITY;"
 # An element between this row and the next, which no page boundary can guard.
 GAP = "(row + 1 < rows && stride > cols ? in[cols] : in[0])"
@@ -132,10 +137,10 @@ def test_defects_show_without_a_reference(run, old, new, words):
 
 
 def test_a_warning_is_shown_with_its_case_and_ends_nothing(run):
-    edit("gemm.hip", "i < 16;", "i < 32;")
+    edit("gemm.hip", *DIVERGENT_BARRIER)
     code, document = run("gemm.toml", "--cases", "3")
     assert (code, document["verdict"], document["passed"]) == (0, "warn", {"ordinary": 3})
-    assert "gemm.hip:13" in document["warnings"][0]["place"]
+    assert "gemm.hip:16" in document["warnings"][0]["place"]
 
 
 def test_an_ordinary_recipe_is_fuzzed_as_it_stands(run):
@@ -264,10 +269,14 @@ def test_a_plain_check_that_has_no_case_says_what_to_run(old, new, words):
 
 
 def test_a_warning_that_the_recipe_forbids_fails_and_shrinks(run):
-    edit("gemm.hip", "i < 16;", "i < 32;")
-    edit("gemm.toml", "outputs", 'forbid = ["out-of-bounds"]\noutputs')
+    edit("gemm.hip", *DIVERGENT_BARRIER)
+    edit("gemm.toml", "outputs", 'forbid = ["divergent-barrier"]\noutputs')
     code, document = run("gemm.toml")
-    assert code == 1 and "bytes of LDS" in document["reason"] and document["case"].startswith("m=1,n=1,k=1,")
+    assert (
+        code == 1
+        and "divergent-barrier" in document["reason"]
+        and document["case"].startswith("m=1,n=1,k=1,")
+    )
 
 
 def test_a_wide_range_is_drawn_at_every_scale(run):

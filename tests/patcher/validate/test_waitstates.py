@@ -54,7 +54,9 @@ def test_it_agrees_with_a_scan_of_each_path():
                 inserted, replaces = [], False
                 if chance.random() < 0.15:
                     inserted = chance.choices(POOL, k=chance.randint(0, 2))
-                    replaces = instruction in POOL and chance.random() < 0.3
+                    replaces = (
+                        instruction in POOL and chance.random() < 0.3 and instruction.mnemonic != "s_nop"
+                    )
                     seams.setdefault(block.index, []).append((position, spacing(inserted), replaces))
                 patched[-1] += inserted + [instruction] * (not replaces)
         first, second, third = patched
