@@ -24,6 +24,7 @@ class AccessTrait(IntFlag):
     HAS_VALUE = 256
     VOLATILE = 512  # its scope bits come from `volatile`, and it is not known to act as a flag
     FIRST = 1024  # the first store to a dword of LDS, which a poll must follow
+    READS_BACK = 2048  # a load of global bytes that its own workgroup has stored, in a kernel with no flag
 
 
 ATOMICITY = AccessTrait.ATOMIC | AccessTrait.ATOMIC_IN_GROUP

@@ -90,6 +90,19 @@ def _read_from(state: ModelState, history: u32, wanted: u32) -> u32:
     return clock
 
 
+@inline
+def _reads_back(state: ModelState, history: u32, wanted: u32) -> boolean:
+    """Whether this workgroup has written all of these bytes with plain stores."""
+    index = first_writer(state, history)
+    while index and wanted:
+        entry = record(state, index)
+        is_plain_store = entry.traits & (AccessTrait.HAS_VALUE | AccessTrait.ATOMIC) == AccessTrait.HAS_VALUE
+        if is_plain_store and entry.workgroup == state.now.workgroup:
+            wanted &= ~bytes_of(entry)
+        index = entry.writer
+    return wanted == 0
+
+
 @function
 def _missing_edge(state: ModelState, earlier: AccessRecord, place: Ptr[u32]) -> u32:
     fault, place[0] = rule.missing_edge(state, earlier)
@@ -178,6 +191,7 @@ def step(state: ModelState, history: u32, touched: u32, changed: u32, dword: u64
     """Adds the access `state.now` to the bytes `touched`, of which a store alters those in `changed`."""
     now = state.now
     state.values_matter, state.repeat = False, False
+    now.traits &= ~u32(AccessTrait.READS_BACK)
     if not history and state.in_lds and now.release and not has(now, AccessTrait.UPDATES):
         history = push(state, now, touched, now.release, u32(0))
         record(state, history).traits |= AccessTrait.FIRST if history else 0
@@ -195,6 +209,9 @@ def step(state: ModelState, history: u32, touched: u32, changed: u32, dword: u64
         if now.traits & (AccessTrait.WRITES | AccessTrait.UPDATES) == AccessTrait.WRITES:
             history = _store(state, history, touched, changed, dword)
         else:
+            may_read_back = not (state.in_lds or state.global_flags or has(now, AccessTrait.WRITES))
+            if may_read_back and _reads_back(state, history, touched):
+                now.traits |= AccessTrait.READS_BACK
             _check(state, history, touched, dword)
         top = record(state, history)
         if history and rule.same_wave(top, now):

@@ -77,6 +77,7 @@ class Conflict:
     size: int
     place: int | None  # the site before which the missing edge belongs
     count: int
+    reads_back: bool = False  # between a store and another workgroup's load of bytes that it stored itself
 
     @property
     def is_race(self) -> bool:
@@ -201,6 +202,7 @@ class _ThreadState:
                 pair.end - pair.start,
                 pair.place or None,
                 pair.count,
+                bool(pair.reads_back),
             )
             for index, pair in enumerate(pairs)
             if not (pair.provisional and barriers_hold)
@@ -226,6 +228,25 @@ def _is_volatile_flag(conflict: Conflict, roles: Mapping[int, int]) -> bool:
         and not plain
         and conflict.is_race
     )
+
+
+def _without_read_backs(conflicts: list[Conflict]) -> list[Conflict]:
+    """A workgroup that reads back its own store gets the same value from every store that agrees with it.
+
+    With no flag, another workgroup's store is unordered with the reader's own store too. So if the two have
+    different values, they are among these conflicts.
+    """
+    disagreeing = {
+        side.site
+        for each in conflicts
+        if each.earlier.traits & each.later.traits & AccessTrait.WRITES
+        for side in (each.earlier, each.later)
+    }
+    return [
+        each
+        for each in conflicts
+        if not each.reads_back or {each.earlier.site, each.later.site} & disagreeing
+    ]
 
 
 class OrderingModel:
@@ -297,14 +318,14 @@ class OrderingModel:
             losses |= each.state.losses
             for site, role in each.roles().items():
                 roles[site] = roles.get(site, 0) | role
-        for each in threads:
-            for conflict in self._used(each, threads):
-                sites = conflict.earlier.site, conflict.later.site
-                if _is_volatile_flag(conflict, roles) and not all(map(self._info.is_update, sites)):
-                    continue
-                known = merged.setdefault(conflict.key, replace(conflict, count=0))
-                best = conflict if conflict.fault > known.fault else known
-                merged[conflict.key] = replace(best, count=known.count + conflict.count)
+        used = [conflict for each in threads for conflict in self._used(each, threads)]
+        for conflict in _without_read_backs(used):
+            sites = conflict.earlier.site, conflict.later.site
+            if _is_volatile_flag(conflict, roles) and not all(map(self._info.is_update, sites)):
+                continue
+            known = merged.setdefault(conflict.key, replace(conflict, count=0))
+            best = conflict if conflict.fault > known.fault else known
+            merged[conflict.key] = replace(best, count=known.count + conflict.count)
         return RaceResult(
             conflicts=tuple(merged.values()),
             executed=frozenset(site for site, role in roles.items() if role & SiteFlags.EXECUTED),

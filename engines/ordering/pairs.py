@@ -8,6 +8,8 @@ from engines.ordering import grid, usage
 from engines.ordering.rule import has, same_wave
 from engines.ordering.state import PAIR_SLOTS, AccessRecord, Loss, ModelState, Pair
 
+_READ_BACK_AND_STORE = AccessTrait.READS_BACK | AccessTrait.HAS_VALUE
+
 
 @inline
 def _is_entry_for(pair: Pair, earlier: AccessRecord, later: AccessRecord, fault: u32, space: u32) -> boolean:
@@ -23,10 +25,13 @@ def report(state: ModelState, earlier: AccessRecord, fault: u32, place: u32, dwo
     now, space = state.now, u32(Space.LDS if state.in_lds else Space.GLOBAL)
     stale = fault == MissingEdge.ACQUIRE or fault == MissingEdge.SCOPE
     provisional = stale and state.grid.round != 0 and grid.makes_fresh(state, earlier, dword)
+    either = earlier.traits | now.traits
+    reads_back = either & _READ_BACK_AND_STORE == _READ_BACK_AND_STORE and earlier.workgroup != now.workgroup
     slot = (min(earlier.site, now.site) * 0x9E3779B1 + max(earlier.site, now.site)) * 0x85EBCA6B >> 12
     while state.pair_slots[slot]:
         known = state.pairs[state.pair_slots[slot] - 1]
-        if _is_entry_for(known, earlier, now, fault, space) and known.provisional == provisional:
+        same_excuse = known.provisional == provisional and known.reads_back == reads_back
+        if _is_entry_for(known, earlier, now, fault, space) and same_excuse:
             break
         slot = (slot + 1) % PAIR_SLOTS
     if not state.pair_slots[slot]:
@@ -40,6 +45,7 @@ def report(state: ModelState, earlier: AccessRecord, fault: u32, place: u32, dwo
     if fault > pair.fault:
         pair.earlier, pair.later, pair.fault, pair.place, pair.space = earlier, now, fault, place, space
         pair.start, pair.end, pair.first_event, pair.provisional = start, end, state.events, provisional
+        pair.reads_back = reads_back
     if pair.first_event == state.events and same_wave(pair.earlier, earlier):
         state.repeat = True
         if start <= pair.end and end >= pair.start:

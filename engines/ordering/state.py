@@ -190,6 +190,7 @@ class Pair(Struct):
     fault: u8
     space: u8
     provisional: boolean  # it is no race if the grid barriers hold
+    reads_back: boolean  # it is no race if the store has the value that the reader's workgroup stored
 
 
 class WaveUsage(Struct):

@@ -8,6 +8,7 @@ from functools import reduce
 from operator import or_
 
 from cdna.events import Effect, EventKind, Queue, Scope, Space
+from engines.communication import reads_flag
 from engines.sites import Sites
 from fuzz.reference.grid import GridBarrier, GridBarriers, evictions
 from fuzz.reference.order import HappensBefore, ReferenceAccess, caches_of, ordered
@@ -30,6 +31,7 @@ class _Unordered:
     read: tuple[int, int, int] | None  # the workgroup, wave and site of a race's read
     volatile: bool  # the two would be atomic, were they not `volatile`
     barrier: GridBarrier | None
+    reads_back: bool  # the read's workgroup had stored those bytes itself, and the store is another's
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +97,8 @@ class ReferenceModel:
         self._unordered: set[_Unordered] = set()
         self._stores_run: defaultdict[tuple[int, int], set[int]] = defaultdict(set)  # by workgroup and wave
         self._signals: set[int] = set()  # the sites whose write the read of a flag has seen
+        self._has_global_flags = any(reads_flag(site) and site.may_touch_global for site in sites)
+        self._read_back: dict[ReferenceAccess, set[int]] = {}  # bytes that the read's workgroup had stored
 
     @property
     def conflicts(self) -> set[ReferenceConflict]:
@@ -109,6 +113,9 @@ class ReferenceModel:
             return False
         if pair.read is None:
             return True
+        writes = {site for each in self._unordered if each.read is None for site in each.conflict.sites}
+        if pair.reads_back and writes.isdisjoint(sites):
+            return False
         consumers = self._sites.consumers.of(pair.read[2])
         return consumers is None or bool(consumers & self._stores_run[pair.read[:2]])
 
@@ -206,7 +213,11 @@ class ReferenceModel:
             self._grid.fill(access, known)
 
     def _compare(self, access: ReferenceAccess, memory: _Memory, known: HappensBefore) -> None:
-        for first in memory.conflicting(access):
+        earlier = memory.conflicting(access)
+        if not access.writes and memory is self._global and not self._has_global_flags:
+            own = [each for each in earlier if each.beside(access) and _is_plain_store(each)]
+            self._read_back[access] = {at for each in own for at in each.touch.bytes}
+        for first in earlier:
             kind = self._conflict(first, access, known)
             if kind and not ordered(first, access, known, self._tgsplit) and not _same_value(first, access):
                 sites = tuple(sorted({first.step.site, access.step.site}))
@@ -214,9 +225,15 @@ class ReferenceModel:
                 reads = [each.step for each in (first, access) if not each.writes and kind == "race"]
                 read = (reads[0].workgroup, reads[0].wave, reads[0].site) if reads else None
                 atomic = first.atomic_towards(access) and access.atomic_towards(first)
-                self._unordered.add(
-                    _Unordered(conflict, read, atomic, self._grid.between(first, access, known))
-                )
+                reads_back = self._reads_back(first, access) or self._reads_back(access, first)
+                barrier = self._grid.between(first, access, known)
+                self._unordered.add(_Unordered(conflict, read, atomic, barrier, reads_back))
+
+    def _reads_back(self, read: ReferenceAccess, write: ReferenceAccess) -> bool:
+        if write.touch.effect is not Effect.STORE or write.beside(read):
+            return False
+        dwords = {at // 4 for at in read.touch.bytes.keys() & write.touch.bytes}
+        return self._read_back.get(read, set()) >= {at for at in read.touch.bytes if at // 4 in dwords}
 
     def _conflict(self, first: ReferenceAccess, second: ReferenceAccess, known: HappensBefore) -> str | None:
         """They share a byte, and one of them writes."""
@@ -259,6 +276,10 @@ class ReferenceModel:
                 if read.step.site not in self._sites.volatile:
                     self._signals.add(release.write.step.site)
         return heard
+
+
+def _is_plain_store(access: ReferenceAccess) -> bool:
+    return access.touch.effect is Effect.STORE and not access.bypasses_caches
 
 
 def _same_value(first: ReferenceAccess, second: ReferenceAccess) -> bool:

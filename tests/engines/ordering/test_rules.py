@@ -267,6 +267,40 @@ def test_stores_of_the_same_value_are_counted_not_reported(values, same, threads
     assert result.same_value_stores == 1 or not same
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("other_goes_first", [False, True])
+@pytest.mark.parametrize(
+    ("own", "other", "flags", "faults"),
+    [
+        ({"value": 7}, {"value": 7}, False, []),
+        ({"value": 7}, {"value": 8}, False, ["ORDERING", "ORDERING"]),
+        ({"value": 7, "width": 2}, {"value": 7}, False, ["ORDERING"]),
+        ({"value": 7, "at": 4}, {"value": 7}, False, ["ORDERING"]),
+        ({"value": 7, "scope": Scope.SC1}, {"value": 8, "scope": Scope.SC1}, False, ["ORDERING"]),
+        ({"value": 7}, {"value": 7}, True, ["ORDERING"]),
+    ],
+)
+def test_a_workgroup_may_read_back_what_all_store_alike(own, other, flags, faults, other_goes_first, threads):
+    script = Script(global_flags=flags)
+    if other_goes_first:
+        script.memory(C, STORE, **other)
+    script.memory(A, STORE, **own)
+    script.barrier()
+    script.memory(B, LOAD)
+    if not other_goes_first:
+        script.memory(C, STORE, **other)
+    assert script.faults(threads=threads) == faults
+
+
+def test_reading_back_excuses_no_store_of_the_same_workgroup():
+    script = Script(global_flags=False)
+    script.memory(A, STORE, value=7)
+    script.barrier()
+    script.memory(B, LOAD)
+    script.memory(A, STORE, value=7)
+    assert script.faults() == ["BARRIER"]
+
+
 @pytest.mark.parametrize(("values", "fault"), [([1, 1, 1], None), ([1, 2, 3], "LANES"), ([1, 2, 1], None)])
 @pytest.mark.parametrize("width", [1, 4, 16])
 def test_lanes_that_disagree(values, fault, width):
