@@ -7,14 +7,17 @@ import struct
 import sys
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
+from operator import call
 from typing import TYPE_CHECKING
 
 import msgspec
 import zstandard
+
+from patcher.spool import OnDemand
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -25,6 +28,7 @@ SECTION = ".wavesan.manifest"
 _MAGIC = b"WAVESAN\0"
 _HEADER = struct.Struct("<8sI")
 _LARGEST = 1 << 31
+_CHUNK = 1 << 20
 
 
 class ManifestError(Exception):
@@ -163,7 +167,7 @@ class Manifest(msgspec.Struct, frozen=True, dict=True):
     abi_version: int
     trace_version: int
     mutant: bool  # it has injected faults and watches nothing, so it counts as an original
-    kernels: tuple[KernelMap, ...]  # those that were patched, by rising address
+    kernels: Sequence[KernelMap]  # those that were patched, by rising address
     undo: tuple[tuple[int, bytes], ...]  # (file offset, original bytes) of all that was changed in place
 
     def kernel(self, name: str) -> KernelMap | None:
@@ -180,15 +184,29 @@ class Manifest(msgspec.Struct, frozen=True, dict=True):
 
     def restore(self, patched: bytes) -> bytes:
         """The original object, from the patched one alone."""
-        original = bytearray(patched[: self.input_size])
-        for offset, content in self.undo:
-            original[offset : offset + len(content)] = content
-        if hashlib.sha256(original).hexdigest() != self.input_hash:
+        return b"".join(self.restored_parts(patched))
+
+    def restored_parts(self, patched: bytes) -> Iterator[bytearray]:
+        """The same in parts. After the last it raises ManifestError if they are not the original."""
+        digest, size = hashlib.sha256(), min(self.input_size, len(patched))
+        for start in range(0, size, _CHUNK):
+            part = bytearray(patched[start : min(start + _CHUNK, size)])
+            stop = start + len(part)
+            for offset, content in self.undo:
+                if start - len(content) < offset < stop:
+                    inside = content[max(0, start - offset) : stop - offset]
+                    part[max(0, offset - start) : offset + len(content) - start] = inside
+            digest.update(part)
+            yield part
+        fits = all(0 <= offset <= size - len(content) for offset, content in self.undo)
+        if not fits or digest.hexdigest() != self.input_hash:
             raise ManifestError("The patched object was changed after patching; patch the original again.")
-        return bytes(original)
 
     def encode(self) -> bytes:
-        body = zstandard.ZstdCompressor(level=1, write_checksum=True).compress(msgspec.msgpack.encode(self))
+        # The encoder asks for one map at a time.
+        maps = [partial(self.kernels.__getitem__, index) for index in range(len(self.kernels))]
+        plain = msgspec.msgpack.encode(msgspec.structs.replace(self, kernels=maps), enc_hook=call)
+        body = zstandard.ZstdCompressor(level=1, write_checksum=True).compress(plain)
         return _HEADER.pack(_MAGIC, VERSION) + body
 
     @cached_property
@@ -196,7 +214,12 @@ class Manifest(msgspec.Struct, frozen=True, dict=True):
         return {kernel.name: kernel for kernel in self.kernels}
 
 
-def decode_manifest(section: bytes) -> Manifest:
+class _Outline(Manifest, frozen=True):
+    kernels: list[msgspec.Raw]  # type: ignore[assignment]  # only for decoding
+
+
+def decode_manifest(section: bytes, *, on_demand: bool = False) -> Manifest:
+    """`on_demand` halves the memory, and decodes a kernel's map each time that it is asked for."""
     damaged = ManifestError("The patched object's manifest is damaged; patch the original again.")
     if len(section) < _HEADER.size or not section.startswith(_MAGIC):
         raise damaged
@@ -209,20 +232,26 @@ def decode_manifest(section: bytes) -> Manifest:
     try:
         if not 0 <= zstandard.frame_content_size(body) <= _LARGEST:
             raise damaged
-        manifest = msgspec.msgpack.decode(zstandard.decompress(body), type=Manifest)
+        outline = msgspec.msgpack.decode(zstandard.decompress(body), type=_Outline)
+        raws, decode = outline.kernels, msgspec.msgpack.Decoder(KernelMap).decode
+        maps = (
+            OnDemand(len(raws), lambda index: decode(raws[index])) if on_demand else tuple(map(decode, raws))
+        )
+        for kernel in maps:
+            sizes = {len(column) for column in kernel.packed}
+            if len(sizes) != 1 or 0 in sizes or sizes.pop() % 4:
+                raise damaged
     except (zstandard.ZstdError, msgspec.DecodeError) as error:
         raise damaged from error
-    for kernel in manifest.kernels:
-        sizes = {len(column) for column in kernel.packed}
-        if len(sizes) != 1 or 0 in sizes or sizes.pop() % 4:
-            raise damaged
-    return manifest
+    fields = msgspec.structs.asdict(outline)
+    fields["kernels"] = maps
+    return Manifest(**fields)
 
 
-def read_manifest(data: bytes) -> Manifest | None:
+def read_manifest(data: bytes, *, on_demand: bool = False) -> Manifest | None:
     """The manifest of a code object, or None if it was never patched. Raises ManifestError."""
     section = _find_section(data)
-    return None if section is None else decode_manifest(section)
+    return None if section is None else decode_manifest(section, on_demand=on_demand)
 
 
 def _find_section(data: bytes) -> bytes | None:

@@ -1,41 +1,38 @@
-"""Rewrites and validates an object; a large one in several processes, to the same bytes.
+"""Rewrites and validates an object; a large one in several processes and little memory, to the same bytes.
 
-Each process copies its share of the kernels. When the copies are linked it validates the same kernels in the
-final bytes, for which it has the original's analyses at hand.
+A kernel is copied, proved by the validator while its analyses are at hand, and then dropped. The copies wait
+in a file until they are linked. The validator then reads the final bytes, and checks in full each copy that
+is not one of those that it proved.
 """
 
 from __future__ import annotations
 
-import mmap
-import os
-import sys
-import threading
-import time
-import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from pathlib import Path
+
+import msgspec
 
 from cdna.codeobject import CodeObject, Kernel
 from cdna.flow import Program
 from cdna.flow.collector import collector_paused
 from patcher import rewrite, validate
+from patcher.emit import image
+from patcher.emit.code import Emitted
+from patcher.manifest import KernelMap
 from patcher.probes import Instrumenter
-from patcher.rewrite import Refusal, RewriteOptions, Rewritten
+from patcher.rewrite import Copy, Refusal, RewriteOptions, Rewritten
+from patcher.spool import Spool
 from patcher.validate import Problem
-
-if TYPE_CHECKING:
-    from multiprocessing.connection import Connection
 
 Progress = Callable[[str, int, int], None]  # a step's name, how much of it is done, and its total
 
-# Each process decodes and analyses the code that its kernels share with the others', in memory of its own.
-_SMALLEST_SHARE = 1 << 19
-_MOST_PROCESSES = 4
-_REPORT_SECONDS = 0.1
+# In bytes of the kernels' code.
+_LARGE = 1 << 20
+_BATCH = 1 << 15
+_BETWEEN_TRIMS = 1 << 18
 
 
 def patch(
@@ -45,13 +42,18 @@ def patch(
     options: RewriteOptions,
     progress: Progress,
     processes: int | None = None,
+    folder: Path | None = None,
 ) -> tuple[Rewritten | Refusal, list[Problem]]:
-    """What `rewrite` gives, and what the validator says of it. By default, size decides the processes."""
+    """What `rewrite` gives, and what the validator says of it.
+
+    An object counts as large if `processes` is given. The data of a large one is the mapping of a temporary
+    file in `folder`: read it with `spool.chunks`.
+    """
     kernels = code.select(globs)
-    processes = processes or _processes(sum(_sizes(code, kernels)))
+    is_large = processes is not None or sum(_size(code, kernel) for kernel in kernels) >= _LARGE
     with collector_paused():
-        if min(processes, len(kernels)) > 1 and rewrite.refusal_of(code) is None:
-            return _together(code, instrumenter, kernels, processes, options, progress)
+        if is_large and len(kernels) > 1 and rewrite.refusal_of(code) is None:
+            return _LargeObject(code, progress, processes, folder).patch(instrumenter, kernels, options)
         program = Program(code)
         patching, validating = partial(progress, "patching"), partial(progress, "validating")
         answer = rewrite.rewrite(code, instrumenter, globs, options, patching, program=program)
@@ -60,172 +62,140 @@ def patch(
         return answer, validate.validate(code.data, answer.data, validating, program=program)
 
 
-def _sizes(code: CodeObject, kernels: Sequence[Kernel]) -> list[int]:
-    return [1 + (found.size if (found := code.function_at(each.entry)) else 0) for each in kernels]
+def _size(code: CodeObject, kernel: Kernel) -> int:
+    return 1 + (found.size if (found := code.function_at(kernel.entry)) else 0)
 
 
-def _processes(size: int) -> int:
-    # Forking is only safe from a process with one thread.
-    can_fork = sys.platform == "linux" and threading.active_count() == 1
-    return min(len(os.sched_getaffinity(0)) if can_fork else 1, _MOST_PROCESSES, size // _SMALLEST_SHARE)
+def _batches(code: CodeObject, kernels: Sequence[Kernel]) -> list[list[Kernel]]:
+    """By rising size, since instances of one template share code and tend to have like sizes."""
+    batches: list[list[Kernel]] = []
+    filled = _BATCH
+    sized = sorted(((_size(code, kernel), kernel) for kernel in kernels), key=itemgetter(0))
+    full = min(_BATCH, sum(size for size, _ in sized) // 32)
+    for size, kernel in sized:
+        if filled >= full:
+            batches.append([])
+            filled = 0
+        batches[-1].append(kernel)
+        filled += size
+    return batches
 
 
 @dataclass(frozen=True)
-class _Share:
-    """Kernels by rising size. Two processes work through them from both ends, until they meet."""
+class _Spooled:
+    """An `Emitted` whose code and map are in a file."""
 
-    kernels: Sequence[Kernel]
-    left: int  # an eventfd that counts those which neither has begun
-    backwards: bool
+    spool: Spool
+    code: range
+    map: range
+    distances: tuple[int, ...]
 
-    def __iter__(self) -> Iterator[Kernel]:
-        with suppress(BlockingIOError):
-            for kernel in reversed(self.kernels) if self.backwards else self.kernels:
-                os.eventfd_read(self.left)
-                yield kernel
+    @property
+    def size(self) -> int:
+        return len(self.code)
 
+    def code_at(self, address: int) -> bytearray:
+        return Emitted.moved_code(self.spool.read(self.code), self.distances, address)
 
-def _shares(code: CodeObject, kernels: Sequence[Kernel], processes: int, stack: ExitStack) -> list[_Share]:
-    """One for each process. Instances of one template share code, and tend to have like sizes."""
-    sized = sorted(zip(_sizes(code, kernels), kernels, strict=True), key=itemgetter(0))
-    total, done = sum(size for size, _ in sized), 0
-    runs: dict[int, list[Kernel]] = {}  # by pair of processes
-    for size, kernel in sized:
-        runs.setdefault(done * processes // total // 2, []).append(kernel)
-        done += size
-    shares = []
-    for pair, run in runs.items():
-        left = os.eventfd(len(run), os.EFD_SEMAPHORE | os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-        stack.callback(os.close, left)
-        shares += [_Share(run, left, backwards) for backwards in (False, True)[: processes - 2 * pair]]
-    return shares
+    def map_at(self, address: int) -> KernelMap:
+        return _read_map(self.spool, self.map).moved(address)
 
 
-def _together(
-    code: CodeObject,
-    instrumenter: Instrumenter,
-    kernels: Sequence[Kernel],
-    processes: int,
-    options: RewriteOptions,
-    progress: Progress,
-) -> tuple[Rewritten | Refusal, list[Problem]]:
-    order: dict[str | None, int] = {kernel.name: index for index, kernel in enumerate(kernels)}
-    with ExitStack() as stack:
-        # A file in memory hands the linked object to all processes many times faster than their pipes.
-        linked = stack.enter_context(os.fdopen(os.memfd_create("linked"), "w+b"))
-        work = partial(_work, code, instrumenter, options, linked.fileno())
-        shares = _shares(code, kernels, processes, stack)
-        channels = [stack.enter_context(_forked(partial(work, share))) for share in shares]
-        copies = _gather(channels, partial(progress, "patching"), len(kernels))
-        copies.sort(key=lambda copy: order[copy.result.name])
-        answer = rewrite.link(code, instrumenter, copies, options)
+def _read_map(spool: Spool, span: range) -> KernelMap:
+    return msgspec.msgpack.decode(spool.read(span), type=KernelMap)
+
+
+class _LargeObject:
+    def __init__(
+        self, code: CodeObject, progress: Progress, processes: int | None, folder: Path | None
+    ) -> None:
+        from patcher import processes as pool  # noqa: PLC0415 (start-up: only large objects fork)
+        from patcher.validate.kernel import Validation  # noqa: PLC0415 (start-up: as in `validate`)
+
+        self._code, self._progress, self._folder = code, progress, folder
+        self._answers = partial(pool.answers, processes=pool.available() if processes is None else processes)
+        self._program = Program(code)
+        self._validation = Validation(self._program)
+        self._proofs: set[bytes] = set()
+        self._analysed = 0
+
+    def patch(
+        self, instrumenter: Instrumenter, kernels: Sequence[Kernel], options: RewriteOptions
+    ) -> tuple[Rewritten | Refusal, list[Problem]]:
+        copies = self._copies(rewrite.Copier(self._program, instrumenter, options), kernels)
+        answer = rewrite.link(self._code, instrumenter, copies, options, self._write)
         del copies
         if isinstance(answer, Refusal) or answer.data is None:
             return answer, []
-        linked.write(answer.data)
-        linked.flush()
-        for channel in channels:
-            channel.send(len(answer.data))
-        if problems := validate.validate(code.data, answer.data, part=()):
-            return answer, problems
-        problems = _gather(channels, partial(progress, "validating"), len(kernels))
-        return answer, sorted(problems, key=lambda problem: order.get(problem.kernel, -1))
+        return answer, self._validate(answer.data)
 
+    def _copies(self, copier: rewrite.Copier, kernels: Sequence[Kernel]) -> list[Copy]:
+        def work(batch: Sequence[Kernel]) -> list[tuple[Copy, bytes | None]]:
+            return [self._proved(kernel, copier.copy(kernel)) for kernel in self._in_turn(batch, copier.trim)]
 
-class _Report(NamedTuple):
-    """A process's message about one step."""
+        def answers() -> Iterator[list[tuple[Copy, bytes | None]]]:
+            # What the first kernel loads and prepares, no process has to do again.
+            yield work([batches[0].pop(0)])
+            yield from self._answers(work, batches)
 
-    done: int  # how many kernels
-    results: Sequence[Any]  # those since its last message
-    is_last: bool
+        batches, spool, copies = _batches(self._code, kernels), Spool(self._folder), {}
+        for answer in answers():
+            for copy, proof in answer:
+                if isinstance(emitted := copy.emitted, Emitted):
+                    spans = spool.add(emitted.code), spool.add(msgspec.msgpack.encode(emitted.map))
+                    copy = replace(copy, emitted=_Spooled(spool, *spans, emitted.distances))
+                copies[copy.result.name] = copy
+                if proof:
+                    self._proofs.add(proof)
+            self._progress("patching", len(copies), len(kernels))
+        return [copies[kernel.name] for kernel in kernels]
 
+    def _in_turn(self, batch: Sequence[Kernel], *trims: Callable[[], None]) -> Iterator[Kernel]:
+        """Forgets each kernel after its turn, and now and then what kernels have in common."""
+        for kernel in batch:
+            if self._analysed > _BETWEEN_TRIMS:
+                self._analysed = 0
+                for trim in (self._program.trim, self._validation.trim, *trims):
+                    trim()
+            known = self._program.text.decoded
+            yield kernel
+            self._analysed += self._program.text.decoded - known
+            self._program.forget(kernel)
 
-class _Reporter:
-    """Gathers what a process has to say about one step, since each message wakes its parent."""
+    def _proved(self, kernel: Kernel, copy: Copy) -> tuple[Copy, bytes | None]:
+        """The copy is shown to the validator as if it came first in the patched object."""
+        if not (copy.emitted and copy.descriptor):
+            return copy, None
+        address = image.text_address(self._code)
+        claim = copy.emitted.map_at(address)
+        patched = image.KernelImage(kernel, claim.entry, claim.end, copy.descriptor, copy.metadata).as_read()
+        return copy, self._validation.prove(claim, patched, bytes(copy.emitted.code_at(address)))
 
-    def __init__(self, channel: Connection) -> None:
-        self._channel, self._due = channel, 0.0
-        self._results: list[Any] = []
+    def _write(self, parts: Iterator[bytes | bytearray]) -> bytes:
+        file = Spool(self._folder)
+        for part in parts:
+            file.add(part)
+        return file.contents()
 
-    def tell(self, done: int, results: Sequence[Any] = (), *, is_last: bool = False) -> None:
-        self._results += results
-        if is_last or time.monotonic() >= self._due:
-            self._channel.send(_Report(done, self._results, is_last))
-            self._results, self._due = [], time.monotonic() + _REPORT_SECONDS
+    def _validate(self, data: bytes) -> list[Problem]:
+        problems, pair = validate.check_file(self._code, data)
+        if pair is None:
+            return problems
+        # The manifest of a large object is too large to keep beside the processes.
+        spool, patched, mutant = Spool(self._folder), pair.patched, pair.manifest.mutant
+        total = len(pair.manifest.kernels)
+        left = {claim.name: spool.add(msgspec.msgpack.encode(claim)) for claim in pair.unproved(self._proofs)}
+        del pair
 
+        def work(batch: Sequence[Kernel]) -> dict[str, list[Problem]]:
+            return {
+                kernel.name: self._validation.check(_read_map(spool, left[kernel.name]), patched, mutant)
+                for kernel in self._in_turn(batch)
+            }
 
-def _work(
-    code: CodeObject,
-    instrumenter: Instrumenter,
-    options: RewriteOptions,
-    linked: int,
-    share: _Share,
-    channel: Connection,
-) -> None:
-    program, reporter = Program(code), _Reporter(channel)
-    copier = rewrite.Copier(program, instrumenter, options)
-    names: set[str] = set()
-    for kernel in share:
-        names.add(kernel.name)
-        reporter.tell(len(names), [copier.copy(kernel)])
-    reporter.tell(len(names), is_last=True)
-    # While the copies are linked there is time to free memory for the validator.
-    del copier
-    patched = cast(bytes, mmap.mmap(linked, channel.recv(), access=mmap.ACCESS_READ))
-    problems = []
-    if names:
-        problems = validate.validate(
-            code.data, patched, lambda done, _: reporter.tell(done), program=program, part=names
-        )
-    reporter.tell(len(names), problems, is_last=True)
-
-
-def _gather(channels: list[Connection], progress: Callable[[int, int], None], total: int) -> list[Any]:
-    """All that the processes send for one step."""
-    from multiprocessing.connection import wait  # noqa: PLC0415 (start-up: only large objects fork)
-
-    results: list[Any] = []
-    done, busy = dict.fromkeys(channels, 0), list(channels)
-    while busy:
-        ready = wait(busy)
-        for channel in [each for each in busy if each in ready]:
-            try:
-                message = channel.recv()
-            except (EOFError, ConnectionError):
-                raise ChildProcessError("One of the patcher's processes died.") from None
-            if isinstance(message, BaseException):
-                raise message
-            done[channel] = message.done
-            results += message.results
-            if message.is_last:
-                busy.remove(channel)
-        progress(sum(done.values()), total)
-    return results
-
-
-@contextmanager
-def _forked(work: Callable[[Connection], None]) -> Iterator[Connection]:
-    import multiprocessing  # noqa: PLC0415 (start-up: only large objects fork)
-
-    context = multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe()
-
-    def run() -> None:
-        ours.close()
-        try:
-            work(theirs)
-        except Exception as error:
-            traceback.print_exc()
-            theirs.send(error)
-        # Freeing millions of objects would take seconds.
-        os._exit(0)
-
-    process = context.Process(target=run, daemon=True)
-    process.start()
-    theirs.close()
-    try:
-        yield ours
-    finally:
-        process.kill()
-        process.join()
-        ours.close()
+        found: dict[str, list[Problem]] = {}
+        self._progress("validating", total - len(left), total)
+        for answer in self._answers(work, _batches(self._code, list(map(self._code.kernel, left)))):
+            found |= answer
+            self._progress("validating", total - len(left) + len(found), total)
+        return problems + [problem for name in left for problem in found[name]]

@@ -35,7 +35,7 @@ class Relocations:
 
     def for_copies(self, maps: Iterable[KernelMap]) -> Iterator[tuple[int, int]]:
         """The file offset of each entry to repeat, with the address to repeat it at."""
-        for kernel in maps:
+        for kernel in maps if self._in_code else ():
             for relocation in self._in_code:
                 index = bisect_right(kernel.originals, relocation.address) - 1
                 place = kernel.places[index] + relocation.address - kernel.originals[index]

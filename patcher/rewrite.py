@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Protocol
 
 from cdna.codeobject import CodeObject, Descriptor, Kernel
 from cdna.codeobject.code import ENTRY_ALIGNMENT
@@ -13,17 +15,19 @@ from cdna.flow.collector import collector_paused
 from cdna.isa import TARGETS, assemble
 from patcher import abi
 from patcher.emit import image
-from patcher.emit.code import Emitted, Emitter
-from patcher.manifest import Change, Manifest, ManifestError, RegisterSource, read_manifest
+from patcher.emit.code import Emitter
+from patcher.manifest import Change, KernelMap, Manifest, ManifestError, RegisterSource, read_manifest
 from patcher.plan.kernel import Planner
 from patcher.probes import CannotInstrument, Instrumenter
 from patcher.refusals import CannotPatch, Reason
 from patcher.relocations import Relocations
+from patcher.spool import OnDemand
 
 # The instruction cache fetches up to 16 lines of 64 bytes past the last instruction.
 _PREFETCHED = 16 * 64
 # Corrections of s_getpc_b64 are negative 32-bit numbers.
 _LAST_ADDRESS = 1 << 31
+_FAULTS = frozenset({Change.REPLACED, Change.DELETED})
 INSTRUMENTER = "instrumenter"  # the cause when an instrumenter refuses a kernel
 
 
@@ -66,15 +70,27 @@ class Refusal:
         return Refusal(cause, str(error), error.address)
 
 
+class Movable(Protocol):
+    """The code and the map of a copy, for whatever address it gets."""
+
+    @property
+    def size(self) -> int: ...
+
+    def code_at(self, address: int) -> bytearray: ...
+
+    def map_at(self, address: int) -> KernelMap: ...
+
+
 @dataclass(frozen=True)
 class Copy:
     """What became of one kernel. It depends on no other kernel, and on no address of the patched object."""
 
     result: KernelResult
-    emitted: Emitted | None = None
+    emitted: Movable | None = None
     descriptor: Descriptor | None = None
     metadata: Mapping[str, int] = field(default_factory=dict)
     uses_table: bool = False
+    has_fault: bool = False
 
 
 def rewrite(
@@ -145,13 +161,23 @@ class Copier:
         except (FlowError, CannotInstrument, CannotPatch) as error:
             return Copy(KernelResult(kernel.name, sites, 0, refusal=Refusal.of(error)))
         result = KernelResult(kernel.name, sites, sites, plan.sources)
-        return Copy(result, emitted, plan.descriptor, plan.metadata, plan.entry is not None)
+        has_fault = not _FAULTS.isdisjoint(emitted.map.changes.values())
+        return Copy(result, emitted, plan.descriptor, plan.metadata, plan.entry is not None, has_fault)
+
+    def trim(self) -> None:
+        """Frees what it knows of the hooks so far."""
+        self._planner.trim()
+        self._emitter.pieces.of.cache_clear()
 
 
 def link(
-    code: CodeObject, instrumenter: Instrumenter, copies: Sequence[Copy], options: RewriteOptions
+    code: CodeObject,
+    instrumenter: Instrumenter,
+    copies: Sequence[Copy],
+    options: RewriteOptions,
+    write: Callable[[Iterator[bytes | bytearray]], bytes] | None = None,
 ) -> Rewritten | Refusal:
-    """Makes one object of the original and the copies, which it uses up."""
+    """Makes one object of the original and the copies. `write` joins its parts, if not in memory."""
     results = tuple(copy.result for copy in copies)
     unpatched = tuple(replace(each, patched=0) for each in results)
     failed = [(result.name, result.refusal) for result in results if result.refusal]
@@ -164,26 +190,26 @@ def link(
     if not any_patched:
         return Rewritten(None, results)
     base, has_table = image.text_address(code), any(copy.uses_table for copy in copies)
-    if (
-        base + sum(len(copy.emitted.code) + ENTRY_ALIGNMENT for copy in copies if copy.emitted)
-        > _LAST_ADDRESS
-    ):
+    moved = [(copy, copy.emitted, copy.descriptor) for copy in copies if copy.emitted and copy.descriptor]
+    sizes = [emitted.size for _, emitted, _ in moved]
+    if base + sum(sizes) + ENTRY_ALIGNMENT * len(sizes) > _LAST_ADDRESS:
         return replace(Refusal.of(CannotPatch(Reason.TOO_LONG)), kernels=unpatched)
+    *entries, end = accumulate((size + -size % ENTRY_ALIGNMENT for size in sizes), initial=base)
     filler = assemble(TARGETS[code.target], "s_nop 0").raw
-    text: list[bytes | bytearray] = []
-    maps, images, address = [], [], base
-    for copy in copies:
-        if copy.emitted and copy.descriptor:
-            placed = copy.emitted.move_to(address)
-            padding = -placed.end % ENTRY_ALIGNMENT
-            text += copy.emitted.code, filler * (padding // len(filler))
-            address = placed.end + padding
-            maps.append(placed)
-            kernel = code.kernel(placed.name)
-            images.append(image.KernelImage(kernel, placed.entry, placed.end, copy.descriptor, copy.metadata))
-    text.append(filler * (_PREFETCHED // len(filler)))
-    faults = (Change.REPLACED, Change.DELETED)
-    has_fault = any(change in faults for each in maps for change in each.changes.values())
+
+    def text() -> Iterator[bytes | bytearray]:
+        for (_, emitted, _), entry in zip(moved, entries, strict=True):
+            yield emitted.code_at(entry) + filler * (-emitted.size % ENTRY_ALIGNMENT // len(filler))
+        yield filler * (_PREFETCHED // len(filler))
+
+    maps = OnDemand(len(moved), lambda index: moved[index][1].map_at(entries[index]))
+    images = [
+        image.KernelImage(
+            code.kernel(copy.result.name), entry, entry + emitted.size, descriptor, copy.metadata
+        )
+        for (copy, emitted, descriptor), entry in zip(moved, entries, strict=True)
+    ]
+    has_fault = any(copy.has_fault for copy in copies)
     manifest = Manifest(
         code.sha256,
         len(code.data),
@@ -191,8 +217,11 @@ def link(
         abi.VERSION,
         instrumenter.trace_version,
         mutant=(has_fault or " " in instrumenter.name) and not has_table,  # see probes.EDITS_GROUP
-        kernels=tuple(maps),
+        kernels=maps,
         undo=(),
     )
-    additions = image.Additions(text, images, has_table, list(Relocations(code).for_copies(maps)))
+    relocations = list(Relocations(code).for_copies(maps))
+    additions = image.Additions(text(), end + _PREFETCHED - base, images, has_table, relocations)
+    if write:
+        return Rewritten(write(image.image_parts(code, additions, manifest)), results)
     return Rewritten(image.write_image(code, additions, manifest), results)

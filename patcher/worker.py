@@ -15,6 +15,7 @@ from patcher.manifest import RegisterSource
 from patcher.outcome import KernelOutcome, ObjectOutcome, Outcome, PatchRequest, RequestError, Result
 from patcher.probes import Instrumenter, UnknownInstrumenter, find_instrumenter
 from patcher.refusals import Reason
+from patcher.spool import chunks
 from patcher.validate import ValidationCheck
 from quarantine.entry import Failure
 from wavesan_support.limits import Limits
@@ -24,13 +25,18 @@ from wavesan_support.serve import Reporter, describe_exception
 _REPATCHED = (Reason.ALREADY_PATCHED.code, Reason.UNREADABLE_MANIFEST.code)
 
 
-def patch_code(code: CodeObject, request: PatchRequest, reporter: Reporter) -> Result:
-    """One object. It can come back `modified` only by way of the validator."""
+def patch_code(
+    code: CodeObject, request: PatchRequest, reporter: Reporter, folder: Path | None = None
+) -> Result:
+    """One object. It can come back `modified` only by way of the validator.
+
+    With a `folder`, the data of a large object stays in a temporary file there: read it with `chunks`.
+    """
     options = rewrite.RewriteOptions(
         request.fail_closed, RegisterSource(request.force) if request.force else None
     )
     answer, problems = parallel.patch(
-        code, _instrumenter(request), request.kernels, options, reporter.progress
+        code, _instrumenter(request), request.kernels, options, reporter.progress, folder=folder
     )
     kernels = tuple(
         KernelOutcome(
@@ -49,13 +55,15 @@ def patch_code(code: CodeObject, request: PatchRequest, reporter: Reporter) -> R
     if answer.data is None:
         return Result(Outcome.UNCHANGED, _summary(kernels), kernels, data=code.data)
     if not problems:
-        return Result(Outcome.MODIFIED, _summary(kernels), kernels, data=answer.data)
+        return Result(
+            Outcome.MODIFIED, _summary(kernels), kernels, data=answer.data if folder else answer.data[:]
+        )
     first = problems[0]
     if first.check is ValidationCheck.STRUCTURE and (inherited := _inherited_damage(code)):
         return inherited
     reason = f"The patched object failed validation, which is a bug in wavesan: {str(first).rstrip('.')}."
     failure = Failure(Outcome.INVALID, reason, first.check.value, first.kernel, first.site, first.address)
-    return replace(failed(failure, kernels), rejected=answer.data, log="\n".join(map(str, problems[:100])))
+    return replace(failed(failure, kernels), rejected=answer.data[:], log="\n".join(map(str, problems[:100])))
 
 
 def _inherited_damage(code: CodeObject) -> Result | None:
@@ -184,7 +192,7 @@ class _Job:
         try:
             code = member.code()
             self.matched.update(glob for glob in self.request.kernels if code.select([glob]))
-            result = patch_code(code, self.request, self.reporter)
+            result = patch_code(code, self.request, self.reporter, self.draft.parent)
         except CodeObjectError as error:
             result = refused(error)
         self.results[member.index] = replace(result, data=None)
@@ -192,7 +200,7 @@ class _Job:
         tolerated = result.outcome is Outcome.UNSUPPORTED and not self.request.fail_closed and not repatched
         if result.data is not None or tolerated:
             with path.open("wb") as file:
-                file.writelines(member.content.chunks() if result.data is None else [result.data])
+                file.writelines(member.content.chunks() if result.data is None else chunks(result.data))
             self.written[member.index] = path
 
     def _assemble(self, outcome: Outcome) -> None:

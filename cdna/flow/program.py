@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -23,7 +24,7 @@ class Program:
         self.code = code
         self.text = Text(code)
         self._graphs: dict[str, Graph] = {}
-        self._analyses: dict[tuple[object, Graph], Any] = {}
+        self._analyses: defaultdict[Graph, dict[object, Any]] = defaultdict(dict)
         self.cache = self.text.cache
 
     def graph(self, kernel: Kernel) -> Graph:
@@ -38,6 +39,17 @@ class Program:
                 self._graphs[kernel.name] = Descent(self.text, kernel, stops_at_ends=True).graph()
         return self._graphs[kernel.name]
 
+    def forget(self, kernel: Kernel) -> None:
+        """Frees a kernel's graph and analyses. They are made again if they are asked for."""
+        if graph := self._graphs.pop(kernel.name, None):
+            self._analyses.pop(graph, None)
+
+    def trim(self) -> None:
+        """Frees all graphs, and what they share."""
+        self._graphs.clear()
+        self._analyses.clear()
+        self.text.trim()
+
     def modes(self, graph: Graph) -> Modes:
         return self._analysis(Modes, graph)
 
@@ -48,7 +60,8 @@ class Program:
         return self._analysis(Outstanding, graph, self.text, self.modes(graph))
 
     def _analysis(self, kind: Callable[..., Analysis], graph: Graph, *inputs: object) -> Analysis:
-        if (kind, graph) not in self._analyses:
-            self._analyses[kind, graph] = kind(graph, *inputs)
-        analysis: Analysis = self._analyses[kind, graph]
+        known = self._analyses[graph]
+        if kind not in known:
+            known[kind] = kind(graph, *inputs)
+        analysis: Analysis = known[kind]
         return analysis

@@ -34,7 +34,8 @@ class Text:
         self._target = isa.TARGETS[code.target]
         self._ranges = code.code_ranges
         self._starts = [span.start for span in self._ranges]
-        self._bytes = [code.read(span.start, len(span)) if span else b"" for span in self._ranges]
+        self._bytes = [code_view(code, span) for span in self._ranges]
+        self.decoded = 0  # the bytes of all the bodies that were made
         self._bodies: dict[bytes, Body] = {}
         self._caches: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
 
@@ -48,7 +49,7 @@ class Text:
         code, base = self._bytes[index], self._starts[index]
         start, stop = address - base, limit - base
         found = _UP_TO_A_TRANSFER.match(code, start, stop)
-        chunk = found.group() if found else code[start:stop]
+        chunk = code[start : found.end() if found else stop].tobytes()
         known = self._bodies.get(chunk)
         if known is not None:
             return known
@@ -74,10 +75,16 @@ class Text:
         body = self._bodies.get(raw)
         if body is None:
             body = self._bodies[raw] = _body(raw, instructions)
+            self.decoded += len(raw)
         return body
 
+    def trim(self) -> None:
+        """Forgets the bodies, and all that was cached by body."""
+        self._bodies = {}
+        self._caches.clear()
+
     def cache(self, name: str) -> dict[Any, Any]:
-        """A dictionary for one analysis's results by body, which lasts as long as this does."""
+        """A dictionary for one analysis's results by body, which lasts until `trim`."""
         return self._caches[name]
 
     @cached_property
@@ -93,6 +100,12 @@ class Text:
         stored = set(self.pointers.values())
         kernels = {kernel.entry for kernel in self.code.kernels}
         return frozenset(address for address in (named | stored) - kernels if address in self)
+
+
+def code_view(code: CodeObject, span: range) -> memoryview:
+    """One of an object's `code_ranges`, without a copy."""
+    start = code.file_offset(span.start, len(span)) if span else 0
+    return memoryview(code.data)[start : start + len(span)]
 
 
 def _pointee(relocation: Relocation) -> int | None:

@@ -38,12 +38,23 @@ class Emitted:
     map: KernelMap
     distances: tuple[int, ...]  # the offsets of literals that lead from the copy to fixed addresses
 
-    def move_to(self, address: int) -> KernelMap:
-        """Makes the code fit for that address, which can be done once."""
-        for offset in self.distances:
-            (distance,) = _LITERAL.unpack_from(self.code, offset)
-            _LITERAL.pack_into(self.code, offset, distance - address & _WORD_MASK)
+    @property
+    def size(self) -> int:
+        return len(self.code)
+
+    def code_at(self, address: int) -> bytearray:
+        return self.moved_code(self.code, self.distances, address)
+
+    def map_at(self, address: int) -> KernelMap:
         return self.map.moved(address)
+
+    @staticmethod
+    def moved_code(code: bytes | bytearray, distances: Sequence[int], address: int) -> bytearray:
+        moved = bytearray(code)
+        for offset in distances:
+            (distance,) = _LITERAL.unpack_from(moved, offset)
+            _LITERAL.pack_into(moved, offset, distance - address & _WORD_MASK)
+        return moved
 
 
 class Emitter:

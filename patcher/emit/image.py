@@ -7,8 +7,9 @@ Only the ELF header, descriptors and the dynamic table are changed in place.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import msgspec
 
@@ -37,10 +38,23 @@ class KernelImage:
     descriptor: Descriptor
     metadata: Mapping[str, int]  # counts that its metadata must reach
 
+    @property
+    def placed_descriptor(self) -> Descriptor:
+        distance = self.entry - self.kernel.descriptor_address
+        return replace(self.descriptor, kernel_code_entry_byte_offset=distance)
+
+    def as_read(self) -> Kernel:
+        """The kernel as a reader of the file should find it."""
+        old = self.kernel.metadata
+        counts = {key[1:]: max(count, getattr(old, key[1:])) for key, count in self.metadata.items()}
+        metadata = msgspec.structs.replace(old, **counts)
+        return replace(self.kernel, entry=self.entry, descriptor=self.placed_descriptor, metadata=metadata)
+
 
 @dataclass(frozen=True)
 class Additions:
-    text: Sequence[bytes | bytearray]  # in parts, for `text_address`
+    text: Iterable[bytes | bytearray]  # in parts, for `text_address`; it is read once
+    text_size: int
     kernels: Sequence[KernelImage]
     has_table: bool
     relocations: Sequence[tuple[int, int]]  # (file offset of an entry, another address to apply it at)
@@ -89,6 +103,13 @@ def _loads_header(segment: Segment) -> bool:
 
 def write_image(code: CodeObject, additions: Additions, about: manifest.Manifest) -> bytes:
     """The whole file. The manifest's `undo` is filled in here."""
+    return b"".join(image_parts(code, additions, about))
+
+
+def image_parts(
+    code: CodeObject, additions: Additions, about: manifest.Manifest
+) -> Iterator[bytes | bytearray]:
+    """The same, without all of the new code in memory at once."""
     return _Writer(code, additions).write(about)
 
 
@@ -103,7 +124,7 @@ class _Writer:
         self.segments = list(code.segments)
         self.undo = [(0, code.data[: elf.HEADER.size])]
 
-    def write(self, about: manifest.Manifest) -> bytes:
+    def write(self, about: manifest.Manifest) -> Iterator[bytes | bytearray]:
         table = self._add_table()
         moved = self._add_text()
         self._write_descriptors()
@@ -117,7 +138,7 @@ class _Writer:
         holder = self.code.section(manifest.SECTION) or self._new(manifest.SECTION, elf.SHT_PROGBITS, 0, 1)
         self._append(holder, about.encode())
         self._write_headers(headers)
-        return b"".join([self.head, *self.additions.text, self.tail])
+        return chain([self.head], self.additions.text, [self.tail])
 
     def _add_table(self) -> SymbolPlace | None:
         if not self.additions.has_table:
@@ -130,7 +151,7 @@ class _Writer:
 
     def _add_text(self) -> dict[str, SymbolPlace]:
         """Returns where each kernel's function symbol goes."""
-        size, address = sum(map(len, self.additions.text)), text_address(self.code)
+        size, address = self.additions.text_size, text_address(self.code)
         offset = self._pad(_PAGE)
         flags = elf.SHF_ALLOC | elf.SHF_EXECINSTR
         section = self._new(TEXT_SECTION, elf.SHT_PROGBITS, flags, _CODE_ALIGNMENT)
@@ -147,9 +168,8 @@ class _Writer:
 
     def _write_descriptors(self) -> None:
         for image in self.additions.kernels:
-            address = image.kernel.descriptor_address
-            descriptor = replace(image.descriptor, kernel_code_entry_byte_offset=image.entry - address)
-            self._overwrite(self.code.file_offset(address), descriptor.encode())
+            offset = self.code.file_offset(image.kernel.descriptor_address)
+            self._overwrite(offset, image.placed_descriptor.encode())
 
     def _add_loaded_tables(self, moved: Mapping[str, SymbolPlace], table: SymbolPlace | None) -> int:
         """One read-only segment. Returns the file offset of the room left for the program headers."""
@@ -179,18 +199,20 @@ class _Writer:
 
     def _move_notes(self, bias: int) -> None:
         start = self._pad(4)
+        counts = {image.kernel.name: image.metadata for image in self.additions.kernels}
         for section in self._of_type(elf.SHT_NOTE):
             end = section.offset + section.size
-            notes = [self._note(note) for note in self.code.notes if section.offset < note.offset <= end]
+            notes = [
+                self._note(each, counts) for each in self.code.notes if section.offset < each.offset <= end
+            ]
             self._append(replace(section, align=4, flags=elf.SHF_ALLOC), b"".join(notes), bias)
         extra = [segment for segment in self.segments if segment.type == elf.PT_NOTE][1:]
         self.segments = [segment for segment in self.segments if segment not in extra]
         self._move_segment(elf.PT_NOTE, start, self._end - start, bias)
 
-    def _note(self, note: Note) -> bytes:
+    def _note(self, note: Note, counts: Mapping[str, Mapping[str, int]]) -> bytes:
         content = note.data
         if metadata_notes([note]):
-            counts = {image.kernel.name: image.metadata for image in self.additions.kernels}
             document = decode_document(note)
             for entry in document[KERNELS_KEY]:
                 for key, count in counts.get(entry[".name"], {}).items():

@@ -48,7 +48,7 @@ class Pieces:
         cached = lru_cache(maxsize=_CACHED)
         with_registers = cached(partial(_with_registers, cached(partial(_templates, target))))
         # It gives one piece, or the two that go around the hooked instruction.
-        self.of: Callable[[Insertion], tuple[Filled, ...]] = cached(partial(_fill, with_registers))
+        self.of = cached(partial(_fill, with_registers))
 
     def plain(self, text: str) -> bytes:
         """Assembly that names its registers outright."""

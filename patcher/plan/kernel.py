@@ -80,6 +80,10 @@ class Planner:
                 raise
         return self._plan_in_either_frame(graph, wanted, by_row=True)
 
+    def trim(self) -> None:
+        """Forgets the hooks and windows so far, but not what it has read of probes."""
+        self._requests = {}
+
     def _plan_in_either_frame(self, graph: Graph, wanted: Instrumentation, by_row: bool) -> KernelPlan:
         try:
             return self._plan(graph, wanted, ScratchFrame(graph, below=False), by_row)

@@ -80,7 +80,8 @@ class Inserts:
 
     def read(self, base: int, text: bytes) -> None:
         self.base, self.text = base, text
-        self._blurred = _blur(np.frombuffer(text, "<u4", len(text) // 4))
+        self._blurred = blurred(text)
+        self.used_prologue_literals = False
 
     def at(self, start: int, stop: int) -> Insert:
         """With its literals unknown, unless the proof needs them."""
@@ -97,6 +98,7 @@ class Inserts:
 
     def prologue(self, start: int, stop: int) -> Insert:
         insert = self._with_addresses(self._blurred[start - self.base : stop - self.base])
+        self.used_prologue_literals = bool(insert.defect)
         return self.exact(start, stop) if insert.defect else insert
 
     def _with_addresses(self, raw: bytes) -> Insert:
@@ -148,9 +150,10 @@ def _span(
     )
 
 
-def _blur(words: NDArray[np.uint32]) -> bytes:
+def blurred(code: bytes) -> bytes:
     """Replaces the literals of ALU instructions. A wrong guess only costs time: see BLURRED."""
-    blurred, has_literal = words.copy(), _has_literal(words[:-1])
+    words = np.frombuffer(code, "<u4", len(code) // 4)
+    result, has_literal = words.copy(), _has_literal(words[:-1])
     owners = np.flatnonzero(has_literal)
     # A word starts an instruction if an even number of words that could start a long one lead up to it.
     starts_one = np.ones(len(owners), bool)
@@ -164,8 +167,8 @@ def _blur(words: NDArray[np.uint32]) -> bytes:
     literals = owners[starts_one] + 1
     for mask in _ID_MASKS:
         literals = literals[words[literals] != mask]
-    blurred[literals] = BLURRED
-    return blurred.tobytes()
+    result[literals] = BLURRED
+    return result.tobytes()
 
 
 def _has_literal(words: NDArray[np.uint32]) -> NDArray[np.bool_]:

@@ -5,24 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import astuple
 from functools import reduce
-from itertools import groupby
+from itertools import groupby, islice
 from operator import gt, or_
 
 from cdna import isa
-from cdna.codeobject import CodeObject
+from cdna.codeobject import CodeObject, Kernel
 from cdna.flow import Block, Exit, FlowError, Graph, Program
 from cdna.isa import Encoding, File, Flow, Instruction, registers, wait_of
 from cdna.isa.registers import MODE_MASK, describe
-from patcher.manifest import Change, KernelMap, Manifest
+from patcher.manifest import Change, KernelMap
 from patcher.validate import prologue
 from patcher.validate.inserts import Insert, InsertEffect, Inserts, clobbers_of
 from patcher.validate.layout import BadMap, InstructionMap, Words
 from patcher.validate.problems import Problem, ValidationCheck
+from patcher.validate.proofs import fingerprint
 from patcher.validate.resources import STACK_POINTER, Usage, check_resources
 from patcher.validate.stretch import Departure, Stretch, starts
 from patcher.validate.terms import WORD, SymbolicState, Tag
 from patcher.validate.waitstates import Seam, check_wait_states
 
+_MOST_PROBLEMS = 20  # of one kernel
 _FAULTS = (Change.REPLACED, Change.DELETED)
 _GOES_ON = (Exit.FALL, Exit.CONDITIONAL, Exit.CALL)
 _SCRATCH_BASE = registers.span(registers.FLAT_SCRATCH, 2)  # read by all that can reach scratch
@@ -30,21 +32,45 @@ _MOVES = ("s_mov_b32", "s_movk_i32")
 
 
 class Validation:
-    """What the kernels of one pair of objects share."""
+    """Checks copies of the kernels of one original."""
 
-    def __init__(self, program: Program, patched: CodeObject, manifest: Manifest) -> None:
-        self.program, self.patched, self.manifest = program, patched, manifest
+    def __init__(self, program: Program) -> None:
+        self.program = program
         self.target = isa.TARGETS[program.code.target]
         self.old = Words.of(program.code)
+        self.trim()
+
+    def trim(self) -> None:
+        """Frees what it knows of the copies so far."""
         self.inserts = Inserts(self.target)
         self.prologues = prologue.Prologues()
 
-    def check(self, claim: KernelMap) -> Iterator[Problem]:
+    def check(self, claim: KernelMap, patched: CodeObject, mutant: bool) -> list[Problem]:
+        """`mutant` is what the manifest says."""
+        new = Words.within(patched, range(claim.entry, claim.end))
+        return list(islice(self._problems(claim, patched.kernel(claim.name), new, mutant), _MOST_PROBLEMS))
+
+    def prove(self, claim: KernelMap, kernel: Kernel, code: bytes) -> bytes | None:
+        """Checks a copy that is in no file yet, and returns its fingerprint if it is valid at any address.
+
+        Only the checks of `s_getpc_b64` and of jumps through registers use an address, other than to
+        compare it with another in the copy.
+        """
+        graph = self.program.graph(self.program.code.kernel(claim.name))
+        if graph.references or any(
+            block.targets and block.body.instructions[-1].displacement is None for block in graph.blocks
+        ):
+            return None
+        new = Words(claim.entry, code)
+        if any(self._problems(claim, kernel, new, mutant=False)) or self.inserts.used_prologue_literals:
+            return None
+        return fingerprint(self.program.code, claim, kernel, new) or None
+
+    def _problems(self, claim: KernelMap, kernel: Kernel, new: Words, mutant: bool) -> Iterator[Problem]:
         try:
             graph = self.program.graph(self.program.code.kernel(claim.name))
             if not graph.blocks:
                 raise BadMap(ValidationCheck.INSTRUCTIONS, "The original kernel has no code to copy.")
-            new = Words.within(self.patched, range(claim.entry, claim.end))
             layout = InstructionMap(graph, claim, self.old, new)
         except FlowError as error:
             message = f"The original cannot be followed, so no copy of it can be proved. {error}"
@@ -53,14 +79,21 @@ class Validation:
             yield Problem(error.check, str(error), claim.name, site=error.site)
         else:
             self.inserts.read(new.base, new.raw)
-            yield from _Copy(self, graph, claim, layout).check()
+            yield from _Copy(self, graph, claim, layout, kernel, mutant).check()
 
 
 class _Copy:
-    def __init__(self, shared: Validation, graph: Graph, claim: KernelMap, layout: InstructionMap) -> None:
+    def __init__(
+        self,
+        shared: Validation,
+        graph: Graph,
+        claim: KernelMap,
+        layout: InstructionMap,
+        kernel: Kernel,
+        mutant: bool,
+    ) -> None:
         self._shared, self._graph, self._claim, self._layout = shared, graph, claim, layout
-        self._inserts = shared.inserts
-        self._kernel = shared.patched.kernel(claim.name)
+        self._inserts, self._kernel, self._mutant = shared.inserts, kernel, mutant
         self._liveness = shared.program.liveness(graph)
         self._modes = shared.program.modes(graph)
         self._outstanding = shared.program.outstanding(graph)
@@ -131,7 +164,7 @@ class _Copy:
     def _check_instructions(self) -> Iterator[Problem]:
         """Those that are not byte for byte the original's, but for transfers."""
         layout, changes = self._layout, self._claim.changes
-        if any(change in _FAULTS for change in changes.values()) and not self._shared.manifest.mutant:
+        if any(change in _FAULTS for change in changes.values()) and not self._mutant:
             yield Problem(
                 ValidationCheck.MANIFEST, "Only a mutant may declare an injected fault.", self._claim.name
             )

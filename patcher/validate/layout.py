@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from itertools import accumulate, compress
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cdna.codeobject import CodeObject
 from cdna.flow import Graph
+from cdna.flow.text import code_view
 from cdna.isa import Flow
 from patcher.manifest import KernelMap
 from patcher.validate.problems import ValidationCheck
@@ -45,6 +47,8 @@ class Words:
     @classmethod
     def of(cls, code: CodeObject) -> Words:
         """All executable sections, with zeros between them."""
+        if len(code.code_ranges) == 1 and not code.code_ranges[0].start & 3:
+            return cls(code.code_ranges[0].start, cast(bytes, code_view(code, code.code_ranges[0])))
         raw = bytearray()
         base = code.code_ranges[0].start & ~3 if code.code_ranges else 0
         for span in filter(None, code.code_ranges):

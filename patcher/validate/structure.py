@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from typing import IO, Any
 
 from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import ELFHashSection, GNUHashSection, GNUHashTable
@@ -45,8 +45,35 @@ def _segments(code: CodeObject) -> Iterator[str]:
             yield f"The code in {section.name} is loaded as not executable."
 
 
+class _Slices(io.RawIOBase):
+    """Reads a mapping, of which BytesIO would make a copy."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data, self._position = data, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, len(self._data))[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        part = self._data[self._position : self._position + len(buffer)]
+        buffer[: len(part)] = part
+        self._position += len(part)
+        return len(part)
+
+
+def _stream(data: bytes) -> IO[bytes]:
+    return io.BytesIO(data) if type(data) is bytes else io.BufferedReader(_Slices(data))
+
+
 def _second_opinion(code: CodeObject) -> Iterator[str]:
-    file = ELFFile(io.BytesIO(code.data))
+    file = ELFFile(_stream(code.data))
     theirs = [(each["p_offset"], each["p_vaddr"], each["p_memsz"]) for each in file.iter_segments()]
     if theirs != [(each.offset, each.address, each.memory_size) for each in code.segments]:
         yield "pyelftools reads other segments."
@@ -66,7 +93,7 @@ def _second_opinion(code: CodeObject) -> Iterator[str]:
             if isinstance(section, GNUHashSection):
                 # pyelftools loses its place in a chain if it reads a symbol from the same stream, as it does
                 # when two names differ only in their last bit.
-                symbols: Any = ELFFile(io.BytesIO(code.data)).get_section(section["sh_link"])
+                symbols: Any = ELFFile(_stream(code.data)).get_section(section["sh_link"])
                 table = GNUHashTable(file, section["sh_offset"], symbols)
             for symbol in sample:
                 found = table.get_symbol(symbol.name)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from cdna.codeobject import DESCRIPTOR_SIZE, CodeObject, CodeObjectError, Relocation, elf
+from cdna.codeobject import DESCRIPTOR_SIZE, CodeObject, Relocation, elf
+from cdna.codeobject.layout import segment_at
 from cdna.codeobject.metadata import KERNELS_KEY, decode_document, metadata_notes
 from patcher.manifest import Manifest
 from patcher.validate.problems import Problem, ValidationCheck
@@ -17,6 +18,7 @@ _LOADER_TABLES = (
     *(elf.SHT_NOTE, elf.SHT_DYNSYM, elf.SHT_STRTAB, elf.SHT_HASH, elf.SHT_GNU_HASH),
     *(elf.SHT_DYNAMIC, elf.SHT_RELA),
 )
+_CHUNK = 1 << 20
 # `resources` holds these against the descriptor.
 _COUNTS = (".sgpr_count", ".vgpr_count", ".agpr_count", ".private_segment_fixed_size")
 
@@ -42,24 +44,27 @@ def _contents(original: CodeObject, patched: CodeObject, copied: set[str]) -> It
         if segment.loaded and (segment.address, segment.memory_size, segment.flags) not in loads:
             yield f"The segment at {segment.address:#x} has moved, or changed its size or its permissions."
             return
-    descriptors = [original.kernel(name).descriptor_address for name in copied]
+    descriptors = sorted(original.kernel(name).descriptor_address for name in copied)
     for section in original.sections:
         if not section.allocated or not section.size or section.type in _LOADER_TABLES:
             continue
-        try:
-            old, new = (bytearray(each.read(section.address, section.size)) for each in (original, patched))
-        except CodeObjectError:
+        if any(
+            segment_at(each.segments, section.address, section.size) is None for each in (original, patched)
+        ):
             yield f"Section {section.name} is not loaded."
             continue
-        for address in descriptors:
-            if section.address <= address < section.end:
-                span = slice(address - section.address, address - section.address + DESCRIPTOR_SIZE)
-                new[span] = old[span]
-        if old != new:
-            offset = next(
-                index for index, (one, other) in enumerate(zip(old, new, strict=True)) if one != other
-            )
-            yield f"The byte at {section.address + offset:#x}, in {section.name}, has changed."
+        own = descriptors[bisect_left(descriptors, section.address) : bisect_left(descriptors, section.end)]
+        for start in range(section.address, section.end, _CHUNK):
+            size = min(_CHUNK, section.end - start)
+            old, new = original.read(start, size), bytearray(patched.read(start, size))
+            for address in own:
+                if start - DESCRIPTOR_SIZE < address < start + size:
+                    span = slice(max(0, address - start), address - start + DESCRIPTOR_SIZE)
+                    new[span] = old[span]
+            if old != new:
+                offset = next(index for index in range(size) if old[index] != new[index])
+                yield f"The byte at {start + offset:#x}, in {section.name}, has changed."
+                break
 
 
 def _symbols(original: CodeObject, patched: CodeObject, copied: set[str]) -> Iterator[str]:
@@ -90,10 +95,11 @@ def _relocations(original: CodeObject, patched: CodeObject, manifest: Manifest) 
     """Each is kept, and one that writes into an instruction is repeated for each copy of it."""
     kept = Counter(_meaning(each, each.address) for each in original.relocations)
     repeated: Counter[tuple[object, ...]] = Counter()
-    for relocation in original.relocations:
-        if not any(relocation.address in span for span in original.code_ranges):
-            continue
-        for claim in manifest.kernels:
+    in_code = [
+        each for each in original.relocations if any(each.address in at for at in original.code_ranges)
+    ]
+    for claim in manifest.kernels if in_code else ():
+        for relocation in in_code:
             index = bisect_right(claim.originals, relocation.address) - 1
             offset = relocation.address - claim.originals[index]
             if index >= 0 and offset < claim.afters[index] - claim.places[index]:

@@ -218,14 +218,14 @@ def test_a_patched_object_is_not_patched_again():
     assert rewrite(patched(PLAIN.build()), Trasher()).cause == "already-patched"
 
 
-@pytest.mark.parametrize("processes", [2, 3, 4])
+@pytest.mark.parametrize("processes", [0, 1, 2, 3, 4])
 def test_the_bytes_do_not_depend_on_the_number_of_processes(processes):
     code = compile_hip(POINTERS)
     steps = []
     answer, problems = parallel.patch(
         code, Trasher(), (), RewriteOptions(), lambda *step: steps.append(step), processes=processes
     )
-    assert (answer, problems) == (rewrite(code, Trasher()), [])
+    assert (replace(answer, data=answer.data[:]), problems) == (rewrite(code, Trasher()), [])
     assert {("patching", 3, 3), ("validating", 3, 3)} <= set(steps)
 
 

@@ -515,18 +515,6 @@ def test_each_arm_of_a_jump_table_must_lead_to_its_own_case():
     assert checks(original, bumped(patched, last_arm, -1)) == {ValidationCheck.BRANCHES}
 
 
-def test_parts_add_up_to_the_whole(original, roomy):
-    patched = bumped(substituted(roomy, BEFORE, "s_barrier", "matrix"), roomy.index(b"DATA"))
-    parts = [[], ["main"], ["modes", "matrix"]]
-    found = [validate(original.data, patched, part=part) for part in parts]
-    assert [[each.check for each in problems] for problems in found] == [
-        [ValidationCheck.UNTOUCHED],
-        [],
-        [ValidationCheck.PROBE],
-    ]
-    assert found[0] + found[2] == validate(original.data, patched)
-
-
 def test_damage_never_raises(original, roomy):
     generator = random.Random(0)
     start = len(original.data)
