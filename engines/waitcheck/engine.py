@@ -9,8 +9,7 @@ from cdna.codeobject import CodeObject
 from cdna.device import Device
 from cdna.flow import Body, FlowError, Graph, Program
 from cdna.flow.collector import collector_paused
-from cdna.flow.modes import VectorMode
-from cdna.isa import Unit, registers
+from cdna.isa import Unit
 from engines.engine import EngineError, EngineOptions, Session
 from engines.findings import Finding, Severity
 from engines.gaps import GapKind, as_clause
@@ -18,12 +17,12 @@ from engines.locations import describe
 from engines.result import Coverage, EngineResult
 from engines.waitcheck import wording
 from engines.waitcheck.handover import handovers
+from engines.waitcheck.indexing import blind_indexing
 from engines.waitcheck.spacing import too_close
 from engines.waitcheck.uses import missing_waits
 
 _COUNTED = frozenset((Unit.SMEM, Unit.LDS, Unit.VMEM))
 _BLIND_SPOT = "waitcheck knows no addresses, so it finds no races; the other engines do."
-_LARGEST_ARRAY = 32  # registers that one index can reach in compiled code
 
 
 class Waitcheck:
@@ -61,8 +60,8 @@ def _analyze_static(code: CodeObject, options: EngineOptions) -> EngineResult:
             for finding in found:
                 key = finding.kind, finding.severity, *(access.offset for access in finding.accesses)
                 findings.setdefault(key, finding)
-            if address := next(_blind_indexing(program, graph), None):
-                gaps.append(GapKind.INDEXED_REGISTERS.gap(kernel, address=address))
+            if blind := next(blind_indexing(program, graph), None):
+                gaps.append(GapKind.INDEXED_REGISTERS.gap(kernel, address=blind[0]))
         if options.progress:
             options.progress(done, len(kernels))
     return EngineResult(
@@ -72,18 +71,6 @@ def _analyze_static(code: CodeObject, options: EngineOptions) -> EngineResult:
         notes=(_BLIND_SPOT,),
         static=True,
     )
-
-
-def _blind_indexing(program: Program, graph: Graph) -> Iterator[int]:
-    """The instructions under s_set_gpr_idx_on whose index may lead to a register that is being loaded."""
-    modes = program.modes(graph)
-    for block in graph.blocks if modes.any else ():
-        pending = program.outstanding(graph).before(block)
-        for (address, instruction), mode, loads in zip(block, modes.before(block), pending, strict=False):
-            if VectorMode.INDEXED in mode and instruction.unit is Unit.VALU:
-                firsts = (each.number for each in instruction.operands if each.is_vector)
-                if any(registers.span(first + 1, _LARGEST_ARRAY - 1) & loads.registers for first in firsts):
-                    yield address
 
 
 def _shape_of(graph: Graph) -> Hashable:

@@ -12,6 +12,7 @@ from cdna.isa.waitcnt import WaitRule
 from engines.findings import FindingKind, Missing
 from engines.sites import Class, Role, Site, sites_in
 from engines.waitcheck.flight import Lookback
+from engines.waitcheck.indexing import blind_indexing
 from engines.waitcheck.spacing import too_close
 from engines.waitcheck.uses import missing_waits
 from wavesan.repair.barriers import BarrierPlanner, Path
@@ -37,6 +38,11 @@ class Proposer:
         waits = [each for each in problems if each.finding.missing is Missing.WAIT and each.place]
         spacing = [each for each in problems if each.finding.kind is FindingKind.WAIT_STATE]
         return self._waits(waits, made) | self._pauses(spacing, made)
+
+    def index_waits(self) -> set[Repair]:
+        """The waits after which no register index can lead to a load in flight."""
+        blind = blind_indexing(self._program, self._graph)
+        return {self._repair(RepairKind.WAIT, address, (waiting(wait),)) for address, wait in blind}
 
     def edges(
         self, problem: Problem, others: Sequence[Problem], made: Collection[Repair]

@@ -8,14 +8,12 @@ from cdna.flow import FlowError, Program
 from engines.findings import Missing
 from wavesan.repair.edits import Repair, RepairKind, in_order
 from wavesan.repair.proposals import Proposal, Proposer
-from wavesan.repair.trial import Problem, Trial, Workload
+from wavesan.repair.trial import Kernel, Problem, Trial, Workload
 
 _MOST_ROUNDS = 200
 _TRIES = 3  # findings of one group that no proposal cures, before the rest of it is left
 # An edge early in this list often hides the need for a later one, or stands in for it.
 _ORDER = (Missing.SCOPE, Missing.BARRIER, Missing.RELEASE, Missing.ACQUIRE)
-
-Kernel = tuple[str, str]  # an object's hash, and a kernel's name
 
 
 class Search:
@@ -32,7 +30,7 @@ class Search:
     def run(self) -> Trial:
         current = baseline = self._workload.baseline
         for _ in range(_MOST_ROUNDS):
-            better = self._add_delays(current) or self._add_edge(current)
+            better = self._add_delays(current) or self._add_index_waits(current) or self._add_edge(current)
             if better is None:
                 break
             current = better
@@ -72,6 +70,12 @@ class Search:
         }
         trial = self._attempt(frozenset(kept | delays)) if delays - current.repairs else None
         return trial if trial and trial.repairs != current.repairs else None
+
+    def _add_index_waits(self, current: Trial) -> Trial | None:
+        proposers = filter(None, (self._proposer(*kernel) for kernel in current.blind))
+        waits = {each for proposer in proposers for each in proposer.index_waits()}
+        trial = self._attempt(current.repairs | waits) if waits - current.repairs else None
+        return trial if trial and trial.blind < current.blind else None
 
     def _add_edge(self, current: Trial) -> Trial | None:
         for proposer, own, made in self._open(current):

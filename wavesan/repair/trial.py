@@ -13,6 +13,7 @@ from msgspec import structs
 from cdna.codeobject import CodeObject
 from engines.engine import EngineOptions
 from engines.findings import Finding
+from engines.gaps import GapKind
 from engines.locations import address_of, instructions_for
 from engines.result import EngineResult
 from engines.sites import Class, discover
@@ -32,6 +33,8 @@ from wavesan.report.suppressions import suppress
 
 # A repair can make a kernel loop for ever. Its run gets this long, and this many times the input's run.
 _GRACE_SECONDS, _SLOWDOWN = 30, 20
+
+Kernel = tuple[str, str]  # an object's hash, and a kernel's name
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Trial:
     finished: bool = True
     outputs: frozenset[bytes] = frozenset()  # a hash of all the buffers, for each schedule
     objects: dict[str, InputObject] = field(default_factory=dict)  # as checked, by the input's hash
+    blind: frozenset[Kernel] = frozenset()  # those whose register indices may lead to a load in flight
 
     @property
     def keys(self) -> set[Hashable]:
@@ -109,17 +113,21 @@ class Workload:
         )
         executor = Executor(self._bounded_job())
         executor.result.objects += [*self.file.skipped(), *map(self.file.seen, objects.values())]
-        finished, outputs = True, frozenset[bytes]()
+        finished, outputs, blind = True, frozenset[bytes](), set[Kernel]()
         start = time.monotonic()
         if self.static:
             for name, source in objects.items():
                 analyze = self._analysis if source is self.objects[name] else self._analyze
-                executor.add(source, analyze(source, self._kernels[name]))
+                result = analyze(source, self._kernels[name])
+                executor.add(source, result)
+                blind |= {
+                    (name, it.kernel or "") for it in result.gaps if it.kind is GapKind.INDEXED_REGISTERS
+                }
         else:
             finished, outputs = self._run(executor, objects)
         executor.result.seconds = time.monotonic() - start
         problems = tuple(self._problems(executor, objects))
-        return Trial(repairs, executor.report(), problems, finished, outputs, objects)
+        return Trial(repairs, executor.report(), problems, finished, outputs, objects, frozenset(blind))
 
     def barriers_are_met(self, trial: Trial) -> bool:
         """Whether every wave of each workgroup arrives at the inserted barriers, and all together."""

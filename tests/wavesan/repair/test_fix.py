@@ -204,6 +204,23 @@ def test_waitcheck_repairs_every_kernel_with_the_loosest_waits(wavesan, write):
     assert wavesan("check out.hsaco --engine waitcheck --json").json["findings"] == []
 
 
+@pytest.mark.parametrize(
+    ("loads", "wait"),
+    [
+        ("global_load_dword v6, v0, s[0:1]\nglobal_load_dword v90, v0, s[0:1]", "s_waitcnt vmcnt(1)"),
+        ("ds_read_b32 v6, v0\nds_read_b32 v7, v0", "s_waitcnt lgkmcnt(0)"),
+        ("flat_load_dword v6, v[2:3]", "s_waitcnt vmcnt(0) lgkmcnt(0)"),
+    ],
+)
+def test_an_index_that_may_reach_a_pending_load_gets_one_wait(wavesan, write, loads, wait):
+    indexed = "s_set_gpr_idx_on s2, gpr_idx(SRC0)\nv_mov_b32 v1, v4\nv_mov_b32 v2, v5\ns_set_gpr_idx_off"
+    write("k.s", kernels_source([AsmKernel(f"{loads}\n{indexed}", lds=256)]))
+    assert wavesan("check k.s --engine waitcheck").code == 3
+    answer = wavesan("fix k.s -o out.hsaco --engine waitcheck --json")
+    assert [each["code"] for each in answer.json["repairs"]] == [[wait]]
+    assert (answer.code, wavesan("check out.hsaco --engine waitcheck").code) == (0, 0)
+
+
 def test_a_suppressed_finding_is_left_alone(wavesan, write):
     write("k.s", kernels_source([AsmKernel(EARLY, args=("ptr",))]))
     write("known.toml", '[[suppress]]\nreason = "Measured."\nkind = "wait-state"')
