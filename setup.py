@@ -1,4 +1,4 @@
-"""Builds our libamdhip64.so, the one piece of C. All else is in pyproject.toml."""
+"""Builds our libamdhip64.so, the one piece of C, and packs the manual. All else is in pyproject.toml."""
 
 import platform
 import re
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 CLIENT = "wavesan/server/client"
 
@@ -35,6 +36,15 @@ class BuildClient(build_ext):
         super().build_extension(extension)
 
 
+class BuildWithManual(build_py):
+    """Reports refer to the manual, so a wheel has it as wavesan/docs."""
+
+    def run(self):
+        super().run()
+        if not self.editable_mode:
+            self.copy_tree("docs", str(Path(self.build_lib, "wavesan", "docs")))
+
+
 client = Extension(
     "wavesan.server.client.libamdhip64",
     sources=[f"{CLIENT}/client.c"],
@@ -44,4 +54,7 @@ client = Extension(
 )
 # The stubs rely on the calling convention of the one platform that ROCm supports.
 supported = sys.platform == "linux" and platform.machine() == "x86_64"
-setup(ext_modules=[client] if supported else [], cmdclass={"build_ext": BuildClient})
+setup(
+    ext_modules=[client] if supported else [],
+    cmdclass={"build_ext": BuildClient, "build_py": BuildWithManual},
+)

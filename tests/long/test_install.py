@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -83,6 +84,10 @@ def test_an_installation_runs_programs(repository, subjects, way, hip_runtime, t
     assert verdict("run", "--", "./scenes", "event_wait", "bug") == "fail"
     launch = "--kernel reverse* --grid 1 --block 128 --arg i32[128] --arg i32=0"
     assert verdict("check", "kernels.hip", *launch.split()) == "fail"
+    checking = [commands / "wavesan", "check", "kernels.hip", *launch.split()]
+    text = subprocess.run(checking, stdout=-1, text=True, **settings).stdout
+    page = Path(re.search(r"see +(.*)#race", text)[1])
+    assert page.is_relative_to(tmp_path) and "\n## race\n" in page.read_text()
     iree = [IREE_RUN_MODULE, "--device=hip", "--module=layer.vmfb"]
     iree += ["--input=32x64xf32=1", "--input=64x64xf32=1", "--output=@out.npy"]
     assert verdict("run", "--", *iree) == "pass"

@@ -1,12 +1,14 @@
 """Renders reports as one HTML page that runs no script and loads nothing."""
 
 import html
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from engines.findings import Access, Finding, FindingKind
 from wavesan.errors import counted
 from wavesan.report import wording
+from wavesan.report.manual import section_html
 from wavesan.report.model import AcceptanceTable, Context, Report, Reports, Verdict, grouped
 from wavesan.report.timeline import element_strip, timeline
 
@@ -24,7 +26,7 @@ def render_html(reports: Reports) -> str:
         word, style = ("matrix fails", "fail") if reports.exit_code else ("matrix passes", "pass")
     else:
         word = style = reports.verdict
-    many = len(reports.reports) > _REPORTS_IN_FULL
+    many, several = len(reports.reports) > _REPORTS_IN_FULL, len(reports.reports) != 1
     return "\n".join(
         [
             '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">',
@@ -34,12 +36,13 @@ def render_html(reports: Reports) -> str:
             f"<title>wavesan: {word}</title>",
             f"<style>{Path(__file__).with_suffix('.css').read_text()}</style></head><body>",
             f'<h1>wavesan: <span class="{style}">{word}</span></h1>',
-            _paragraph(wording.verdict_counts(reports), "quiet"),
+            _paragraph(wording.verdict_counts(reports), "quiet") * several,
             *(_paragraph(problem, "problem") for problem in reports.problems),
             _matrix(reports.reports) if len(reports.reports) > 1 else "",
             *(_table(table) for table in reports.tables),
-            "<h2>Reports</h2>",
+            "<h2>Reports</h2>" * (several or bool(reports.tables)),
             *(_report(index, report, many) for index, report in enumerate(reports.reports)),
+            _explanations({finding.kind for report in reports.reports for finding in report.findings}),
             "</body></html>\n",
         ]
     )
@@ -106,6 +109,7 @@ def _report(index: int, report: Report, many: bool) -> str:
     ]
     if report.exit_code or not many:
         groups = grouped(report.findings)
+        parts.append(_overview(groups) if len(groups) > _GROUPS_OPEN else "")
         parts += [_group(group, report.context) for group in groups[:_GROUPS_OPEN]]
         parts += [_folded(group, report.context) for group in groups[_GROUPS_OPEN:]]
     opened = " open" if report.exit_code or (report.findings and not many) else ""
@@ -114,50 +118,94 @@ def _report(index: int, report: Report, many: bool) -> str:
     return f'<details id="report-{index}"{opened}>{summary}{"".join(parts)}</details>'
 
 
+def _overview(groups: list[list[Finding]]) -> str:
+    causes, findings, witnessed = Counter[str](), Counter[str](), Counter[str]()
+    for group in groups:
+        title = _title(group[0])
+        causes[title] += 1
+        findings[title] += len(group)
+        witnessed[title] += sum(bool(each.witness) for each in group)
+    columns = {"causes": causes, "findings": findings} | (
+        {"witnessed": witnessed} if witnessed.total() else {}
+    )
+    rows = ([title, *(f"{counts[title]:,}" for counts in columns.values())] for title in causes)
+    return _grid("", ["kind", *columns], rows)
+
+
+def _explanations(kinds: set[FindingKind]) -> str:
+    """A browser opens the one that a link leads into."""
+    sections = (
+        f'<details class="manual"><summary>{kind}</summary>'
+        f'<div id="about-{kind}">{section_html(kind)}</div></details>'
+        for kind in FindingKind
+        if kind in kinds
+    )
+    return f"<h2>What these findings mean</h2>{''.join(sections)}" if kinds else ""
+
+
+def _title(finding: Finding) -> str:
+    return f'<span class="{finding.severity}">{finding.severity}</span> {_text(wording.title(finding))}'
+
+
 def _folded(group: list[Finding], context: Context) -> str:
     first = group[0]
-    places = " and ".join(Path(wording.location(each)).name for each in wording.in_fix_order(first)[:2])
+    places = dict.fromkeys(Path(wording.location(each)).name for each in wording.in_fix_order(first)[:2])
     remarks = [
-        places,
+        " and ".join(places),
         wording.memory(first),
-        counted(len(group), "finding"),
+        counted(len(group), "finding") * (len(group) > 1),
         "witnessed" * bool(first.witness),
     ]
-    summary = (
-        f'<span class="{first.severity}">{first.severity}</span> {_text(wording.title(first))} '
-        f'<span class="quiet">{_text("; ".join(filter(None, remarks)))}</span>'
-    )
-    return f"<details><summary>{summary}</summary>{_group(group, context)}</details>"
+    summary = f'{_title(first)} <span class="quiet">{_text("; ".join(filter(None, remarks)))}</span>'
+    return f'<details class="folded"><summary>{summary}</summary>{_details(group, context)}</details>'
 
 
 def _group(group: list[Finding], context: Context) -> str:
+    return f"<article><h3>{_title(group[0])}</h3>{_details(group, context)}</article>"
+
+
+def _details(group: list[Finding], context: Context) -> str:
     first = group[0]
-    kernels = ", ".join(dict.fromkeys(context.kernel(access.kernel) for access in first.accesses))
-    page, anchor = wording.reference(first.kind)
-    link = html.escape(f"{page.as_uri() if page.is_absolute() else page}#{anchor}")
-    launch, witness = wording.launched(first.launch) if first.launch else "", wording.witness(first)
-    facts = [f"seen {wording.times(first.count)}", *wording.remarks(first)]
-    parts = [
-        f'<h3><span class="{first.severity}">{first.severity}</span> '
-        f'<a href="{link}">{_text(wording.title(first))}</a></h3>',
-        f"<p><code>{_text(kernels)}</code></p>",
-        _paragraph(f"Launch: {launch}") if launch else "",
-        _paragraph(first.message),
-        _paragraph(first.advice, "fix") if first.advice else "",
-        _paragraph(f"Witness: {witness}") if witness else "",
-        _paragraph("; ".join(filter(None, facts)), "quiet"),
+    sites = [
+        _site(each.action, each, first, context) for each in wording.in_fix_order(first)[:_SITES_IN_FULL]
     ]
-    if memory := wording.memory(first):
-        parts.append(f'<p><code>{_text(memory)}</code></p><div class="scroll">{element_strip(first)}</div>')
-    if first.kind is FindingKind.RACE:
-        parts.append(f'<div class="scroll">{timeline(first)}</div>')
-    sites = "".join(_site(access, first, context) for access in wording.in_fix_order(first)[:_SITES_IN_FULL])
-    parts.append(f'<div class="sites">{sites}</div>')
+    if place := wording.separate_place(first):
+        sites.append(_site("the fix goes before", place, first, context))
+    parts = [
+        _facts(first, context),
+        f'<div class="sites">{"".join(sites)}</div>',
+        _figure(*timeline(first)),
+        _figure(wording.memory(first), element_strip(first)),
+    ]
     if len(group) > 1 or len(first.accesses) > _SITES_IN_FULL:
         rows = ([_sites_cell(finding, context), f"{finding.count:,}"] for finding in group)
         summary = f"<summary>{counted(len(group), 'finding')} with this cause</summary>"
         parts.append(f"<details>{summary}{_grid('', ['sites', 'count'], rows)}</details>")
-    return f"<article>{''.join(parts)}</article>"
+    return "".join(parts)
+
+
+def _facts(finding: Finding, context: Context) -> str:
+    facts = {
+        "kernel": _code(", ".join(map(context.kernel, wording.kernels(finding)))),
+        "launch": _text(wording.launched(finding.launch)) if finding.launch else "",
+        "memory": _code(wording.memory(finding)),
+        "seen": _text("; ".join([wording.times(finding.count), *wording.remarks(finding)])),
+        "witness": _text(wording.witness(finding)),
+        "why": _text(finding.message),
+        "fix": f'<span class="fix">{_text(finding.advice)}</span>' if finding.advice else "",
+        "see": f'<a href="#about-{finding.kind}">{finding.kind}, in the manual</a>',
+    }
+    rows = (f"<dt>{label}</dt><dd>{markup}</dd>" for label, markup in facts.items() if markup)
+    return f"<dl>{''.join(rows)}</dl>"
+
+
+def _code(words: str) -> str:
+    return f"<code>{_text(words)}</code>" if words else ""
+
+
+def _figure(caption: str, picture: str) -> str:
+    framed = f'<figure><figcaption>{_text(caption)}</figcaption><div class="scroll">{picture}</div></figure>'
+    return framed if picture else ""
 
 
 def _sites_cell(finding: Finding, context: Context) -> str:
@@ -169,23 +217,32 @@ def _sites_cell(finding: Finding, context: Context) -> str:
     )
 
 
-def _site(access: Access, finding: Finding, context: Context) -> str:
-    actor = f'<span class="quiet">{_text(wording.who(access, finding.launch))}</span>'
-    parts = [f"<p><b>{_text(access.action)}</b> {_text(wording.location(access))}<br>{actor}</p>"]
+def _site(label: str, access: Access, finding: Finding, context: Context) -> str:
+    who = wording.who(access, finding.launch)
+    actor = f"{access.kernel} on {who}" if access.stream else who
+    place = f"<b>{_text(label)}</b> {_text(wording.location(access))}"
+    parts = [f'<p>{place}<br><span class="quiet">{_text(actor)}</span></p>']
     for frame in access.inlined_at:
         where = f"{wording.short_path(frame.file or '?')}:{frame.line}"
         parts.append(_paragraph(f"inlined at {where} in {context.kernel(frame.function)}", "quiet"))
-    if access.line and (source := context.sources.get(access.file or "")):
-        parts.append(_excerpt(source, access.line, _LINES_AROUND, "4d"))
     listing = {access.offset: access.instruction} | context.listings.get(access.kernel, {})
-    parts.append(_excerpt(listing, access.offset, _BYTES_AROUND, "#x"))
-    return f"<div>{''.join(parts)}</div>"
+    machine = _excerpt(listing, access.offset, _BYTES_AROUND, "#x")
+    source = context.sources.get(access.file or "", {})
+    if access.line and access.line in source:
+        parts.append(_excerpt(source, access.line, _LINES_AROUND, "4d"))
+        summary = _code(f"{access.offset:#x}  {access.instruction}")
+        machine = (
+            ""
+            if access.stream
+            else f'<details class="machine"><summary>{summary}</summary>{machine}</details>'
+        )
+    return f"<div>{''.join(parts)}{machine}</div>"
 
 
 def _excerpt(lines: Mapping[int, str], centre: int, reach: int, number_format: str) -> str:
     shown = []
     for number in range(centre - reach, centre + reach + 1):
         if number in lines:
-            line = f"{number:{number_format}}  {_text(lines[number])}"
-            shown.append(f"<mark>{line}</mark>" if number == centre else line)
-    return "<pre>" + "\n".join(shown) + "</pre>"
+            tag = "mark" if number == centre else "span"
+            shown.append(f"<{tag}>{number:{number_format}}  {_text(lines[number])}</{tag}>")
+    return f'<pre class="excerpt">{"".join(shown)}</pre>'

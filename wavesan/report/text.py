@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from engines.findings import Access, Finding, FindingKind, LaunchSite, Severity
 from wavesan.errors import counted
 from wavesan.report import wording
+from wavesan.report.manual import findings_page
 from wavesan.report.model import Context, Report, Reports, Verdict, grouped
 
 _GROUPS_IN_FULL = 5
@@ -88,9 +89,7 @@ def render_report(report: Report, style: Style = PLAIN) -> str:
 def _group(group: list[Finding], context: Context, style: Style) -> list[str]:
     first, *others = group
     lines = [_heading(first, style)]
-    for kernel in dict.fromkeys(
-        access.kernel for access in first.accesses if access.kernel and not access.stream
-    ):
+    for kernel in wording.kernels(first):
         lines.append(_row("kernel", style.paint(style.shorten(context.kernel(kernel)))))
     if first.launch and (launch := wording.launched(first.launch)):
         lines.append(_row("launch", style.paint(launch)))
@@ -105,8 +104,8 @@ def _group(group: list[Finding], context: Context, style: Style) -> list[str]:
         lines.append(_row("fix" if is_fix else "why", style.paint(first.message, _GREEN * is_fix)))
     if first.advice:
         lines.append(_row("fix", style.paint(first.advice, _GREEN)))
-    if first.place and all(access.offset != first.place.offset for access in first.accesses):
-        lines += _access("before", first.place, None, context, style)
+    if place := wording.separate_place(first):
+        lines += _access("before", place, None, context, style)
     if others:
         same = "with the same cause" if first.kind is FindingKind.RACE else "like it"
         noun = "more pair" if len(first.accesses) > 1 else "more site"
@@ -115,8 +114,8 @@ def _group(group: list[Finding], context: Context, style: Style) -> list[str]:
         lines += [_row("", style.paint(_pair(finding))) for finding in pairs]
         if len(pairs) < len(others):
             lines.append(_row("", f"and {len(others) - len(pairs):,} more (--all shows them)"))
-    page, anchor = wording.reference(first.kind)
-    return [*lines, _row("see", style.paint(f"{wording.short_path(str(page))}#{anchor}", _DIM))]
+    page = wording.short_path(str(findings_page()))
+    return [*lines, _row("see", style.paint(f"{page}#{first.kind}", _DIM))]
 
 
 def _heading(finding: Finding, style: Style) -> str:

@@ -10,7 +10,6 @@ from wavesan.errors import counted
 from wavesan.report.advice import Language, language_of
 from wavesan.report.model import Report, Reports, Verdict
 
-_REFERENCE = "docs/reference/findings.md"
 _SPACES = {"lds": "LDS", "global": "global memory", "scratch": "scratch memory"}
 _MISSING = {
     Missing.BARRIER: "a barrier is missing",
@@ -39,12 +38,6 @@ def title(finding: Finding) -> str:
     if finding.missing and finding.kind is not FindingKind.MISSING_WAIT:
         words += f": {_MISSING[finding.missing]}"
     return words
-
-
-def reference(kind: FindingKind) -> tuple[Path, str]:
-    """The page of the manual that explains a kind, and its anchor. Only a checkout has the manual."""
-    page = Path(__file__).parents[2] / _REFERENCE
-    return page if page.is_file() else Path(_REFERENCE), kind
 
 
 def in_fix_order(finding: Finding) -> tuple[Access, ...]:
@@ -100,7 +93,18 @@ def threads(access: Access, launch: LaunchSite | None) -> str:
 
 
 def who(access: Access, launch: LaunchSite | None) -> str:
-    return threads(access, launch) or actor(access)
+    return threads(access, launch) or actor(access) or access.stream or ""
+
+
+def kernels(finding: Finding) -> list[str]:
+    """An operation on a stream is named with its access instead."""
+    return list(dict.fromkeys(each.kernel for each in finding.accesses if each.kernel and not each.stream))
+
+
+def separate_place(finding: Finding) -> Access | None:
+    """Where the missing edge belongs, unless that is at one of the accesses."""
+    place = finding.place
+    return place if place and all(each.offset != place.offset for each in finding.accesses) else None
 
 
 def launched(launch: LaunchSite) -> str:

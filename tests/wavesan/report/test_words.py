@@ -7,6 +7,8 @@ import pytest
 import triton
 import triton.language as tl
 
+from engines.findings import FindingKind
+from wavesan.report.manual import section_html
 from wavesan.triton import emulate
 
 HEADER = "#include <hip/hip_runtime.h>\n"
@@ -27,7 +29,22 @@ def test_the_page_draws_the_read_before_the_barrier_and_the_write_after_it(waves
     page = wavesan("report r.json --format html").out
     places = {kind: int(x) for x, kind in re.findall(r'<text x="(\d+)"[^>]*>(read|write) softmax', page)}
     assert places["read"] < places["write"]
-    assert '<rect class="touched"' in page and "findings.md#race" in page
+    assert '<rect class="touched"' in page
+    assert 'href="#about-race"' in page and '<div id="about-race"><p>Two accesses race' in page
+    assert all(target.startswith("#") for target in re.findall(r'href="([^"]*)"', page))
+
+
+@pytest.mark.parametrize("kind", FindingKind)
+def test_the_manual_explains_every_kind(kind):
+    assert section_html(kind).startswith("<p>") and "<h2>" not in section_html(kind)
+
+
+def test_a_lost_update_is_drawn_in_no_order(wavesan, write):
+    write("k.hip", HEADER + "__global__ void count(int *total) { *total += blockIdx.x + 1; }")
+    write("r.json", wavesan("check k.hip --grid 2 --block 1 --arg i32[1]=0 --json").out)
+    page = wavesan("report r.json --format html").out
+    first, second = re.findall(r'<circle class="access" cx="(\d+)"', page)
+    assert first == second and "not atomic" in page
 
 
 @pytest.mark.parametrize(
