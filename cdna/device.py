@@ -20,6 +20,10 @@ class DeviceError(Exception):
     """The device cannot do what was asked; the message is one sentence for the user."""
 
 
+class DeviceLost(DeviceError):
+    """The device has ended, as after a fault, and all of its memory with it."""
+
+
 class StopDispatch(Exception):
     """A `progress` hook raises this to end a dispatch at once, and keep what it has shown."""
 
@@ -68,7 +72,7 @@ class GuardZone:
     """Memory that no correct kernel accesses: beside an allocation, or all of one that has been freed."""
 
     addresses: range
-    allocation: Allocation
+    allocation: Allocation | None  # None around the null pointer
     freed: bool = False
 
 
@@ -82,7 +86,7 @@ class Order:
 
 
 class Peers(Protocol):
-    """What runs beside an emulated dispatch: other dispatches, and the host."""
+    """What runs beside a dispatch: other dispatches, and the host."""
 
     records: bool  # it wants the dispatch's events
 
@@ -108,7 +112,7 @@ class Delay:
 
 @dataclass(frozen=True)
 class Schedule:
-    """How the emulator orders and bounds a dispatch. A real device ignores all but `seconds`."""
+    """How the emulator orders and bounds a dispatch. A real device heeds only `seconds` and `peers`."""
 
     seed: int = 0
     hostile: bool = False  # loads land as late as their waits allow
@@ -125,7 +129,7 @@ class Capability(Flag):
     """What a device can do beyond running a kernel."""
 
     EVENTS = auto()  # it gives every access to a dispatch's `observer`
-    INTERRUPTS = auto()  # it calls `interrupt` while the dispatch runs, and stops with no store in flight
+    INTERRUPTS = auto()  # it calls `interrupt` for each MSG_INTERRUPT; any other is a PolledDevice
     TIGHT_ALLOCATION = auto()  # it honours `tight`
     GUARD_ZONES = auto()  # it is a GuardedDevice
 
@@ -135,7 +139,9 @@ class DispatchHooks(TypedDict, total=False):
 
     observer: Callable[[int], Sink] | None  # asked once for each thread where its events go
     progress: Callable[[int, int], None] | None  # told the workgroups done, and their total
-    interrupt: Callable[[], None] | None  # called for each MSG_INTERRUPT, before that wave goes on
+    # Called for each MSG_INTERRUPT, before that wave goes on. A PolledDevice calls it all the time, on a
+    # thread of its own, and rests while it gives False. It must not call the device.
+    interrupt: Callable[[], object] | None
     footprint: bool  # the Completion is to list the bytes that were read and written
     # For a patched kernel: the addresses that stand for the original's switch points, and those of the
     # instructions that have no say in what the kernel itself does.
@@ -243,6 +249,9 @@ class Device(Protocol):
 
     def read(self, address: int, size: int) -> bytes: ...
 
+    def view(self, address: int, size: int) -> memoryview:
+        """The memory itself. A PolledDevice has that only for what `allocate_on_host` gave."""
+
     def load(self, code: CodeObject) -> Module: ...
 
     def dispatch(
@@ -256,3 +265,13 @@ class GuardedDevice(Device, Protocol):
 
     def guard_zones(self) -> list[GuardZone]:
         """By rising address."""
+
+
+class PolledDevice(Device, Protocol):
+    """A device whose waves reach the host only through memory."""
+
+    def allocate_on_host(self, size: int) -> Allocation:
+        """Uncleared memory that the host can `view` while kernels run, and after the device is lost."""
+
+    def common(self, name: str, size: int) -> Allocation:
+        """Probes' memory that is zeroed once, and is the same for all who ask a GPU by this name."""

@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Callable, Container, Iterable, Set
 from contextlib import ExitStack, closing
 from math import ceil, prod
-from typing import Any
+from typing import Any, cast
 
 from cdna import isa
 from cdna.codeobject import CodeObject
@@ -200,7 +200,7 @@ class Emulator:
         observer: Callable[[int], Sink] | None = None,
         switch_at: Set[int] | None = None,
         probes: Container[int] | None = None,
-        interrupt: Callable[[], None] | None = None,
+        interrupt: Callable[[], object] | None = None,
         progress: Callable[[int, int], None] | None = None,
         footprint: bool = False,
     ) -> Completion:
@@ -242,7 +242,7 @@ class Emulator:
             seconds=schedule.seconds,
             instructions=self.instruction_budget,
             progress=progress,
-            interrupts=tuple(filter(None, (host.serve if host else None, interrupt))),
+            interrupts=cast(Any, tuple(each for each in (host and host.serve, interrupt) if each)),
             pause=pause if peers else None,
         )
         with ExitStack() as cleanup, ExitStack() as stack:

@@ -1,13 +1,13 @@
-"""A GPU as a cdna.device.Device. Every call is over when it returns."""
+"""A GPU as a cdna.device.Device. Every call is over when it returns, but dispatches may pause and overlap."""
 
 from __future__ import annotations
 
 import struct
-import time
 from bisect import bisect_right, insort
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Unpack
 
@@ -17,6 +17,7 @@ from cdna.device import (
     Capability,
     Completion,
     DeviceError,
+    DeviceLost,
     DispatchHooks,
     GuardZone,
     Launch,
@@ -25,12 +26,15 @@ from cdna.device import (
 )
 from cdna.hip import abi
 from cdna.hip.abi import Status
+from cdna.hip.completion import await_kernel
 from cdna.hip.guards import GuardedMemory
 from cdna.hip.presence import checked_count
-from cdna.hip.runtime import HipError, LocalRuntime, Runtime
+from cdna.hip.runtime import HipError, Runtime
+from cdna.hip.runtime_process import RuntimeProcess
+from cdna.hip.tool_memory import ToolMemory
 
 _ADDRESS = attrgetter("address")
-_POLL_SECONDS = 0.001
+_NON_BLOCKING, _LOW_PRIORITY = 1, 1
 _TOOL_PREFIX = "wavesan "  # of the names that engines give their buffers
 
 
@@ -60,39 +64,72 @@ class _Module:
     def unload(self) -> None:
         for variable in self.variables.values():
             self.device.forget(variable)
-        self.device.runtime.call("hipModuleUnload", self.handle)
-        self.device.runtime.invoke("free", [self.image])
+        self.device.when_idle(partial(self.device.runtime.call, "hipModuleUnload", self.handle))
+        self.device.when_idle(partial(self.device.runtime.invoke, "free", [self.image]))
 
 
 class HipDevice:
-    """The GPU that is current for the calling thread."""
+    """The runtime's current GPU. Whoever selects another sets `gpu`; dispatches go to `stream`."""
 
     name = "hip"
     capabilities = Capability.GUARD_ZONES
 
     def __init__(self, runtime: Runtime | None = None) -> None:
-        self.runtime = runtime or LocalRuntime()
+        self.runtime = runtime or RuntimeProcess.current()
         count_gpus(self.runtime)
         properties = bytearray(abi.PROPERTIES_BYTES)
-        self.runtime.call("hipGetDevicePropertiesR0600", properties, self.runtime.ask("hipGetDevice"))
+        self.gpu, self.stream = self.runtime.ask("hipGetDevice"), 0
+        self.runtime.call("hipGetDevicePropertiesR0600", properties, self.gpu)
         self.target = abi.target_in(properties)
         if self.target not in TARGETS:
             raise DeviceError(f"The GPU is a {self.target}; only {' and '.join(TARGETS)} are supported.")
         self._allocations: list[Allocation] = []  # by address
-        self.guarded = GuardedMemory(self.runtime)
+        self.guarded = GuardedMemory(self.runtime, self.when_idle)
+        self._tools = ToolMemory(self.runtime, self.when_idle)
+        self._common: dict[tuple[int, str], Allocation] = {}
         self._timings: list[float] | None = None
+        self._running = 0
+        self._deferred: list[Callable[[], object]] = []
+        self._own_streams: dict[int, int] = {}
+        self._own_stream()
+
+    def close(self) -> None:
+        """Raises DeviceLost if a kernel has cost the device."""
+        if self.runtime.lost:
+            raise DeviceLost(self.runtime.lost)
+        self._tools.close()
+        while self._own_streams:
+            self.runtime.call("hipStreamDestroy", self._own_streams.popitem()[1])
 
     def allocate(self, size: int, name: str = "", *, tight: int | None = None) -> Allocation:
-        """Probes get uncached memory, in which no L2 cache hides their stores from another die."""
         if name.startswith(_TOOL_PREFIX):
-            allocation = Allocation(
-                self.runtime.ask("hipExtMallocWithFlags", max(size, 1), abi.UNCACHED), size, name
-            )
+            allocation = Allocation(self._tools.take(size, self.gpu, on_host=False), size, name)
         else:
             allocation = self.guarded.allocate(size, name, 0, in_front=True)
         self.know(allocation)
-        self._complete("hipMemset", allocation.address, 0, size)
+        self.complete("hipMemsetAsync", allocation.address, 0, size)
         return allocation
+
+    def allocate_on_host(self, size: int) -> Allocation:
+        allocation = Allocation(self._tools.take(size, self.gpu, on_host=True), size, "wavesan's host memory")
+        self.know(allocation)
+        return allocation
+
+    def view(self, address: int, size: int) -> memoryview:
+        return self._tools.view(address, size)
+
+    def common(self, name: str, size: int) -> Allocation:
+        if (self.gpu, name) not in self._common:
+            self._common[self.gpu, name] = self.allocate(size, name)
+        return self._common[self.gpu, name]
+
+    def when_idle(self, release: Callable[[], object]) -> None:
+        """HIP's calls that release something wait for every kernel, and one may be waiting for the host."""
+        if self._running:
+            self._deferred.append(release)
+        else:
+            with suppress(DeviceLost):  # which has released everything
+                release()
 
     def mark_tool(self, allocation: Allocation) -> None:
         """A GPU reports no accesses, so it has none to leave out."""
@@ -112,7 +149,7 @@ class HipDevice:
         if allocation in self.guarded:
             self.guarded.free(allocation)
         else:
-            self.runtime.call("hipFree", allocation.address)
+            self._tools.give_back(allocation.address)
 
     def guard_zones(self) -> list[GuardZone]:
         return self.guarded.zones()
@@ -133,11 +170,11 @@ class HipDevice:
 
     def write(self, address: int, data: bytes | memoryview) -> None:
         content = bytes(data)
-        self._complete("hipMemcpy", address, content, len(content), abi.COPY_DEFAULT)
+        self.complete("hipMemcpyAsync", address, content, len(content), abi.COPY_DEFAULT)
 
     def read(self, address: int, size: int) -> bytes:
         content = bytearray(size)
-        self._complete("hipMemcpy", content, address, size, abi.COPY_DEFAULT)
+        self.complete("hipMemcpyAsync", content, address, size, abi.COPY_DEFAULT)
         return bytes(content)
 
     def load(self, code: CodeObject) -> _Module:
@@ -179,9 +216,17 @@ class HipDevice:
         # Only this call takes its grid in work-items.
         sizes = *launch.grid, *launch.block, launch.lds
         events = (0, 0) if self._timings is None else [self.runtime.ask("hipEventCreate") for _ in range(2)]
-        self.runtime.call("hipExtModuleLaunchKernel", function, *sizes, 0, 0, extra, *events, 0)
-        completion = self._await(kernel.demangled, schedule.seconds)
-        if self._timings is not None:
+        self.runtime.call("hipExtModuleLaunchKernel", function, *sizes, self.stream, 0, extra, *events, 0)
+        self._running += 1
+        try:
+            completion = await_kernel(
+                self.runtime, self.stream, kernel.demangled, schedule, hooks.get("interrupt")
+            )
+        finally:
+            self._running -= 1
+        while self._deferred and not self._running:
+            self.when_idle(self._deferred.pop(0))
+        if self._timings is not None and completion.finished:
             milliseconds = bytearray(4)
             self.runtime.call("hipEventElapsedTime", milliseconds, *events)
             self._timings.append(struct.unpack("<f", milliseconds)[0] / 1000)
@@ -189,24 +234,15 @@ class HipDevice:
                 self.runtime.call("hipEventDestroy", event)
         return completion
 
-    def _await(self, kernel: str, seconds: float | None) -> Completion:
-        deadline = None if seconds is None else time.monotonic() + seconds
-        while True:
-            try:
-                self.runtime.call("hipStreamSynchronize" if deadline is None else "hipStreamQuery", 0)
-            except HipError as error:
-                if error.status != Status.NotReady or deadline is None:
-                    raise DeviceError(
-                        f"The GPU failed in {kernel}: {abi.status_name(error.status)}."
-                    ) from None
-                if time.monotonic() > deadline:
-                    # Nothing can be read while it runs, and HIP cannot stop a kernel.
-                    raise DeviceError(f"{kernel} was still running on the GPU at the time limit.") from None
-                time.sleep(_POLL_SECONDS)
-            else:
-                return Completion()
+    def complete(self, name: str, *arguments: int | bytes | bytearray) -> None:
+        """Makes a call whose last argument is a stream, behind no kernel, and waits for it."""
+        stream = self._own_stream()
+        self.runtime.call(name, *arguments, stream, then_wait_for=stream)
 
-    def _complete(self, name: str, *arguments: int | bytes | bytearray) -> None:
-        """hipMemset, and hipMemcpy within a device, return before they are done."""
-        self.runtime.call(name, *arguments)
-        self.runtime.call("hipStreamSynchronize", 0)
+    def _own_stream(self) -> int:
+        """Streams share hardware queues only within a priority, and few programs use the lowest."""
+        if self.gpu not in self._own_streams:
+            self._own_streams[self.gpu] = self.runtime.ask(
+                "hipStreamCreateWithPriority", _NON_BLOCKING, _LOW_PRIORITY
+            )
+        return self._own_streams[self.gpu]

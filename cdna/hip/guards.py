@@ -5,6 +5,8 @@ runtime has memory of its own that kernels use.
 """
 
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 
 from cdna.device import Allocation, GuardZone
 from cdna.hip.abi import Status
@@ -12,11 +14,12 @@ from cdna.hip.runtime import HipError, Runtime
 
 _SMALLEST_ZONE, _LARGEST_ZONE = 4096, 1 << 20
 _KEPT_BYTES = 256 << 20  # of freed memory
+_NULL = GuardZone(range(1 << 16), None)  # Linux maps nothing there
 
 
 class GuardedMemory:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: Runtime, when_idle: Callable[[Callable[[], object]], None]) -> None:
+        self._runtime, self._when_idle = runtime, when_idle
         self._blocks: dict[Allocation, range] = {}  # with their zones; the freed ones that are kept too
         self._freed: deque[Allocation] = deque()
         self._freed_bytes = 0
@@ -40,7 +43,7 @@ class GuardedMemory:
         return allocation in self._blocks
 
     def free(self, allocation: Allocation) -> None:
-        self._runtime.call("hipFree", self._blocks.pop(allocation).start)
+        self._when_idle(partial(self._runtime.call, "hipFree", self._blocks.pop(allocation).start))
 
     def free_later(self, allocation: Allocation) -> None:
         self._freed.append(allocation)
@@ -48,7 +51,7 @@ class GuardedMemory:
         self._release_down_to(_KEPT_BYTES)
 
     def zones(self) -> list[GuardZone]:
-        freed, zones = set(self._freed), []
+        freed, zones = set(self._freed), [_NULL]
         for allocation, block in self._blocks.items():
             if allocation in freed:
                 zones.append(GuardZone(block, allocation, freed=True))

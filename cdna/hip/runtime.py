@@ -1,8 +1,7 @@
-"""Calls into a HIP runtime, which may be in this process or in another."""
+"""Calls into a HIP runtime, which is in another process."""
 
 from __future__ import annotations
 
-import ctypes
 import os
 import struct
 from abc import ABC, abstractmethod
@@ -50,9 +49,14 @@ def find_runtime() -> str:
 class Runtime(ABC):
     """A subclass reaches the process that holds the runtime; arguments are laid out here."""
 
+    lost = ""  # why it can no longer be used, after which each call raises DeviceLost
+
+    def stop(self, reason: str) -> None:
+        self.lost = reason
+
     @abstractmethod
     def invoke(self, name: str, words: Sequence[int]) -> int:
-        """Calls a function of the runtime, or `malloc` or `free`."""
+        """Calls a function of the runtime, or of the C library."""
 
     @abstractmethod
     def peek(self, address: int, size: int) -> bytes: ...
@@ -60,11 +64,13 @@ class Runtime(ABC):
     @abstractmethod
     def poke(self, address: int, data: bytes) -> None: ...
 
-    def call(self, name: str, *arguments: Argument) -> None:
-        """Raises HipError unless the call succeeds."""
+    def call(self, name: str, *arguments: Argument, then_wait_for: int | None = None) -> None:
+        """Raises HipError unless the call succeeds. Its arguments last until that stream is done."""
         blocks: list[tuple[int, Argument]] = []
         try:
             status = self.invoke(name, [self._word(argument, blocks) for argument in arguments]) % 2**32
+            if then_wait_for is not None and not status:
+                status = self.invoke("hipStreamSynchronize", [then_wait_for]) % 2**32
             for address, content in blocks:
                 if isinstance(content, bytearray):
                     content[:] = self.peek(address, len(content))
@@ -95,28 +101,3 @@ class Runtime(ABC):
             argument = struct.pack(f"<{len(argument)}Q", *(self._word(each, blocks) for each in argument))
         blocks.append((self.place(bytes(argument)), argument))
         return blocks[-1][0]
-
-
-class LocalRuntime(Runtime):
-    def __init__(self) -> None:
-        path = find_runtime()
-        try:
-            self._library = ctypes.CDLL(path)
-        except OSError as error:
-            raise DeviceError(
-                f"The HIP runtime cannot be loaded ({error}); try its folder in LD_LIBRARY_PATH."
-            ) from None
-
-    def invoke(self, name: str, words: Sequence[int]) -> int:
-        try:
-            function = self._library[name]  # the C library's functions are found through it too
-        except AttributeError:
-            raise DeviceError(f"The HIP runtime has no {name}; it needs ROCm 6 or later.") from None
-        function.restype = ctypes.c_uint64
-        return int(function(*map(ctypes.c_uint64, words)))
-
-    def peek(self, address: int, size: int) -> bytes:
-        return bytes((ctypes.c_char * size).from_address(address))
-
-    def poke(self, address: int, data: bytes) -> None:
-        ctypes.memmove(address, data, len(data))

@@ -19,13 +19,6 @@ class Attachable(Protocol):
     def unattended_buffer(self, device: Device, launch: Launch, original: CodeObject) -> Allocation: ...
 
 
-def arm(device: Device, module: Module, buffer: Allocation | None) -> Allocation:
-    """Offers a buffer to the module's next dispatch, by the probe ABI; gives the table that says so."""
-    table = module.variable(abi.TABLE_SYMBOL)
-    device.write(table.address, abi.armed_table([buffer.address] if buffer else []))
-    return table
-
-
 @contextmanager
 def attach(code: CodeObject, device: Device, module: Module, launch: Launch) -> Iterator[Allocation | None]:
     """Around one dispatch of `code`. Gives the buffer; None if there are no probes, or they stay dormant."""
@@ -33,11 +26,12 @@ def attach(code: CodeObject, device: Device, module: Module, launch: Launch) -> 
     if buffer is None:
         yield None
         return
-    arm(device, module, buffer)
+    table = module.variable(abi.TABLE_SYMBOL)
+    device.write(table.address, abi.armed_table([buffer.address]))
     try:
         yield buffer
     finally:
-        arm(device, module, None)
+        device.write(table.address, abi.armed_table([]))
         device.free(buffer)
 
 

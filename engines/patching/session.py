@@ -1,6 +1,7 @@
 """The base of every patching engine's session: it patches and loads the object, and runs dispatches."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from cdna.codeobject import CodeObject
@@ -10,13 +11,12 @@ from engines.engine import EngineOptions
 from engines.faults import findings_of
 from engines.findings import Finding
 from engines.gaps import Gap, GapKind
-from engines.patching.attachment import arm
 from engines.patching.mapping import Added, in_original
 from engines.patching.patched_object import prepare
+from engines.patching.table import SlotTable
 from engines.result import EngineResult
 from engines.result_builder import ResultBuilder
 from engines.sites import Sites
-from patcher import abi
 from patcher.manifest import KernelMap
 from patcher.probes import Instrumenter
 
@@ -54,12 +54,8 @@ class ProbedSession:
         for note in self.notes:
             self.builder.add_note(note)
         self.module: Module = device.load(self.target.patched)
+        self._table = SlotTable(device, self.module)
         self._switch_points: dict[str, frozenset[int]] = {}
-
-    @property
-    def can_interrupt(self) -> bool:
-        """Whether the host can answer a wave's MSG_INTERRUPT while the dispatch runs."""
-        return Capability.INTERRUPTS in self.device.capabilities
 
     def probed_sites(self, launch: Launch) -> Sites | None:
         """None if the kernel has no probes."""
@@ -70,7 +66,7 @@ class ProbedSession:
         launch: Launch,
         schedule: Schedule,
         buffer: Allocation | None = None,
-        interrupt: Callable[[], None] | None = None,
+        interrupt: Callable[[], object] | None = None,
     ) -> DispatchOutcome:
         """Runs a launch of the original's kernel, or of its patched copy, whose probes get `buffer`."""
         name, device, module = launch.kernel.name, self.device, self.module
@@ -83,25 +79,25 @@ class ProbedSession:
         if sites is not None and not sites.graph.blocks:
             gaps = [GapKind.UNPATCHED.gap(launch.kernel, cause="it has no code, as its body is unreachable.")]
         patched = replace(launch, kernel=self.target.patched.kernel(name))
-        table = arm(device, module, buffer) if layout else None
         if buffer:
             device.mark_tool(buffer)
         is_scheduled = Capability.EVENTS in device.capabilities  # a GPU has no use for switch points
-        completion = device.dispatch(
-            module,
-            patched,
-            schedule,
-            switch_at=self._switch_at(layout, sites) if is_scheduled and layout and sites else None,
-            probes=Added(layout) if layout else None,
-            interrupt=interrupt,
-            progress=self._options.progress,
-            footprint=self._options.footprint,
-        )
+        with self._table.offer(buffer, schedule.peers) if layout else nullcontext() as offer:
+            completion = device.dispatch(
+                module,
+                patched,
+                schedule,
+                switch_at=self._switch_at(layout, sites) if is_scheduled and layout and sites else None,
+                probes=Added(layout) if layout else None,
+                interrupt=interrupt,
+                progress=self._options.progress,
+                footprint=self._options.footprint,
+            )
         own, broken = in_original(completion.faults, layout, buffer) if layout else (completion.faults, ())
         faults = tuple(findings_of(own, self.target.original, launch, device))
         gaps += broken
-        if table and buffer and (missed := abi.read_claims(device.read(table.address, table.size)).missed):
-            gaps.append(GapKind.NO_TOOL_BUFFER.gap(launch.kernel, waves=missed))
+        if offer and buffer and offer.missed:
+            gaps.append(GapKind.NO_TOOL_BUFFER.gap(launch.kernel, waves=offer.missed))
         return DispatchOutcome(completion, faults, tuple(gaps))
 
     def result(self) -> EngineResult:

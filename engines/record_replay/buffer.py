@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from cdna.device import Device, Dim3
+from cdna.device import Capability, Device, DeviceLost, Dim3, PolledDevice
 from engines.record_replay import layout
 
 NAME = "wavesan trace buffer"
-USUAL_CHUNKS = 1 << 14
+MOST_CHUNKS = 1 << 14  # more than the 9,728 waves that the largest GPU holds at once
 
-_WORD = struct.Struct("<I")
-_GRANTED = struct.Struct("<2I")
-_WINDOW_BYTES = 2 << 20
 _BATCH = 64  # chunks granted ahead, at least: few enough to stay in the processor's cache
+_BLANK_CHUNK = struct.pack("<I", layout.BLANK) * (layout.TRAILER_AT // 4)
+_ZERO_CHUNK = bytes(layout.TRAILER_AT)
 
 
 class TracedWave(NamedTuple):
@@ -35,122 +35,143 @@ class RecordBatch(NamedTuple):
     records: bytes
     starts: bool
     ends: bool
-    is_padded: bool = False  # the records stop at one that has no name
+    is_padded: bool = False  # the records stop at one that is not all there
 
 
 @dataclass(slots=True)
 class _Loan:
-    address: int
-    is_taken: bool = False
+    offset: int  # in the pool
+    seen: int = 0  # the trailer's cursor and link, once its wave has taken the chunk
     writer: TracedWave | None = None
     collected: int = 0  # bytes
 
 
 class TraceBuffer:
-    """One dispatch's buffer. If nobody `refills` it during the dispatch, all its chunks are granted at once.
+    """One dispatch's buffer. `collect` and `refill` make no call on the device, so any thread may use them.
 
-    When no chunk is left the buffer closes for good: waves that ask for one then run on unrecorded.
+    When running waves hold every chunk, the buffer closes for good: waves that ask for one then run on
+    unrecorded. So no wave ever waits for another, but only for the host.
     """
 
-    def __init__(self, device: Device, chunks: int, *, refills: bool) -> None:
-        self._device = device
-        chunks = min(chunks, layout.GRANT_SLOTS)
-        self.allocation = device.allocate(layout.CONTROL_BYTES + (chunks + 1) * layout.CHUNK_BYTES, NAME)
-        self._address = self.allocation.address
-        first = -(-(self._address + layout.CONTROL_BYTES) // layout.LINE_BYTES) * layout.LINE_BYTES
-        places = range(first, first + chunks * layout.CHUNK_BYTES, layout.CHUNK_BYTES)
-        self._free = [address for address in reversed(places) if layout.is_usable(address)]
+    def __init__(self, device: Device, chunks: int) -> None:
+        self._device, self._is_polled = device, Capability.INTERRUPTS not in device.capabilities
+        size = layout.RING_BYTES + min(chunks, layout.GRANT_SLOTS) * layout.CHUNK_BYTES
+        if self._is_polled:
+            lock = cast(PolledDevice, device).common("wavesan trace lock", layout.LOCK_BYTES).address
+            self.allocation = device.allocate(layout.CONTROL_BYTES, NAME)
+            self._owned = [self.allocation, cast(PolledDevice, device).allocate_on_host(size)]
+            self._pool = self._owned[1].address
+        else:
+            self.allocation = device.allocate(layout.CONTROL_BYTES + layout.LOCK_BYTES + size, NAME)
+            self._owned, lock = [self.allocation], self.allocation.address + layout.CONTROL_BYTES
+            self._pool = lock + layout.LOCK_BYTES
+        device.write(self.allocation.address, layout.SETTINGS.pack(self._pool, lock, self._is_polled))
+        self._bytes = device.view(self._pool, size)
+        self._words = self._bytes.cast("Q")  # each is loaded and stored in one piece
+        places = range(layout.RING_BYTES, size, layout.CHUNK_BYTES)
+        self._unused = [offset for offset in reversed(places) if layout.is_usable(self._pool + offset)]
+        self._free: list[int] = []
         self._loans: dict[int, _Loan] = {}  # by ticket, rising
         self._heirs: dict[int, TracedWave] = {}  # the waves that sealed a chunk, by the ticket of their next
-        self._granted = 0
-        self._is_closed, self._is_static = not refills, not refills
-        self._window = (0, b"")
-        self.is_damaged = False
-        self._grant(_BATCH if refills else chunks)
+        self._granted = self._untaken = 0
+        self._is_closed = self.is_damaged = False
+        self.is_quiet = False  # the last `collect` found nothing new
+        self.refill()
 
     @property
     def refused(self) -> int:
-        """How many waves asked for a chunk in vain."""
-        return max(self._tickets() - self._granted, 0)
+        """How many waves asked for a chunk in vain, once the dispatch is over."""
+        with suppress(DeviceLost):
+            if self._is_closed:
+                tickets = self._device.read(self.allocation.address + layout.TICKETS, 4)
+                return max(int.from_bytes(tickets, "little") - self._granted, 0)
+        return 0
 
     def collect(self) -> Iterator[RecordBatch]:
         """All that waves have published since the last call, each wave's in its own order."""
-        tickets = self._tickets()
+        self.is_quiet, words = True, self._words
         for ticket, loan in list(self._loans.items()):
-            if ticket >= tickets:
-                break
-            trailer = self._read(loan.address + layout.TRAILER_AT, layout.TRAILER.size)
-            cursor, link, x, y, z, wave, shared, private = layout.TRAILER.unpack(trailer)
-            if not cursor:
-                continue
-            loan.is_taken = True
-            starts = loan.writer is None and wave >= layout.FIRST
+            word = words[(loan.offset + layout.TRAILER_AT) // 8]
+            # The seal that names this chunk may have landed after the last look at its predecessor.
+            if word != loan.seen or (word and ticket in self._heirs):
+                self.is_quiet = False
+                self._untaken -= not loan.seen
+                loan.seen = word
+                if batch := self._read(ticket, loan):
+                    yield batch
+
+    def _read(self, ticket: int, loan: _Loan) -> RecordBatch | None:
+        link, cursor = divmod(loan.seen, 1 << 32)
+        starts = False
+        if loan.writer is None:
+            *_, x, y, z, wave, shared, private = layout.TRAILER.unpack_from(
+                self._bytes, loan.offset + layout.TRAILER_AT
+            )
+            starts, loan.writer = wave >= layout.FIRST, self._heirs.pop(ticket, None)
             if starts:
                 loan.writer = TracedWave((x, y, z), wave - layout.FIRST, shared >> 32, private >> 32)
-            elif loan.writer is None:
-                # The seal that names this chunk may have landed after the look at its predecessor.
-                loan.writer = self._heirs.pop(ticket, None)
-            filled = cursor - (loan.address & 0xFFFFFFFF)
-            if not loan.collected <= filled <= layout.TRAILER_AT:
-                self.is_damaged = True
-            elif loan.writer is not None and (starts or link or filled > loan.collected):
-                records = self._read(loan.address + loan.collected, filled - loan.collected)
-                loan.collected = filled
-                if link:
-                    self._take_back(ticket, link, loan.writer)
-                yield RecordBatch(loan.writer, records, starts, link == layout.ENDED)
-
-    def _read(self, address: int, size: int) -> bytes:
-        """Once the dispatch is over, many chunks come in one copy: each copy from a GPU has a fixed cost."""
-        if not self._is_static:
-            return self._device.read(address, size)
-        start, data = self._window
-        if not start <= address <= address + size <= start + len(data):
-            start = max(address - layout.CHUNK_BYTES, self._address)
-            end = min(address + _WINDOW_BYTES, self._address + self.allocation.size)
-            start, data = self._window = start, self._device.read(start, end - start)
-        return data[address - start : address - start + size]
+        filled = cursor - (self._pool + loan.offset & 0xFFFFFFFF)
+        if not loan.collected <= filled <= layout.TRAILER_AT:
+            self.is_damaged = True
+            return None
+        if loan.writer is None or not (starts or link or filled > loan.collected):
+            return None
+        records = bytes(self._bytes[loan.offset + loan.collected : loan.offset + filled])
+        loan.collected = filled
+        if link:
+            self._clear(self._loans.pop(ticket).offset, filled)
+            self._free.append(loan.offset)
+        if link >= layout.FIRST_LINK:
+            self._heirs[link - layout.FIRST_LINK] = loan.writer
+        return RecordBatch(loan.writer, records, starts, link == layout.ENDED)
 
     def salvage(self) -> Iterator[RecordBatch]:
-        """What stopped waves had yet to publish. This is only sound if every store of theirs has landed."""
+        """What stopped waves had yet to publish, of which any store may be missing."""
         for loan in self._loans.values():
             if loan.writer is not None:
-                rest = self._device.read(loan.address + loan.collected, layout.TRAILER_AT - loan.collected)
+                rest = bytes(self._bytes[loan.offset + loan.collected : loan.offset + layout.TRAILER_AT])
                 yield RecordBatch(loan.writer, rest, starts=False, ends=False, is_padded=True)
 
     def refill(self) -> None:
-        """Grants chunks to the waves that wait for one, and some more. Call `collect` first."""
-        waiting = self._tickets() - self._granted
-        if self._is_closed or waiting <= 0:
-            return
-        self._is_closed = not self._free
-        self._grant(waiting + max(_BATCH, len(self._loans)))
+        """Keeps as many chunks granted ahead as waves hold. Call `collect` first."""
+        if not self._is_closed:
+            self._grant(max(_BATCH, len(self._loans) - self._untaken) - self._untaken)
+            # After damage no chunk may ever come back.
+            self._is_closed = self.is_damaged or (self.is_quiet and not self._untaken)
+            self._announce()
 
-    def _tickets(self) -> int:
-        count: int = _WORD.unpack(self._device.read(self._address + layout.TICKETS, _WORD.size))[0]
-        return count
+    def grant_all(self) -> None:
+        """For a dispatch that nobody attends."""
+        self._grant(len(self._unused))
+        self._is_closed = True
+        self._announce()
 
-    def _take_back(self, ticket: int, link: int, writer: TracedWave) -> None:
-        loan = self._loans.pop(ticket)
-        address = loan.address
-        self._device.write(address, bytes(loan.collected))
-        self._device.write(address + layout.TRAILER_AT, bytes(layout.TRAILER.size))
-        self._free.append(address)
-        if link != layout.ENDED:
-            self._heirs[link - layout.FIRST_LINK] = writer
+    def close(self) -> None:
+        self._is_closed = True  # for waves that nobody could stop
+        self._announce()
+        for allocation in self._owned:
+            self._device.free(allocation)
+
+    def _clear(self, offset: int, size: int) -> None:
+        self._bytes[offset : offset + size] = (_BLANK_CHUNK if self._is_polled else _ZERO_CHUNK)[:size]
+        trailer = offset + layout.TRAILER_AT
+        self._bytes[trailer : trailer + layout.TRAILER.size] = bytes(layout.TRAILER.size)
 
     def _grant(self, count: int) -> None:
-        start = self._granted
-        for ticket in range(start, start + min(count, len(self._free))):
+        for ticket in range(self._granted, self._granted + min(count, len(self._free) + len(self._unused))):
             former = self._loans.get(ticket - layout.GRANT_SLOTS)
-            if former is not None and not former.is_taken:
+            if former is not None and not former.seen:
                 break  # its wave has yet to read the slot that this ticket would use
-            self._loans[ticket] = _Loan(self._free.pop())
+            if self._is_polled and not self._free:
+                self._clear(self._unused[-1], layout.TRAILER_AT)
+            loan = self._loans[ticket] = _Loan((self._free or self._unused).pop())
+            slot = layout.GRANTS + ticket % layout.GRANT_SLOTS * layout.GRANT.size
+            self._bytes[slot : slot + layout.GRANT.size] = layout.grant(
+                self._pool + loan.offset, self._is_polled
+            )
             self._granted += 1
-        while start < self._granted:
-            slot = start % layout.GRANT_SLOTS
-            tickets = range(start, min(self._granted, start - slot + layout.GRANT_SLOTS))
-            grants = b"".join(layout.grant(self._loans[ticket].address) for ticket in tickets)
-            self._device.write(self._address + layout.GRANTS + slot * layout.GRANT.size, grants)
-            start = tickets.stop
-        self._device.write(self._address + layout.GRANTED, _GRANTED.pack(self._granted, self._is_closed))
+            self._untaken += 1
+
+    def _announce(self) -> None:
+        """x86 keeps this store behind those that made the grants."""
+        self._words[layout.GRANTED // 8] = self._is_closed << 32 | self._granted

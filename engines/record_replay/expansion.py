@@ -7,7 +7,7 @@ from typing import Annotated
 from cdna import native
 from cdna.events import AddressForm, Effect, Event, EventKind, Part, Space
 from cdna.native import Array, Ptr, Struct, Vector, boolean, function, i32, i64, inline, u8, u16, u32, u64
-from engines.record_replay.layout import ROW_BYTES
+from engines.record_replay.layout import BLANK, ROW_BYTES
 from engines.record_replay.script import ABSENT, Addressing, Passage, ScriptLine
 from engines.record_replay.segments import STEPS_MAX
 from engines.record_replay.sequencer import Sequencer, accept
@@ -22,7 +22,7 @@ _BATCH = 1 << 16
 OUTPUT_BYTES = _BATCH + STEPS_MAX * EVENT_BYTES_MAX
 
 # What `expand` is told about the records.
-STARTS, ENDS = 1, 2
+STARTS, ENDS, UNPUBLISHED = 1, 2, 4
 
 
 class Expander(Struct):
@@ -316,9 +316,32 @@ def _recite(state: Expander, passage: Passage, record: Ptr[u8]) -> None:
         event = _begin(state, line.kind, line.site)
         event.queue, event.scope, event.operand = line.queue, line.scope, line.operand
         if line.turn != ABSENT:
-            event.sequence = u64(_scalar(record, line.turn)) + 1
+            stamp = 2 * _scalar(record, line.turn + 4) + u32(line.may_write_global)
+            event.sequence = u64(stamp) << 32 | u64(_scalar(record, line.turn) + 1)
         if line.addressing != Addressing.NONE:
             _access(state, line, record)
+
+
+@inline
+def _blank_lanes(record: Ptr[u8], place: u32) -> u64:
+    return u64(native.pack(_row(record, place) == BLANK))
+
+
+@function
+def _has_landed(state: Expander, passage: Passage, record: Ptr[u8]) -> boolean:
+    """Whether each store of a record has arrived. Until a wave publishes them, they come in any order."""
+    for scalar in range(u32(passage.scalar_bytes) // 4):
+        if _scalar(record, 4 * scalar) == BLANK:
+            return False
+    for index in range(passage.first, passage.first + passage.count):
+        line = state.lines[index]
+        if line.lanes != ABSENT:
+            blank = _blank_lanes(record, line.low) | _blank_lanes(record, line.high)
+            for dword in range(4):
+                blank |= _blank_lanes(record, line.data[dword]) | _blank_lanes(record, line.seen[dword // 2])
+            if blank & _pair(record, line.lanes):
+                return False
+    return True
 
 
 @function
@@ -340,6 +363,8 @@ def expand(state: Expander, records: Ptr[u8], size: u64, ends: u32) -> boolean:
             place = place + 1 & state.mask
         passage = state.passages[place]
         if passage.site == 0 or done + passage.size > size:
+            break
+        if ends & UNPUBLISHED and not _has_landed(state, passage, records + done):
             break
         _recite(state, passage, records + done)
         done += passage.size

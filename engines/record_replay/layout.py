@@ -1,24 +1,39 @@
 """The layout of the tool buffer, on which the probes and the host agree.
 
-The buffer is a control block, a ring of grants and a pool of chunks. A wave that needs space draws a
-ticket, and finds under it a buffer descriptor for a chunk. It fills the chunk with records, says in the
-chunk's trailer how far it has come, and at last seals it with the ticket of its next chunk.
+The buffer is a control block and a pool, which holds a ring of grants and the chunks. A wave that needs
+space draws a ticket, and finds under it a buffer descriptor for a chunk. It fills the chunk with records,
+says in the chunk's trailer how far it has come, and at last seals it with the ticket of its next chunk.
+
+On a GPU the pool is host memory. Only waves change the control block and the lock, which stay on the device,
+so no atomic crosses the bus.
 """
 
 import struct
 
 # Records follow from the roles of sites, so inferring those otherwise also needs a new version.
-VERSION = 2
+VERSION = 3
 
-# The control block. What waves write and what the host writes are in different cache lines.
-TICKETS = 0  # u32: how many chunks have been asked for
-GRANTED = 128  # u32: how many tickets have their grant; then a u32 that is 1 if no more will come
-SEQUENCE = 256  # u32: how many synchronizing accesses have asked for the lock
-SERVING = 384  # u32: how many have given it back
-GRANTS = 512
+# The control block. The host writes its first line before the launch.
+POOL_AT = 0  # u64: the pool's address
+LOCK_AT = 8  # u64: the lock's address
+IS_POLLED = 16  # u32: 1 if the host polls the pool from beyond the GPU's caches, 0 if it takes interrupts
+SETTINGS = struct.Struct("<2QI")
+TICKETS = 128  # u32: how many chunks have been asked for
+SEQUENCE = 256  # u32: how many synchronizing accesses the dispatch has made
+CONTROL_BYTES = 384
+
+# The ticket lock, which all dispatches on a GPU share.
+ASKED = 0  # u32: how many accesses have asked for it
+SERVING = 128  # u32: how many have given it back
+WRITES = 256  # u32: how many of them may have written global memory
+LOCK_BYTES = 384
+
+# The start of the pool, which only the host writes.
+GRANTED = 0  # u32: how many tickets have their grant; then a u32 that is 1 if no more will come
+GRANTS = 128
 GRANT = struct.Struct("<4I")
 GRANT_SLOTS = 1 << 17
-CONTROL_BYTES = GRANTS + GRANT_SLOTS * GRANT.size
+RING_BYTES = GRANTS + GRANT_SLOTS * GRANT.size
 
 # A record is a header of scalars, the first of which names its segment, and then rows of one dword a lane.
 # The scalar cache writes back whole lines, so scalars never share one with rows.
@@ -29,6 +44,7 @@ RECORD_BYTES_MAX = 4096  # a buffer instruction's offset has 12 bits
 ROWS_MAX = (RECORD_BYTES_MAX - HEADER_BYTES_MAX) // ROW_BYTES
 
 CHUNK_BYTES = 1 << 15
+BLANK = 0xA7A7A7A7  # what a polled chunk holds where no store has landed yet
 TRAILER_AT = CHUNK_BYTES - LINE_BYTES
 # A wave whose cursor has reached LIMIT takes a new chunk. It need not look after every record, as long as
 # it writes at most UNCHECKED_BYTES and one more record between two looks.
@@ -46,16 +62,17 @@ FIRST = 1 << 16  # set in the wave's index, in a first chunk
 
 _LANE_STRIDE = 4 << 16
 _ADD_TID_ENABLE = 1 << 23
+POLLED_BIT = 0  # of a descriptor's last dword: part of a field that only formatted accesses read
 
 
-def grant(chunk: int) -> bytes:
+def grant(chunk: int, is_polled: bool) -> bytes:
     """The descriptor through which a wave writes a chunk. Its base is the wave's cursor.
 
     ADD_TID gives each lane its own dword with no vector register, and switches the range check off. That
     frees `num_records` to hold the limit for the cursor's low half.
     """
     low, high = chunk & 0xFFFFFFFF, chunk >> 32
-    return GRANT.pack(low, high | _LANE_STRIDE, low + LIMIT, _ADD_TID_ENABLE)
+    return GRANT.pack(low, high | _LANE_STRIDE, low + LIMIT, _ADD_TID_ENABLE | is_polled << POLLED_BIT)
 
 
 def is_usable(chunk: int) -> bool:

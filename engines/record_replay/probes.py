@@ -12,17 +12,41 @@ from cdna.flow import Block, Graph, Program
 from cdna.isa import Unit, registers
 from engines.patching.operands import Names, probe, reload
 from engines.record_replay import layout
-from engines.record_replay.buffer import USUAL_CHUNKS, TraceBuffer
+from engines.record_replay.buffer import MOST_CHUNKS, TraceBuffer
 from engines.record_replay.segments import Logged, LoggedSite, LogSegment, plan_segments
 from engines.sites import Sites, sites_in
 from patcher.probes import Clobber, Hook, Instrumentation, Probe, sgprs, vgprs
 
 # `{log}` is the descriptor of the wave's chunk: its first dword is the cursor, and its third the limit,
-# which is 0 if the wave has no chunk. `{t}` is a pair of temporaries.
+# which is 0 if the wave has no chunk. `{t}` and `{lock}` are pairs of temporaries.
 _WAIT = "s_waitcnt vmcnt(0) lgkmcnt(0)"
-_FLUSH = ["s_waitcnt lgkmcnt(0)", "s_dcache_wb", _WAIT]
-_SETS_SCC = ("s_cmp", "s_add", "s_sub", "s_and", "s_or")
+_SETS_SCC = ("s_cmp", "s_add", "s_sub", "s_and", "s_or", "s_bitcmp")
 _SCALAR_SIZES = {1: "dword", 2: "dwordx2", 4: "dwordx4"}
+
+
+def _flush(label: str) -> list[str]:
+    """A release at system scope. A gfx950 keeps stores to host memory in its L2 until it is told not to."""
+    return [
+        "s_waitcnt lgkmcnt(0)",
+        "s_dcache_wb",
+        _WAIT,
+        f"s_bitcmp1_b32 {{log[3]}}, {layout.POLLED_BIT}",
+        f"s_cbranch_scc0 {label}",
+        "buffer_wbl2 sc0 sc1",
+        "s_waitcnt vmcnt(0)",
+        f"{label}:",
+    ]
+
+
+def _refresh(label: str) -> list[str]:
+    """An acquire at system scope, if `{t[0]}` is set. A scalar load has no bit that takes it past the L2."""
+    return [
+        "s_cmp_eq_u32 {t[0]}, 0",
+        f"s_cbranch_scc1 {label}",
+        "buffer_inv sc0 sc1",
+        "s_waitcnt vmcnt(0)",
+        f"{label}:",
+    ]
 
 
 def _to_trailer(register: str) -> list[str]:
@@ -34,23 +58,23 @@ def _to_trailer(register: str) -> list[str]:
 
 
 def _publish() -> list[str]:
-    """Lets the host read all records so far. Rows are written through, so only scalars need a write-back."""
+    """Lets the host read all records so far."""
     return [
-        *_FLUSH,
+        *_flush("written"),
         *_to_trailer("{t[0]}"),
         "s_buffer_store_dword {log[0]}, {log}, {t[0]} glc",
-        *_FLUSH,
+        *_flush("published"),
     ]
 
 
 def _seal() -> list[str]:
     """Gives up the chunk, with the link in `{t[1]}`. One store tells the host both, and it is the last."""
     return [
-        *_FLUSH,
+        *_flush("filled"),
         "s_mov_b32 {t[0]}, {log[0]}",
         "s_mov_b32 {log[0]}, {log[2]}",
         f"s_buffer_store_dwordx2 {{t}}, {{log}}, {layout.SLACK} glc",
-        *_FLUSH,
+        *_flush("sealed"),
     ]
 
 
@@ -61,22 +85,32 @@ _DRAW_TICKET = [
 ]
 
 # Waits for the chunk of the ticket in `{t[1]}`, and goes to `done` without one if none will come.
+# On a GPU it sends no interrupt: thousands of waiting waves would flood the driver with them.
 _AWAIT_GRANT = [
     "ask:",
-    f"s_load_dwordx2 {{log[0:1]}}, {{buffer}}, {layout.GRANTED} glc",
+    f"s_load_dwordx2 {{log[2:3]}}, {{buffer}}, {layout.POOL_AT}",
+    f"s_load_dword {{t[0]}}, {{buffer}}, {layout.IS_POLLED}",
+    "s_waitcnt lgkmcnt(0)",
+    *_refresh("look"),
+    f"s_load_dwordx2 {{log[0:1]}}, {{log[2:3]}}, {layout.GRANTED} glc",
     "s_waitcnt lgkmcnt(0)",
     "s_cmp_lt_u32 {t[1]}, {log[0]}",
     "s_cbranch_scc1 granted",
     "s_mov_b64 {log[2:3]}, 0",
     "s_cmp_eq_u32 {log[1]}, 1",
     "s_cbranch_scc1 done",
+    "s_sleep 127",
+    "s_cmp_eq_u32 {t[0]}, 0",
+    "s_cbranch_scc0 ask",
     "s_sendmsg sendmsg(MSG_INTERRUPT)",
-    "s_sleep 8",
     "s_branch ask",
     "granted:",
+    *_refresh("fetch"),
     f"s_and_b32 {{t[1]}}, {{t[1]}}, {layout.GRANT_SLOTS - 1}",
     f"s_mul_i32 {{t[1]}}, {{t[1]}}, {layout.GRANT.size}",
-    f"s_load_dwordx4 {{log}}, {{buffer}}, {{t[1]}} offset:{layout.GRANTS} glc",
+    "s_add_u32 {t[0]}, {log[2]}, {t[1]}",
+    "s_addc_u32 {t[1]}, {log[3]}, 0",
+    f"s_load_dwordx4 {{log}}, {{t}}, {layout.GRANTS} glc",
     "s_waitcnt lgkmcnt(0)",
 ]
 
@@ -91,7 +125,7 @@ def _probe(lines: list[str], seen: int = 0, vector: bool = True) -> Probe | None
 @cache
 def _probe_of(lines: tuple[str, ...], seen: int, vector: bool) -> Probe | None:
     clobbers = Clobber.SCC if any(line.startswith(_SETS_SCC) for line in lines) else Clobber.NONE
-    return probe(lines, clobbers, t=sgprs(2), seen=vgprs(seen) if vector else sgprs(seen))
+    return probe(lines, clobbers, t=sgprs(2), lock=sgprs(2), seen=vgprs(seen) if vector else sgprs(seen))
 
 
 def _entry() -> Probe | None:
@@ -113,9 +147,9 @@ def _entry() -> Probe | None:
             f"s_buffer_store_dwordx2 {{t}}, {{log}}, {identity + 16}",
             "s_mov_b64 {t}, src_private_base",
             f"s_buffer_store_dwordx2 {{t}}, {{log}}, {identity + 24}",
-            *_FLUSH,
+            *_flush("introduced"),
             _ACKNOWLEDGE,
-            *_FLUSH,
+            *_flush("taken"),
             "done:",
         ]
     )
@@ -137,7 +171,7 @@ _NEXT_CHUNK_IF_FULL = [
     f"s_sub_u32 {{t[1]}}, {{t[1]}}, {layout.FIRST_LINK}",
     *_AWAIT_GRANT,
     _ACKNOWLEDGE,
-    *_FLUSH,
+    *_flush("taken"),
     "done:",
 ]
 
@@ -173,31 +207,42 @@ def _log(item: Logged, segment: LogSegment, names: Names) -> Iterator[str]:
     yield f"s_buffer_store_{_SCALAR_SIZES[item.dwords]} {source}, {{log}}, {item.slot}"
 
 
-def _lock(turn: int) -> list[str]:
-    """A ticket lock, whose ticket is the sequence number. A wave with no chunk still takes its turn,
-    so that the replay finds a hole where its access was.
+def _lock(step: LoggedSite) -> list[str]:
+    """A ticket lock. Under it an access takes its sequence number, and its stamp among all dispatches.
+
+    A wave with no chunk still takes its turn, so that the replay finds a hole where its access was.
     """
     return [
         "s_cmp_eq_u64 {buffer}, 0",
         "s_cbranch_scc1 locked",
-        "s_mov_b32 {t[0]}, 1",
-        f"s_atomic_add {{t[0]}}, {{buffer}}, {layout.SEQUENCE} glc",
+        *_FIND_LOCK,
+        f"s_atomic_add {{t[0]}}, {{lock}}, {layout.ASKED} glc",
         "spin:",
-        f"s_load_dword {{t[1]}}, {{buffer}}, {layout.SERVING} glc",
+        f"s_load_dword {{t[1]}}, {{lock}}, {layout.SERVING} glc",
         "s_waitcnt lgkmcnt(0)",
         "s_cmp_eq_u32 {t[0]}, {t[1]}",
         "s_cbranch_scc0 spin",
-        f"s_buffer_store_dword {{t[0]}}, {{log}}, {turn}",
+        "s_mov_b32 {t[0]}, 1",
+        f"s_atomic_add {{t[0]}}, {{buffer}}, {layout.SEQUENCE} glc",
+        f"s_mov_b32 {{t[1]}}, {int(step.may_write_global)}",
+        f"s_atomic_add {{t[1]}}, {{lock}}, {layout.WRITES} glc",
+        "s_waitcnt lgkmcnt(0)",
+        f"s_buffer_store_dwordx2 {{t}}, {{log}}, {step.slots['turn'][0]}",
         "locked:",
     ]
 
 
+_FIND_LOCK = [
+    f"s_load_dwordx2 {{lock}}, {{buffer}}, {layout.LOCK_AT}",
+    "s_mov_b32 {t[0]}, 1",
+    "s_waitcnt lgkmcnt(0)",
+]
 _UNLOCK = [
     _WAIT,
     "s_cmp_eq_u64 {buffer}, 0",
     "s_cbranch_scc1 unlocked",
-    "s_mov_b32 {t[0]}, 1",
-    f"s_atomic_add {{t[0]}}, {{buffer}}, {layout.SERVING}",
+    *_FIND_LOCK,
+    f"s_atomic_add {{t[0]}}, {{lock}}, {layout.SERVING}",
     "unlocked:",
 ]
 
@@ -230,7 +275,7 @@ def _hook(step: LoggedSite, segment: LogSegment, checks_space: bool) -> Hook:
     last = before
     if step.treatment.is_sequenced:
         look, tell = _outcome(step, segment, names)
-        before += [*_lock(step.slots["turn"][0]), *look]
+        before += [*_lock(step), *look]
         last = after = [*_UNLOCK, *tell]
     if step is segment.steps[-1]:
         last += _commit(segment, step.treatment.is_published)
@@ -282,7 +327,9 @@ class RecordingInstrumenter:
         return Instrumentation(hooks, {"log": sgprs(4)}, _ENTRY, _EXIT, sites=len(sites.watched))
 
     def unattended_buffer(self, device: Device, launch: Launch, original: CodeObject) -> Allocation:
-        return TraceBuffer(device, USUAL_CHUNKS, refills=False).allocation
+        buffer = TraceBuffer(device, MOST_CHUNKS)
+        buffer.grant_all()
+        return buffer.allocation
 
 
 INSTRUMENTER = RecordingInstrumenter()

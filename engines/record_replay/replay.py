@@ -94,6 +94,7 @@ class Replay:
             return
         self.waves_started += piece.starts
         ends = expansion.STARTS * piece.starts | expansion.ENDS * piece.ends
+        ends |= expansion.UNPUBLISHED * piece.is_padded
         is_whole = self._expand(self._state, piece.records, len(piece.records), ends)
         self.is_damaged = not is_whole and not piece.is_padded
         if self._order.is_due:

@@ -51,6 +51,7 @@ class ScriptLine(Struct):
     is_scalar: boolean
     can_be_skipped: boolean
     compares_floats: boolean
+    may_write_global: boolean
     lanes: u16
     low: u16  # the address or a buffer's offset
     high: u16  # the address's high half or a buffer's index
@@ -70,6 +71,7 @@ class Passage(Struct):
     count: u16
     size: u16  # of its record
     skipped: u16
+    scalar_bytes: u16
 
 
 _KINDS = {
@@ -117,6 +119,7 @@ class Script:
         passage = self.passages[place]
         passage.site, passage.first, passage.count = site, first, len(segment.steps)
         passage.size, passage.skipped = segment.size, segment.skipped or ABSENT
+        passage.scalar_bytes = segment.scalar_bytes
 
 
 def _describe(line: Any, step: LoggedSite, segment: LogSegment) -> None:
@@ -140,6 +143,7 @@ def _describe_access(line: Any, step: LoggedSite, access: MemoryAccess) -> None:
         line.effect = Effect.FETCH_UPDATE if access.returns else Effect.UPDATE
     else:
         line.effect = Effect.LOAD if step.kind is Class.LOAD else Effect.STORE
+    line.may_write_global = step.may_write_global
     line.offset, line.width, line.pieces = access.offset, access.width, len(access.pieces)
     line.piece_offsets[: len(access.pieces)] = [piece.offset for piece in access.pieces]
     line.compares_floats = access.element.startswith("f")

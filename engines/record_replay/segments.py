@@ -22,14 +22,14 @@ from engines.sites import Class, Sites
 STEPS_MAX = 128
 _PRIVATE = (AddressMode.SCRATCH, AddressMode.SCALAR_SCRATCH)
 _SMEM = Unit.SMEM
-_SCALAR_BYTES_A_SITE = 64  # EXEC, a descriptor, an offset, M0, scalar data and a sequence number
+_SCALAR_BYTES_A_SITE = 64  # EXEC, a descriptor, an offset, M0, scalar data, and the turn
 
 
 class Treatment(NamedTuple):
     """What a site needs besides its operands."""
 
     is_blind: bool = False  # no operands at all
-    is_sequenced: bool = False  # it runs under the lock, and logs its turn
+    is_sequenced: bool = False  # it runs under the lock, and logs its turn: a sequence number and a stamp
     is_published: bool = False  # the host must be able to see it without waiting for the chunk to fill
 
 
@@ -52,6 +52,10 @@ class LoggedSite:
     treatment: Treatment
     logged: list[Logged] = field(default_factory=list)  # what this site's probe stores
     slots: dict[str, list[int]] = field(default_factory=dict)  # by role; some are from earlier sites
+
+    @property
+    def may_write_global(self) -> bool:
+        return self.kind is not Class.LOAD and self.instruction.unit is not Unit.LDS
 
 
 @dataclass(eq=False)
@@ -192,7 +196,7 @@ class _Record:
         for role, runs in wanted.by_role:
             step.slots[role] = [self._slot(step, first, count, vector) for first, count in runs]
         if step.treatment.is_sequenced:
-            step.slots["turn"] = [segment.take_scalars(1)]
+            step.slots["turn"] = [segment.take_scalars(2)]
         if wanted.seen:
             step.slots["seen"] = [
                 segment.take_row() if vector else segment.take_scalars(1) for _ in range(wanted.seen)

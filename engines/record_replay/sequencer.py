@@ -80,6 +80,7 @@ class Sequencer(Struct):
     waves_ended: u64
     turn: u64  # the last sequence number released
     writes: u64
+    stamp: u32  # that of the next read, unless another dispatch writes a flag first
     ready: Ptr[Stream]
     groups: Annotated[Array[Ptr[Group]], _BUCKETS]
     waiting: Annotated[Array[Ptr[Stream]], _BUCKETS]
@@ -94,6 +95,11 @@ def _free(place: object) -> None:
 def _head(stream: Stream) -> Event:
     run = stream.first[0]
     return native.at(Event, native.address(run) + native.sizeof(Run) + run.done)
+
+
+@inline
+def _number(event: Event) -> u64:
+    return event.sequence & 0xFFFFFFFF
 
 
 @function
@@ -251,7 +257,7 @@ def _pass_turn(state: Sequencer) -> None:
     link = state.waiting + (state.turn + 1) % _BUCKETS
     while link[0]:
         stream = link[0][0]
-        if _head(stream).sequence == state.turn + 1:
+        if _number(_head(stream)) == state.turn + 1:
             link[0] = stream.next
             _wake(state, stream)
             return
@@ -287,10 +293,13 @@ def _advance(state: Sequencer, stream: Stream, start: u64) -> u64:
         event = _head(stream)
         kind, is_silent = event.kind, False
         if event.sequence:
-            if event.sequence != state.turn + 1:
-                stream.status, stream.next = Status.AWAITING_TURN, state.waiting[event.sequence % _BUCKETS]
-                state.waiting[event.sequence % _BUCKETS] = native.pointer(Stream, stream)
+            if _number(event) != state.turn + 1:
+                stream.status, stream.next = Status.AWAITING_TURN, state.waiting[_number(event) % _BUCKETS]
+                state.waiting[_number(event) % _BUCKETS] = native.pointer(Stream, stream)
                 return used
+            stamp = u32(event.sequence >> 32)
+            state.writes += u64(stamp >> 1 != state.stamp >> 1)
+            state.stamp = stamp + (stamp & 1)
             is_silent = _repeats_poll(state, stream, event)
             _pass_turn(state)
         elif stream.is_polling:

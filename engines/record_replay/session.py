@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import closing
 from dataclasses import replace
 from typing import cast
 
@@ -18,7 +19,7 @@ from engines.ordering import OrderingModel, RaceResult
 from engines.patching.engine import PatchingEngine
 from engines.patching.session import DispatchOutcome, ProbedSession
 from engines.record_replay import layout
-from engines.record_replay.buffer import USUAL_CHUNKS, TraceBuffer
+from engines.record_replay.buffer import MOST_CHUNKS, TraceBuffer
 from engines.record_replay.early_uses import EarlyUses
 from engines.record_replay.playback import count_dispatch
 from engines.record_replay.probes import INSTRUMENTER
@@ -42,7 +43,7 @@ class RecordingSession(ProbedSession):
         code: CodeObject,
         device: Device,
         options: EngineOptions,
-        buffer_bytes: int = 4 << 30,
+        buffer_bytes: int = MOST_CHUNKS * layout.CHUNK_BYTES,
         backlog_bytes: int = BACKLOG_BYTES,
     ) -> None:
         super().__init__(instrumenter, code, device, options)
@@ -105,12 +106,15 @@ class RecordingSession(ProbedSession):
             model.consume(chunk)
             early.consume(chunk)
             strays.consume(chunk)
+            if guarded and schedule.peers and schedule.peers.records:  # the emulator has its own events
+                schedule.peers.record(chunk)
 
-        def drain() -> None:
+        def drain() -> bool:
             for piece in buffer.collect():
                 replay.feed(piece)
-            order.release()
             buffer.refill()
+            order.release()
+            return not buffer.is_quiet
 
         name = launch.kernel.name
         if name not in self._scripts:
@@ -119,18 +123,14 @@ class RecordingSession(ProbedSession):
         strays = StrayAccesses(cast(GuardedDevice, self.device).guard_zones() if guarded else [], launch)
         order = CausalOrder(consume, self._backlog_bytes)
         replay = Replay(self._scripts[name], launch, self.builder.dispatch_info(launch).lds_bytes, order)
-        buffer = TraceBuffer(self.device, self._chunks(launch), refills=self.can_interrupt)
-        try:
+        with closing(TraceBuffer(self.device, self._chunks(launch))) as buffer:
             outcome = self.run(launch, schedule, buffer.allocation, drain)
             drain()
-            if self.can_interrupt and not outcome.completion.finished:
-                # A race may be why an assert failed. The emulator stops with no store still on its way.
+            if not outcome.completion.finished:  # a race may be why it hung, faulted or failed an assert
                 for piece in buffer.salvage():
                     replay.feed(piece)
                 order.release()
             refused = buffer.refused
-        finally:
-            self.device.free(buffer.allocation)
         found = findings_of(strays.faults, self.target.original, launch, self.device)
         outcome = replace(outcome, faults=(*outcome.faults, *found))
         unended = replay.waves_started - order.state.waves_ended
@@ -145,11 +145,9 @@ class RecordingSession(ProbedSession):
         return outcome, max(order.held + refused, 1), (gap,)
 
     def _chunks(self, launch: Launch) -> int:
-        """A buffer that is refilled need only serve the resident waves. Any other must serve them all."""
-        most = max(self._buffer_bytes // layout.CHUNK_BYTES, 1)
+        """Each resident wave holds one, and the rest let waves go on while the host reads."""
         waves = math.prod(launch.workgroups) * launch.waves_per_workgroup
-        wanted = 2 * waves + _SPARE_CHUNKS
-        return min(most, min(wanted, USUAL_CHUNKS) if self.can_interrupt else max(wanted, USUAL_CHUNKS))
+        return max(min(self._buffer_bytes // layout.CHUNK_BYTES, 2 * waves + _SPARE_CHUNKS), 1)
 
     def _buffers(self, races: RaceResult) -> tuple[tuple[int, int, str], ...]:
         addresses = (conflict.address for conflict in races.conflicts if conflict.space == Space.GLOBAL)

@@ -25,7 +25,8 @@ def program(tmp_path_factory):
 
 
 def test_the_device_tests_pass():
-    done = on_rig(sys.executable, "-m", "pytest", "-q", "--device", "hip", "tests/cdna/hip/test_device.py")
+    files = "tests/cdna/hip/test_device.py", "tests/engines/record_replay/test_draining.py"
+    done = on_rig(sys.executable, "-m", "pytest", "-q", "--device", "hip", *files)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

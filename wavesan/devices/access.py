@@ -1,9 +1,9 @@
 """Opens a device by name."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 
-from cdna.device import Device
+from cdna.device import Device, DeviceError
 from cdna.hip import HipDevice
 from cdna.hip.presence import require_gpu
 from wavesan.recipe.model import DeviceName
@@ -20,7 +20,14 @@ def open_device(name: DeviceName) -> Iterator[Device]:
         return
 
     with gpu_turn():
-        yield HipDevice()
+        gpu = HipDevice()
+        try:
+            yield gpu
+        except BaseException:
+            with suppress(DeviceError):
+                gpu.close()
+            raise
+        gpu.close()
 
 
 def require_usable_gpu() -> None:

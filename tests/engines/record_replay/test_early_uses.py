@@ -10,7 +10,7 @@ from engines.record_replay.playback import replay_trace
 from engines.record_replay.session import ENGINE
 from engines.result import merge_findings
 from tests.engines.patching.kernels import patched, run
-from tests.engines.record_replay.test_engine import Unattended, summary
+from tests.engines.record_replay.test_engine import summary
 
 START = """
     s_load_dwordx2 s[4:5], s[0:1], 0
@@ -83,12 +83,7 @@ def probed():
 
 
 def recorded(kernel, bug=0, **options):
-    return run(ENGINE, probed(), kernel, bug=bug, groups=1, device=Unattended(), **options)
-
-
-@pytest.fixture(autouse=True)
-def small_buffer(monkeypatch):
-    monkeypatch.setattr("engines.record_replay.session.USUAL_CHUNKS", 8)
+    return run(ENGINE, probed(), kernel, bug=bug, groups=1, **options)
 
 
 @pytest.mark.parametrize("kernel", WRONG | WRONG_WITH_BUG)

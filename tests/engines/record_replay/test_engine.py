@@ -4,12 +4,12 @@ from functools import partial
 import pytest
 
 from cdna.asmkernel import AsmKernel
-from cdna.device import Capability
 from cdna.emulator import Emulator
 from engines.exact import ENGINE as EXACT
 from engines.record_replay import layout
 from engines.record_replay.buffer import TraceBuffer
 from engines.record_replay.session import ENGINE, RecordingSession
+from engines.record_replay.stray import StrayAccesses
 from tests.engines.patching.kernels import patched, programs, run
 
 
@@ -28,12 +28,6 @@ def summary(result):
         (each.kind, each.space, frozenset(access.offset for access in each.accesses))
         for each in result.engine_result.findings
     }
-
-
-class Unattended(Emulator):
-    """A device on which, as on a GPU, the host cannot answer a wave during a dispatch."""
-
-    capabilities = Emulator.capabilities & ~Capability.INTERRUPTS
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -71,26 +65,42 @@ def test_a_buffer_that_only_fits_the_resident_waves_is_reused(code):
 
 @pytest.mark.parametrize("kernel", ["exchange", "lock", "hand_over", "long_spin"])
 def test_a_full_buffer_invents_no_race_and_is_no_pass(code, kernel):
-    expected = run(EXACT, programs(), kernel).memory
-    for chunks in (1, 2, 3):
-        engine = with_chunks(chunks)
-        result = run(engine, code, kernel, seed=chunks, device=Unattended())
-        assert not result.engine_result.findings
-        assert (
-            "trace buffer was full" in result.engine_result.gaps[0].text
-            and result.engine_result.coverage.dropped
-        )
-        assert result.memory == expected
+    expected, complete = run(EXACT, programs(), kernel).memory, run(ENGINE, code, kernel).engine_result
+    results = [run(with_chunks(chunks), code, kernel) for chunks in (1, 2, 3)]
+    assert any(result.engine_result.gaps for result in results)
+    for result in results:
+        assert not result.engine_result.findings and result.memory == expected
+        if gaps := result.engine_result.gaps:
+            assert "trace buffer was full" in gaps[0].text and result.engine_result.coverage.dropped
+        else:
+            assert result.engine_result.coverage == complete.coverage
 
 
 def test_what_was_recorded_before_the_buffer_filled_is_judged(code):
-    result = run(with_chunks(4), code, "exchange", bug=1, device=Unattended())
+    result = run(with_chunks(2), code, "exchange", bug=1, groups=8)
     assert result.errors == {("race", "lds")} and result.engine_result.gaps
 
 
-def test_a_device_that_cannot_be_interrupted_records_all_that_fits(code):
-    engine = with_chunks(64)
-    assert run(engine, code, "exchange", device=Unattended()).is_clean
+@pytest.mark.parametrize("place", [0, 64, 320, 640])
+def test_a_record_of_which_a_store_never_arrived_is_not_salvaged(code, monkeypatch, place):
+    salvage = TraceBuffer.salvage
+
+    def torn(buffer):
+        blank = layout.BLANK.to_bytes(4, "little") * 31
+        for piece in salvage(buffer):
+            yield piece._replace(records=piece.records[: place + 4] + blank + piece.records[place + 128 :])
+
+    def accesses():
+        events = []
+        monkeypatch.setattr(StrayAccesses, "consume", lambda _, chunk: events.append(chunk))
+        run(ENGINE, code, "fails", bug=1, groups=1)
+        return b"".join(events)
+
+    whole = accesses()
+    monkeypatch.setattr(TraceBuffer, "salvage", torn)
+    part = accesses()
+    assert len(part) <= len(whole) and bytes([layout.BLANK & 0xFF] * 4) not in part
+    assert place or len(part) < len(whole)
 
 
 def test_records_that_never_arrive_invent_no_race_and_are_no_pass(code, monkeypatch):
@@ -119,12 +129,11 @@ def test_overwritten_records_are_a_gap(code, monkeypatch):
 def test_grants_wrap_around_their_ring(monkeypatch):
     monkeypatch.setattr(layout, "GRANT_SLOTS", 1 << 10)
     device = Emulator()
-    buffer = TraceBuffer(device, 100, refills=True)
-    start, waves = buffer.allocation.address, layout.GRANT_SLOTS + 50
-    for ticket in range(waves):
-        device.write(start + layout.TICKETS, (ticket + 1).to_bytes(4, "little"))
+    buffer = TraceBuffer(device, 100)
+    pool = layout.SETTINGS.unpack(device.read(buffer.allocation.address, layout.SETTINGS.size))[0]
+    for ticket in range(layout.GRANT_SLOTS + 50):
         buffer.refill()
-        slot = start + layout.GRANTS + ticket % layout.GRANT_SLOTS * layout.GRANT.size
+        slot = pool + layout.GRANTS + ticket % layout.GRANT_SLOTS * layout.GRANT.size
         low, high, *_ = layout.GRANT.unpack(device.read(slot, layout.GRANT.size))
         link = layout.ENDED if ticket else layout.OPEN  # the first wave keeps its chunk throughout
         trailer = layout.TRAILER.pack(low, link, ticket, 0, 0, layout.FIRST, 0, 0)
