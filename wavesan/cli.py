@@ -15,7 +15,9 @@ app = new_app("Find races and missing waits in AMD GPU kernels, with or without 
 for command in (check, fix, init, report, matrix, doctor, compile):
     app.command()(command)
 app.command("run", context_settings={"allow_interspersed_args": False})(run_program)
-app.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})(cc)
+# With -h as an option, a compiler flag such as -shared would be read as a cluster of letters that holds it.
+_PASSES_FLAGS_ON = {"allow_interspersed_args": False, "ignore_unknown_options": True}
+app.command(context_settings={**_PASSES_FLAGS_ON, "help_option_names": ["--help"]})(cc)
 
 
 def main() -> None:

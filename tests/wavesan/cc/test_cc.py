@@ -128,6 +128,12 @@ def test_mistakes_are_named_and_cost_nothing(arguments, said, capfd):
     assert not Path("main.o").exists()
 
 
+def test_a_flag_with_an_h_in_it_does_not_ask_for_help():
+    Path("plain.c").write_text("int one(void) { return 1; }\n")
+    subprocess.run([BIN / "wavesan", "cc", "-shared", "-pthread", "plain.c", "-o", "plain.so"], check=True)
+    assert Path("plain.so").read_bytes().startswith(b"\x7fELF")
+
+
 def test_parts_that_cannot_be_fetched_are_named(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("WAVESAN_SDK", str(tmp_path / "sdk"))
     monkeypatch.setattr(sys, "executable", shutil.which("false"))
