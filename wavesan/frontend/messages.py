@@ -46,6 +46,18 @@ class Mapped(NamedTuple):
 class Allocated(NamedTuple):
     address: int
     size: int
+    stream: int  # the current one, or HOST for pinned memory
+
+
+class UsedOnStream(NamedTuple):
+    """`Tensor.record_stream`: once freed, the allocation waits for that stream before it is reused."""
+
+    address: int
+    stream: int
+
+
+class CacheEmptied(NamedTuple):
+    """torch's allocator will reuse nothing that has been freed so far."""
 
 
 class Freed(NamedTuple):
@@ -99,6 +111,8 @@ class Unsupported(NamedTuple):
 Event = (
     Mapped
     | Allocated
+    | UsedOnStream
+    | CacheEmptied
     | Freed
     | LeftUnwritten
     | Recorded

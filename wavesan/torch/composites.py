@@ -41,4 +41,10 @@ def _gru_cell(
 COMPOSITES: dict[str, Callable[..., Any]] = {
     "_thnn_fused_lstm_cell": _lstm_cell,
     "_thnn_fused_gru_cell": _gru_cell,
+    # torch asks these whether a GPU's library should compute the loss.
+    **{
+        f"_use_{library}_ctc_loss{overload}": lambda *args: False
+        for library in ("cudnn", "miopen")
+        for overload in ("", ".Tensor")
+    },
 }

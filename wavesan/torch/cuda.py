@@ -33,7 +33,6 @@ _PROPERTIES = {  # torch's names, and HIP's
 }
 _WITHOUT_EFFECT = (
     "init",
-    "emptyCache",
     "hostEmptyCache",
     "ipc_collect",
     "sleep",
@@ -42,6 +41,8 @@ _WITHOUT_EFFECT = (
     "clearCublasWorkspaces",
     "cudaCachingAllocator_set_allocator_settings",
     "record_memory_history",
+    "tunableop_enable",
+    "tunableop_tuning_enable",
 )
 
 
@@ -86,12 +87,21 @@ def install(gpu: Gpu, native: NativeDevice) -> None:
     )
     for module in (cuda, sys.modules["torch.cuda.streams"]):
         vars(module).update(Stream=streams.Stream, ExternalStream=streams.ExternalStream, Event=streams.Event)
-    torch.UntypedStorage.__new__ = staticmethod(_new_storage)
-    # With no libraries for the GPU, torch must compose attention and recurrent layers from other operators.
+    _without_libraries()
+    # DataParallel sends each GPU its part of a batch with this.
+    torch._C._scatter = lambda tensor, devices, *how: [tensor.to(f"cuda:{each}") for each in devices]
+    cuda.default_generators = (torch.Generator("cuda"),)
+
+
+def _without_libraries() -> None:
+    """With no libraries for the GPU, torch must compose attention and recurrent layers from simpler parts."""
     for choice in ("flash", "mem_efficient", "cudnn"):
         getattr(torch.backends.cuda, f"enable_{choice}_sdp")(False)
+        setattr(torch._C, f"_can_use_{choice}_attention", lambda *args: False)
+    torch._C._has_cudnn = False
     torch.backends.cudnn.is_acceptable = lambda tensor: False
-    cuda.default_generators = (torch.Generator("cuda"),)
+    torch.backends.mha.set_fastpath_enabled(False)  # it would make nested tensors
+    torch._C._jit_override_can_fuse_on_gpu(False)  # TorchScript would compile with NVRTC
 
 
 def _functions(gpu: Gpu, native: NativeDevice) -> dict[str, Any]:
@@ -112,6 +122,8 @@ def _functions(gpu: Gpu, native: NativeDevice) -> dict[str, Any]:
         "getDefaultStream": lambda device: streams.identity(0),
         "getStreamFromExternal": lambda stream, device: streams.identity(stream),
         "setStream": lambda stream_id, device_index, device_type: native.set_stream(stream_id),
+        "tunableop_is_enabled": lambda: False,
+        "tunableop_tuning_is_enabled": lambda: False,
         "get_sync_debug_mode": lambda: 0,
         "getMemoryFraction": lambda device: 1.0,
         "cudaCachingAllocator_is_enabled": lambda: True,
@@ -121,15 +133,6 @@ def _functions(gpu: Gpu, native: NativeDevice) -> dict[str, Any]:
         "resetPeakMemoryStats": torch._C._accelerator_resetPeakStats,
         "resetAccumulatedMemoryStats": torch._C._accelerator_resetAccumulatedStats,
     }
-
-
-def _new_storage(kind: type, *args: Any, **options: Any) -> Any:
-    """A CPU build's own constructor knows no `cuda`, and loading and copying tensors need it."""
-    if torch.device(options.get("device") or "cpu").type != "cuda":
-        return torch._C.StorageBase.__new__(kind, *args, **options)
-    size = args[0] if args else 0
-    make = torch.empty if isinstance(size, int) else torch.tensor
-    return make(size, dtype=torch.uint8, device=options["device"]).untyped_storage()
 
 
 def _exchange_device(device: int) -> int:

@@ -2,8 +2,11 @@
 // It is compiled against the program's own torch, and native.py is its only caller. Operators are in operators.py.
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/detail/CUDAHooksInterface.h>
+#include <ATen/native/DispatchStub.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <c10/util/Registry.h>
+#include <torch/csrc/profiler/stubs/base.h>
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -16,17 +19,29 @@
 #include <map>
 #include <mutex>
 
+// The two tables in which a CUDA build of torch has NVIDIA's code, outside the dispatcher. Their own headers
+// would take several times as long to compile as all the rest.
+namespace at::native {
+extern __attribute__((weak)) DispatchStubImpl _fused_sdp_choice_stub; // chooses a kernel for attention
+}
+namespace c10d {
+struct Timer { // of DistributedDataParallel's statistics; it does without one
+  virtual ~Timer();
+};
+__attribute__((weak)) c10::Registry<c10::DeviceType, std::unique_ptr<Timer>, c10::Device> *TimerRegistry();
+} // namespace c10d
+
 namespace {
 
 const c10::Device GPU(c10::kCUDA, 0);
 
 // torch frees memory and orders streams from threads that do not hold the GIL, so nothing here calls Python.
 // Instead, Python takes the entries of this log before it tells the server anything.
-enum Kind : uint64_t { MAPPED, ALLOCATED, FREED, RECORDED, WAITED, DESTROYED, SYNCHRONIZED };
+enum Kind : uint64_t { MAPPED, ALLOCATED, FREED, RECORDED, WAITED, DESTROYED, SYNCHRONIZED, USED, EMPTIED };
 constexpr uint64_t HOST = -1, EVERY_STREAM = -2;
 
 struct Entry {
-  uint64_t kind, first, second;
+  uint64_t kind, first, second, third;
 };
 
 struct Block {
@@ -98,7 +113,7 @@ void *allocate_block(size_t size, bool pinned) {
     state.peak = std::max(state.peak, state.used += size);
     state.total += size;
   }
-  state.log.push_back({ALLOCATED, address, size});
+  state.log.push_back({ALLOCATED, address, size, pinned ? HOST : uint64_t(current_stream)});
   return (void *)address;
 }
 
@@ -127,8 +142,10 @@ struct Allocator final : c10::DeviceAllocator {
   c10::DeleterFnPtr raw_deleter() const override { return free_block; }
   void copy_data(void *target, const void *source, size_t size) const override { memcpy(target, source, size); }
   bool initialized() override { return true; }
-  void emptyCache(c10::MempoolId_t) override {}
-  void recordStream(const c10::DataPtr &, c10::Stream) override {}
+  void emptyCache(c10::MempoolId_t) override { record_entry(EMPTIED, 0); }
+  void recordStream(const c10::DataPtr &data, c10::Stream which) override {
+    record_entry(USED, uintptr_t(data.get()), which.id());
+  }
   void resetAccumulatedStats(c10::DeviceIndex) override { state.total = state.used; }
   void resetPeakStats(c10::DeviceIndex) override { state.peak = state.used; }
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex) { return {state.capacity - state.used, state.capacity}; }
@@ -177,6 +194,9 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   void synchronizeStream(const c10::Stream &which) const override { record_entry(SYNCHRONIZED, which.id()); }
   bool queryStream(const c10::Stream &which) const override { return synchronizeStream(which), true; }
   void synchronizeDevice(const c10::DeviceIndex) const override { record_entry(SYNCHRONIZED, EVERY_STREAM); }
+  void recordDataPtrOnStream(const c10::DataPtr &data, const c10::Stream &which) const override {
+    device_allocator.recordStream(data, which);
+  }
 
   void record(void **handle, const c10::Stream &which, const c10::DeviceIndex, const c10::EventFlag) const override {
     std::lock_guard<std::mutex> guard(state.lock);
@@ -204,20 +224,58 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
 };
 
-// The CPU's generator, under the device's name. operators.py lends its state to the CPU for each operator.
-struct Generator final : at::CPUGeneratorImpl {
-  uint64_t offset = 0;
-  Generator() {
-    device_ = GPU;
-    key_set_ = c10::DispatchKeySet(c10::DispatchKey::CUDA);
+// A CPU generator under the device's name. operators.py lends its state to the CPU for each operator.
+// The "graphsafe" methods make generators share one state, which torch.compile needs to recompute random numbers.
+struct Generator final : c10::GeneratorImpl {
+  struct Shared {
+    at::CPUGeneratorImpl numbers;
+    uint64_t offset = 0;
+  };
+  std::shared_ptr<Shared> shared;
+
+  explicit Generator(std::shared_ptr<Shared> shared = std::make_shared<Shared>())
+      : GeneratorImpl(GPU, c10::DispatchKeySet(c10::DispatchKey::CUDA)), shared(std::move(shared)) {}
+  void set_current_seed(uint64_t seed) override { shared->numbers.set_current_seed(seed), shared->offset = 0; }
+  uint64_t current_seed() const override { return shared->numbers.current_seed(); }
+  uint64_t seed() override { return shared->offset = 0, shared->numbers.seed(); }
+  void set_offset(uint64_t next) override { shared->offset = next; }
+  uint64_t get_offset() const override { return shared->offset; }
+  void set_state(const c10::TensorImpl &next) override { shared->numbers.set_state(next); }
+  c10::intrusive_ptr<c10::TensorImpl> get_state() const override { return shared->numbers.get_state(); }
+  c10::intrusive_ptr<GeneratorImpl> graphsafe_get_state() const override { return c10::make_intrusive<Generator>(shared); }
+  void graphsafe_set_state(const c10::intrusive_ptr<GeneratorImpl> &other) override {
+    TORCH_CHECK(other->device().is_cuda(), "Expected a CUDA Generator");
+    shared = static_cast<Generator &>(*other).shared;
   }
-  void set_offset(uint64_t next) override { offset = next; }
-  uint64_t get_offset() const override { return offset; }
-  at::CPUGeneratorImpl *clone_impl() const override {
+  GeneratorImpl *clone_impl() const override {
     auto *copy = new Generator;
     copy->set_state(*get_state());
+    copy->set_offset(get_offset());
     return copy;
   }
+};
+
+// torch's profiler times the device's work with these, and gets the host's times.
+struct ProfilerStubs final : torch::profiler::impl::ProfilerStubs {
+  using Time = std::chrono::steady_clock::time_point;
+  using Stamp = std::shared_ptr<void>;
+
+  void record(c10::DeviceIndex *device, Stamp *stamp, int64_t *cpu_ns) const override {
+    if (device)
+      *device = 0;
+    if (cpu_ns)
+      *cpu_ns = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+    *stamp = std::make_shared<Time>(std::chrono::steady_clock::now());
+  }
+  float elapsed(const Stamp *first, const Stamp *second) const override {
+    return std::chrono::duration<float, std::micro>(*(Time *)second->get() - *(Time *)first->get()).count();
+  }
+  void mark(const char *) const override {}
+  void rangePush(const char *) const override {}
+  void rangePop() const override {}
+  bool enabled() const override { return true; }
+  void onEachDevice(std::function<void(int)> action) const override { action(0); }
+  void synchronize() const override { record_entry(SYNCHRONIZED, EVERY_STREAM); }
 };
 
 struct Hooks final : at::CUDAHooksInterface {
@@ -226,6 +284,9 @@ struct Hooks final : at::CUDAHooksInterface {
   bool isAvailable() const override { return true; }
   bool hasCUDA() const override { return true; }
   bool hasROCM() const override { return true; }
+  bool hasCuBLASLt() const override { return true; }
+  long versionCuDNN() const override { return 0; }
+  long versionRuntimeCuDNN() const { return 0; }
   bool hasPrimaryContext(c10::DeviceIndex) const override { return true; }
   int getNumGPUs() const override { return 1; }
   c10::DeviceIndex deviceCount() const override { return 1; }
@@ -258,6 +319,11 @@ void wavesan_install(uintptr_t start, uintptr_t end, size_t capacity) {
   });
   c10::SetAllocator(c10::kCUDA, &device_allocator, UINT8_MAX);
   c10::impl::device_guard_impl_registry[size_t(c10::kCUDA)].store(new Guard);
+  torch::profiler::impl::registerCUDAMethods(new ProfilerStubs);
+  if (&at::native::_fused_sdp_choice_stub)
+    at::native::_fused_sdp_choice_stub.cuda_dispatch_ptr = nullptr;
+  if (c10d::TimerRegistry)
+    c10d::TimerRegistry()->Register(c10::kCUDA, [](c10::Device) { return nullptr; }, c10::REGISTRY_PREFERRED);
   // torch makes its one hooks object while it is imported, and has no way to set another.
   static_assert(sizeof(Hooks) == sizeof(at::CUDAHooksInterface));
   new (const_cast<at::CUDAHooksInterface *>(&at::detail::getCUDAHooks())) Hooks;
@@ -295,6 +361,20 @@ const char *wavesan_move(c10::TensorImpl *tensor) {
       memcpy(storage.mutable_data(), tensor->storage().data(), size);
     tensor->_change_backend_component_keys(GPU);
     tensor->set_storage_keep_dtype(std::move(storage));
+    return nullptr;
+  } catch (const c10::Error &error) {
+    return (last_error = error.msg()).c_str();
+  }
+}
+
+// Gives a device storage new memory of another size. The result is as for wavesan_move.
+const char *wavesan_resize(c10::StorageImpl *storage, size_t size) {
+  try {
+    c10::DataPtr memory = device_allocator.allocate(size);
+    if (size_t kept = std::min(size, storage->nbytes()))
+      memcpy(memory.get(), storage->data(), kept);
+    storage->set_data_ptr_noswap(std::move(memory));
+    storage->set_nbytes(size);
     return nullptr;
   } catch (const c10::Error &error) {
     return (last_error = error.msg()).c_str();

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+from importlib import import_module
 
 import torch
 
 from wavesan.frontend.client import Client
 from wavesan.frontend.imports import after_import
 from wavesan.frontend.messages import DescribeGpu
-from wavesan.torch import cuda, graphs, inductor, rocm
+from wavesan.torch import cuda, graphs, inductor, memory, rocm
 from wavesan.torch.native import NativeDevice
 from wavesan.torch.operators import Operators
 
@@ -20,7 +21,7 @@ _HELION = {
     "AUTOTUNE_BENCHMARK_SUBPROCESS": "0",
     "AUTOTUNE_PRECOMPILE": "",
 }
-_operators: list[Operators] = []  # torch drops its kernels when their owner is collected
+_kernels: list[object] = []  # torch drops its kernels when their owner is collected
 
 
 def install(client: Client) -> None:
@@ -28,10 +29,14 @@ def install(client: Client) -> None:
     native = NativeDevice(client, gpu.properties["totalGlobalMem"])
     client.device = native
     cuda.install(gpu, native)
-    _operators.append(Operators(client, native, torch.cuda.default_generators[0]))
+    memory.install(client, native)
+    operators = Operators(client, native, torch.cuda.default_generators[0])
+    _kernels.append(operators)
+    if torch.distributed.is_available():
+        _kernels.append(import_module("wavesan.torch.collectives").Collectives(operators))
     graphs.install(client)
     inductor.install()
-    rocm.install(client)
+    rocm.install(client, gpu)
     after_import("helion", _configure_helion)
 
 

@@ -21,6 +21,8 @@ _EVENTS: tuple[Any, ...] = (
     messages.Waited,
     messages.Destroyed,
     messages.Synchronized,
+    messages.UsedOnStream,
+    messages.CacheEmptied,
 )
 _WORD = ctypes.c_uint64
 _SIGNATURES: dict[str, tuple[Any, int]] = {  # the result, and how many words it takes
@@ -32,8 +34,9 @@ _SIGNATURES: dict[str, tuple[Any, int]] = {  # the result, and how many words it
     "wrap_number": (None, 1),
     "alias": (None, 2),
     "move": (ctypes.c_char_p, 1),
+    "resize": (ctypes.c_char_p, 2),
 }
-_LOG_ENTRIES = 256
+_LOG_ENTRIES, _ENTRY_WORDS = 256, 4
 
 
 class NativeDevice:
@@ -45,7 +48,7 @@ class NativeDevice:
             function = getattr(library, f"wavesan_{name}")
             function.restype, function.argtypes = result, [_WORD] * words
         self.forked, self.set_stream = library.wavesan_forked, library.wavesan_set_stream
-        self._log = (_WORD * (3 * _LOG_ENTRIES))()
+        self._log = (_WORD * (_ENTRY_WORDS * _LOG_ENTRIES))()
         library.wavesan_install(messages.TENSOR_ADDRESSES.start, messages.TENSOR_ADDRESSES.stop, memory_bytes)
 
     def stream(self) -> int:
@@ -54,8 +57,8 @@ class NativeDevice:
     def take_events(self) -> Iterator[messages.Event]:
         """For one thread at a time."""
         while count := self._library.wavesan_take_log(ctypes.addressof(self._log), _LOG_ENTRIES):
-            words = self._log[: 3 * count]
-            for start in range(0, len(words), 3):
+            words = self._log[: _ENTRY_WORDS * count]
+            for start in range(0, len(words), _ENTRY_WORDS):
                 event = _EVENTS[words[start]]
                 yield event(*words[start + 1 : start + 1 + len(event._fields)])
 
@@ -70,6 +73,10 @@ class NativeDevice:
         if error := self._library.wavesan_move(tensor._cdata):
             raise torch.OutOfMemoryError(error.decode())
         return tensor
+
+    def resize(self, storage: torch.UntypedStorage, size: int) -> None:
+        if error := self._library.wavesan_resize(storage._cdata, size):
+            raise torch.OutOfMemoryError(error.decode())
 
     def wrapped_number(self, number: complex) -> torch.Tensor:
         """A tensor that counts as a Python number when types are promoted."""

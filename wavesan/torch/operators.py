@@ -8,7 +8,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cached_property
+from functools import cached_property, wraps
 from importlib import import_module
 from itertools import product
 from typing import Any
@@ -16,13 +16,14 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from wavesan.frontend.client import Client, call_site, view_of
-from wavesan.frontend.messages import Flush, LeftUnwritten, Operated, Synchronized, View
+from wavesan.frontend.client import Client, call_site
+from wavesan.frontend.messages import Flush, LeftUnwritten, Operated, Synchronized, UsedOnStream
+from wavesan.torch.call import OTHER_LAYOUTS, Call, tensor_view
 from wavesan.torch.composites import COMPOSITES
 from wavesan.torch.native import NativeDevice
 from wavesan.torch.precision import ACCUMULATING, PRODUCTS, in_wider_type, narrow_type
 
-_CPU, _META = torch.device("cpu"), torch.device("meta")
+_META = torch.device("meta")
 _CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 # torch counts these as fit for any device, but they would look for a GPU's own code.
 _NOT_PORTABLE = ("copy_", "convolution", "convolution_backward")
@@ -35,7 +36,9 @@ _INDEXING = frozenset(
     """index _index_put_impl_ index_select index_copy_ index_add_ index_fill_ index_reduce_ gather take put_
     scatter_ scatter_add_ scatter_reduce_ masked_fill_ masked_scatter_ masked_select""".split()  # noqa: SIM905
 )
+_OTHER_LAYOUTS = ("SparseCUDA", "SparseCsrCUDA", "QuantizedCUDA", "NestedTensorCUDA")
 _TAKES_CPU_TENSORS = frozenset({"copy_", "index", "_index_put_impl_", "_ctc_loss", "_ctc_loss_backward"})
+_registered = torch._C._dispatch_get_registrations_for_dispatch_key
 _ON_ANOTHER_DEVICE = (
     "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
 )
@@ -48,25 +51,47 @@ class Operators:
         self.client, self.native, self._generator = client, native, generator
         self._random = threading.RLock()
         self._has_streams = False
-        self._library = torch.library.Library("aten", "IMPL")
+        self._library, self._fallbacks = (torch.library.Library(each, "IMPL") for each in ("aten", "_"))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # a CUDA build says that its kernels are replaced
             for name, kernel in self._kernels().items():
                 self._library.impl(name, kernel, "CUDA")
             for (name, kernel), key in product(COMPOSITES.items(), ("CUDA", "AutogradCUDA")):
                 self._library.impl(name, kernel, key, allow_override=True)
+            for key in _OTHER_LAYOUTS:
+                self._fallbacks.fallback(lambda *args, **options: client.unsupported(OTHER_LAYOUTS), key)
+
+        self._extensions: list[torch.library.Library] = []
+        torch.ops.load_library = self._replacing_kernels(torch.ops.load_library)
+
+    def _replacing_kernels(self, load: Callable[[str], None]) -> Callable[[str], None]:
+        """A library that is built for NVIDIA's GPUs, such as torchvision's, mostly has CPU kernels too."""
+
+        @wraps(load)
+        def load_and_replace(path: str) -> None:
+            before = set(_registered("CUDA"))
+            load(path)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                for name in set(_registered("CUDA")) - before:
+                    namespace, _, overload = name.partition("::")
+                    self._extensions.append(torch.library.Library(namespace, "IMPL"))
+                    self._extensions[-1].impl(overload, _Operator(self, overload, namespace), "CUDA")
+
+        return load_and_replace
 
     def _kernels(self) -> dict[str, Callable[..., Any]]:
         has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key
-        registered = torch._C._dispatch_get_registrations_for_dispatch_key
-        names = {*registered("CPU"), *registered("CUDA")}
+        names = {*_registered("CPU"), *_registered("CUDA")}
         names |= {name for name in torch._C._dispatch_get_all_op_names() if not has_kernel(name, "CUDA")}
         ours = [name.removeprefix("aten::") for name in names if name.startswith("aten::")]
         return {name: _Operator(self, name) for name in (*ours, *_NOT_PORTABLE)} | {
             "empty.memory_format": self._allocating(torch.ops.aten.empty.memory_format),
             "empty_strided": self._allocating(torch.ops.aten.empty_strided.default),
             "set_": lambda tensor: tensor.set_(tensor.new_empty(0).untyped_storage(), 0, (0,)),
-            "record_stream": lambda tensor, stream: None,
+            "record_stream": lambda tensor, stream: self.client.tell(
+                UsedOnStream(tensor.untyped_storage().data_ptr(), stream.stream_id)
+            ),
         }
 
     def _allocating(self, operator: Any) -> Callable[..., torch.Tensor]:
@@ -106,13 +131,14 @@ class Operators:
 class _Operator:
     """There are thousands, so each looks up its schema at its first call."""
 
-    def __init__(self, owner: Operators, overload: str) -> None:
-        self._owner, self._overload = owner, overload
+    def __init__(self, owner: Operators, overload: str, namespace: str = "aten") -> None:
+        self._owner, self._overload, self._namespace = owner, overload, namespace
         self._name = overload.partition(".")[0]
 
     @cached_property
     def _operator(self) -> Any:
-        return getattr(getattr(torch.ops.aten, self._name), self._overload.partition(".")[2] or "default")
+        overloads = getattr(getattr(torch.ops, self._namespace), self._name)
+        return getattr(overloads, self._overload.partition(".")[2] or "default")
 
     @cached_property
     def _parameters(self) -> dict[str, Any]:
@@ -137,7 +163,7 @@ class _Operator:
         if self._name in PRODUCTS and "out_dtype" in self._parameters:  # precision.py sees to that type
             plain = getattr(torch.ops.aten, self._name)
             return lambda *args, **options: plain(*args[:-1], **options)
-        if torch._C._dispatch_has_computed_kernel_for_dispatch_key(f"aten::{self._overload}", "CPU"):
+        if torch._C._dispatch_has_computed_kernel_for_dispatch_key(self._operator.name(), "CPU"):
             return self._operator._op  # type: ignore[no-any-return]
         return import_module("torch._decomp").decomposition_table.get(self._operator)  # type: ignore[no-any-return]
 
@@ -146,7 +172,10 @@ class _Operator:
             if self._name in _METADATA:
                 return self._operator.redispatch(_CPU_KERNEL, *args, **options)
             if self._kernel is None:
-                self._owner.client.unsupported(f"torch's operator {self._overload}, which needs a real GPU")
+                library = "torch" if self._namespace == "aten" else self._namespace
+                self._owner.client.unsupported(
+                    f"{library}'s operator {self._overload}, which needs a real GPU"
+                )
             given = dict(zip(self._parameters, args, strict=False)) | options
             if self._owner.client.captured is not None:
                 return self._capture(given, len(args), self._owner.client.captured)
@@ -154,7 +183,7 @@ class _Operator:
 
     def _capture(self, given: dict[str, Any], positional: int, captured: list[Any]) -> Any:
         """Runs it on copies of what it writes, only to learn the shapes of its results."""
-        call = _Call(self._owner.native)
+        call = Call(self._owner.native)
         pairs: list[tuple[Any, Any]] = []
         arguments = self._on_cpu(given, call)
         if self._host_waits(given, call):
@@ -181,7 +210,7 @@ class _Operator:
         return results
 
     def _run(self, given: dict[str, Any], positional: int) -> Any:
-        owner, call = self._owner, _Call(self._owner.native)
+        owner, call = self._owner, Call(self._owner.native)
         arguments = self._on_cpu(given, call)
         with (
             owner.seeded(given.get("generator")) if "nondeterministic_seeded" in self._tags else nullcontext()
@@ -189,13 +218,15 @@ class _Operator:
             computed = self._compute(arguments, positional)
         call.follow_resizes()
         results = call.on_device(computed, owner.client)
-        indexed = (_view(given["self"]),) if self._name in _INDEXING and given["self"].is_cuda else ()
-        read, written = (tuple(map(_view, tensors)) for tensors in (call.read, call.written))
-        operated = Operated(self._name, owner.native.stream(), call_site(), read, written, indexed)
+        indexed = (tensor_view(given["self"]),) if self._name in _INDEXING and given["self"].is_cuda else ()
+        read, written = (tuple(map(tensor_view, tensors)) for tensors in (call.read, call.written))
+        operated = Operated(
+            f"{self._namespace}::{self._name}", owner.native.stream(), call_site(), read, written, indexed
+        )
         owner.report(operated, self._host_waits(given, call))
         return results
 
-    def _on_cpu(self, given: dict[str, Any], call: _Call) -> dict[str, Any]:
+    def _on_cpu(self, given: dict[str, Any], call: Call) -> dict[str, Any]:
         arguments = {}
         for name, value in given.items():
             if name in self._tensors and isinstance(value, bool | int | float | complex):
@@ -223,7 +254,7 @@ class _Operator:
                 return in_wider_type(self._name, run, arguments, self._written, narrow)
             raise
 
-    def _host_waits(self, given: dict[str, Any], call: _Call) -> bool:
+    def _host_waits(self, given: dict[str, Any], call: Call) -> bool:
         if self._name == "copy_":
             return any(not (given.get("non_blocking") and each.is_pinned()) for each in call.cpu_tensors)
         if self._name in ("index", "_index_put_impl_"):  # a mask's size, or an index on the CPU
@@ -231,60 +262,3 @@ class _Operator:
                 each is not None and (each.dtype == torch.bool or each.is_cpu) for each in given["indices"]
             )
         return not self._tags.isdisjoint(("dynamic_output_shape", "data_dependent_output"))
-
-
-class _Call:
-    """The tensors of one call of an operator."""
-
-    def __init__(self, native: NativeDevice) -> None:
-        self._native = native
-        self._aliases: dict[int, torch.Tensor] = {}  # by the id of the device tensor
-        self._originals: dict[int, torch.Tensor] = {}  # by the id of the alias
-        self.read: list[torch.Tensor] = []
-        self.written: list[torch.Tensor] = []
-        self.cpu_tensors: list[torch.Tensor] = []
-
-    def on_cpu(self, value: Any, written: bool) -> Any:
-        if isinstance(value, torch.Tensor):
-            if not value.is_cuda:
-                self.cpu_tensors.append(value)
-                return value
-            (self.written if written else self.read).append(value)
-            if id(value) not in self._aliases:
-                alias = self._aliases[id(value)] = self._native.alias(value)
-                self._originals[id(alias)] = value
-            return self._aliases[id(value)]
-        if isinstance(value, list | tuple):
-            return [self.on_cpu(each, written) for each in value]
-        if isinstance(value, torch.Generator):
-            return None
-        return _CPU if isinstance(value, torch.device) else value
-
-    def follow_resizes(self) -> None:
-        """An `out` argument may have been given another shape, or other memory."""
-        for tensor in self.written:
-            alias = self._aliases[id(tensor)]
-            if alias.data_ptr() != tensor.data_ptr() and alias.numel():
-                tensor.resize_(alias.shape)
-                self._native.alias(tensor).copy_(alias)
-            elif (alias.shape, alias.stride()) != (tensor.shape, tensor.stride()):
-                tensor.as_strided_(alias.shape, alias.stride())
-
-    def on_device(self, result: Any, client: Client) -> Any:
-        if isinstance(result, list | tuple):
-            moved = [self.on_device(each, client) for each in result]
-            return moved if isinstance(result, list) else tuple(moved)
-        if not isinstance(result, torch.Tensor) or result.is_cuda:
-            return result
-        if id(result) in self._originals:
-            return self._originals[id(result)]
-        if any(result is each for each in self.cpu_tensors):
-            return result
-        if result.layout != torch.strided or result.is_quantized or result.is_nested:
-            client.unsupported("sparse, quantized or nested tensors on the GPU")
-        self.written.append(self._native.move(result))
-        return result
-
-
-def _view(tensor: torch.Tensor) -> View:
-    return view_of(tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.element_size())

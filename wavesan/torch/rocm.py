@@ -1,32 +1,52 @@
-"""Names what a program wants that only a real ROCm can give, and makes it a gap."""
+"""Stands in for ROCm's tools that describe the GPU, and makes a gap of what only a real ROCm can give."""
 
 from __future__ import annotations
 
-import re
+import os
 import sys
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from wavesan.frontend.client import Client
 from wavesan.frontend.imports import after_import
+from wavesan.frontend.messages import Gpu
+from wavesan.frontend.missing import missing_part
 
-# Other packages say that one of these is missing only in the text of their errors.
-_PART_OF_ROCM = re.compile(
-    r"\b(rocminfo|hipcc|hipconfig|rocm-smi|amd-smi|ROCM_HOME|ROCM_PATH"
-    r"|lib(?:hip|roc|hsa|amd_|rccl|MIOpen|torch_hip|c10_hip)[\w-]*\.so)"
-)
+_TOOLS = Path(__file__).resolve().with_name("tools")
+_LIBRARIES = {  # functions of torch._C, and what they stand for
+    "getCurrentBlasHandle": "a handle for hipBLAS, a part of ROCm",
+    "getCurrentSolverHandle": "a handle for hipSOLVER, a part of ROCm",
+    "jiterator_compile_and_launch_kernel": "torch's jiterator, which needs a torch that is built for ROCm",
+    "memorySnapshot": "a snapshot of torch's caching allocator",
+}
 
 
-def install(client: Client) -> None:
+def install(client: Client, gpu: Gpu) -> None:
+    _offer_tools(gpu)
     after_import("torch.utils.cpp_extension", lambda module: _refuse_extensions(module, client))
-    if torch.distributed.is_available():
-        torch.distributed.init_process_group = _refusing_nccl(torch.distributed.init_process_group, client)
+    for name, what in _LIBRARIES.items():
+        setattr(torch._C, f"_cuda_{name}", lambda *args, what=what: client.unsupported(what))
     sys.excepthook = _naming_rocm(sys.excepthook, client)
+
+
+def _offer_tools(gpu: Gpu) -> None:
+    """Libraries such as aiter ask these programs, and not torch, which GPU there is."""
+    os.environ.update(
+        WAVESAN_GPU_TARGET=gpu.target,
+        WAVESAN_GPU_NAME=gpu.name,
+        WAVESAN_GPU_ARCHITECTURE=gpu.architecture,
+        WAVESAN_GPU_COMPUTE_UNITS=str(gpu.properties["multiProcessorCount"]),
+        WAVESAN_GPU_WAVE_SIZE=str(gpu.properties["warpSize"]),
+        WAVESAN_HIP_VERSION=torch.version.hip,
+    )
+    first, last = str(_TOOLS), str(_TOOLS / "fallback")
+    others = [each for each in os.get_exec_path() if each not in (first, last)]
+    os.environ["PATH"] = os.pathsep.join([first, *others, last])
 
 
 def _refuse_extensions(module: Any, client: Client) -> None:
@@ -43,23 +63,13 @@ def _refuse_extensions(module: Any, client: Client) -> None:
     module._jit_compile = build_for_cpu
 
 
-def _refusing_nccl(start: Callable[..., Any], client: Client) -> Callable[..., Any]:
-    @wraps(start)
-    def start_on_cpu(backend: str | None = None, *args: Any, **options: Any) -> Any:
-        if "nccl" in str(backend).lower():
-            client.unsupported("the nccl backend of torch.distributed, which needs real GPUs")
-        return start(backend, *args, **options)
-
-    return start_on_cpu
-
-
 def _naming_rocm(hook: Callable[..., Any], client: Client) -> Callable[..., Any]:
     """A library that looks for ROCm and does without it loses nothing. One that dies of it is named."""
 
     def name_and_print(kind: type[BaseException], error: BaseException, stack: Any) -> Any:
-        if part := _PART_OF_ROCM.search("".join(traceback.format_exception_only(kind, error))):
+        if what := missing_part(error):
             with suppress(RuntimeError):
-                client.unsupported(f"{part[0]}, a part of ROCm that this program needs")
+                client.unsupported(what)
         return hook(kind, error, stack)
 
     return name_and_print

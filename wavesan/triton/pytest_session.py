@@ -13,7 +13,8 @@ import pytest
 from engines.gaps import GapKind
 from wavesan.commands.run import report_file
 from wavesan.errors import UsageError, counted
-from wavesan.frontend import startup
+from wavesan.frontend import messages, startup
+from wavesan.frontend.missing import missing_part
 from wavesan.recipe.files import write_whole
 from wavesan.recipe.job import Job
 from wavesan.recipe.model import Expect
@@ -93,7 +94,8 @@ class WavesanSession:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
         try:
             result = yield
-        except (Exception, pytest.fail.Exception):
+        except (Exception, pytest.fail.Exception) as error:
+            self._name_missing_part(error)
             # A fault is the likely reason for a wrong result, so show it beside the test's own failure.
             if (report := self._report_on(item)) and report.verdict is not Verdict.PASS:
                 item.stash[_SHOWN] = report
@@ -104,6 +106,14 @@ class WavesanSession:
             if report.exit_code:
                 self._fail(item, report)
         return result
+
+    def pytest_exception_interact(self, node: object, call: pytest.CallInfo[Any]) -> None:
+        if isinstance(node, pytest.Collector) and call.excinfo:
+            self._name_missing_part(call.excinfo.value)
+
+    def _name_missing_part(self, error: BaseException) -> None:
+        if self._every_test and LocalServer.of_torch and (what := missing_part(error)):
+            LocalServer.of_torch.client.tell(messages.Unsupported(what))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:

@@ -59,6 +59,8 @@ def test_each_case_passes_or_fails_for_its_own_reason(session):
     (race,) = session.reports["test_a_side_stream_does_not_wait_for_the_default_one"]["findings"]
     assert [Path(each["file"]).name for each in race["accesses"]] == ["cases.py"] * 2
     assert (race["missing"], race["bytes"]["buffer"]) == ("stream-order", "source")
+    (race,) = session.reports["test_freed_memory_is_reused_while_another_stream_reads_it"]["findings"]
+    assert race["bytes"]["buffer"] == "source" and "record_stream" in race["message"]
     assert (session.whole["verdict"], session.ran.returncode) == ("fail", 1)
     assert re.search(
         r"^wavesan: fail: \d+ launches in \d+ tests \(\d+ pass, ", session.ran.stdout, re.MULTILINE
@@ -92,6 +94,14 @@ def test_the_controller_of_xdist_reports_what_happened_outside_the_tests_too(tmp
     assert verdicts == {"test_target": "pass", "outside the tests": "fail"}
     assert session.ran.returncode == 1
     assert "error: race" in session.ran.stdout and "Expected 3 dispatches" in session.ran.stdout
+
+
+def test_what_a_suite_needs_of_rocm_is_named(tmp_path):
+    (tmp_path / "test_import.py").write_text("import ctypes\nctypes.CDLL('librocwavesan.so')\n")
+    (tmp_path / "test_call.py").write_text("def test_build():\n    raise OSError('ROCM_HOME is not set')\n")
+    reports = run_pytest(tmp_path, "--continue-on-collection-errors").reports
+    for name, part in (("outside the tests", "librocwavesan.so"), ("test_build", "ROCM_HOME")):
+        assert f"{part}, a part of ROCm" in str(reports[name])
 
 
 def test_a_session_that_launches_nothing_is_no_pass(tmp_path):

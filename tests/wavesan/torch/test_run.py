@@ -41,6 +41,11 @@ def test_a_compiled_training_step_matches_eager_torch(tmp_path):
     assert [each.name for each in tmp_path.iterdir()] == ["wavesan"]
 
 
+def test_ranks_exchange_device_tensors(tmp_path):
+    report = run(sys.executable, PROGRAMS / "ranks.py", tmp_path / "store", env={"GLOO_SOCKET_IFNAME": "lo"})
+    assert (report.verdict, report.program_exit) == ("pass", 0), str(report)
+
+
 def test_another_triton_is_refused_in_one_sentence(tmp_path):
     (tmp_path / "triton.py").write_text('__version__ = "3.4.0"\n')
     report = run(sys.executable, "-c", "import triton", env={"PYTHONPATH": str(tmp_path)})

@@ -64,6 +64,7 @@ class PythonProcess:
             self._unload_oldest()
         if findings := self._streams.take_findings():
             self.run.result.add(EngineResult(findings=findings), "torch streams")
+        self._streams.reuse.forget_uses()  # one test must not fail for what another has left running
         self._repeats = Repeats(self._emulator)
 
     def close(self) -> None:
@@ -77,10 +78,15 @@ class PythonProcess:
                     self._storages.write(view, event.site)
                 self._streams.operator(event)
                 self.run.result.note(_OPERATORS)
-            case messages.Allocated(address, size):
-                self._storages.add(address, size)
+            case messages.Allocated(address, size, stream):
+                self._streams.reuse.allocated(self._storages.add(address, size, stream))
             case messages.Freed(address):
-                self._storages.remove(address)
+                self._streams.reuse.freed(self._storages.remove(address))
+            case messages.UsedOnStream(address, stream):
+                if storage := self._storages.find(address):
+                    self._streams.reuse.recorded(storage, stream)
+            case messages.CacheEmptied():
+                self._streams.reuse.empty_cache()
             case messages.LeftUnwritten(address, site):
                 self._storages.leave_unwritten(address, site)
             case messages.Mapped(descriptor):

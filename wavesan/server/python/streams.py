@@ -5,6 +5,7 @@ No stream of torch's waits for the default stream, nor that for them, unless the
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 from functools import partial
 
@@ -17,10 +18,15 @@ from engines.streams import CallSite, Operation, StreamChecker, Touch, Use
 from wavesan.frontend import messages
 from wavesan.frontend.messages import Site, View
 from wavesan.server.flags import listens, signals
+from wavesan.server.python.reuse import Reuse
 from wavesan.server.python.tensors import Runs, Storage, Storages
 
 _HOST = "the host"
 _IN_TORCH = "In torch, that is Stream.wait_stream or Stream.wait_event."
+_REUSED = (
+    "The tensor was freed while {user} still used it, and torch's allocator may give its memory to {heir} at "
+    "once. Call Tensor.record_stream for that stream, or keep the tensor until its own stream has waited."
+)
 
 
 def _actor(stream: int) -> str:
@@ -30,9 +36,11 @@ def _actor(stream: int) -> str:
 class TorchStreams:
     def __init__(self, storages: Storages) -> None:
         self._storages, self._checker = storages, StreamChecker()
+        self.reuse = Reuse()
         self._busy: set[str] = set()  # the streams that have been used since the host waited for all
         self._names: dict[str, str] = {}  # of the storages in findings, by their keys
         self._touched: list[Storage] = []  # by the operation that is being described
+        self._heirs: dict[int, str] = {}  # for each finding about reused memory, by its index: the new tensor
         self._taken: list[int] = []  # the count of each finding when findings were last taken
 
     def order(
@@ -50,6 +58,7 @@ class TorchStreams:
                 while self._busy:
                     checker.follow(_HOST, self._busy.pop())
                 checker.settle(_HOST)
+                self.reuse.forget_uses()
             case messages.Synchronized(stream):
                 checker.follow(_HOST, _actor(stream))
                 checker.settle(_HOST)
@@ -62,8 +71,8 @@ class TorchStreams:
             for touch in self._touch(view, use, view in event.indexed)
         )
         where = partial(_call_site, event.site)
-        name = f"aten::{event.name}"
-        self._operate(Operation(self._enqueue(event.stream), name, tuple(touches), event.site, where))
+        operation = Operation(self._enqueue(event.stream), event.name, tuple(touches), event.site, where)
+        self._operate(operation, event.stream)
 
     def kernel(
         self, launch: messages.LaunchKernel, code: CodeObject, kernel: Kernel, footprint: Iterable[Touched]
@@ -80,9 +89,8 @@ class TorchStreams:
                 ]
         flags = partial(signals, code, kernel.name), partial(listens, code, kernel.name)
         where = launch.site, partial(_call_site, launch.site)
-        self._operate(
-            Operation(self._enqueue(launch.stream), kernel.demangled, tuple(touches), *where, *flags)
-        )
+        operation = Operation(self._enqueue(launch.stream), kernel.demangled, tuple(touches), *where, *flags)
+        self._operate(operation, launch.stream)
 
     def findings(self) -> tuple[Finding, ...]:
         return self._checker.evidence().findings
@@ -93,8 +101,8 @@ class TorchStreams:
         before = self._taken + [0] * (len(findings) - len(self._taken))
         self._taken = [finding.count for finding in findings]
         return tuple(
-            self._in_torchs_words(replace(finding, count=finding.count - count))
-            for finding, count in zip(findings, before, strict=True)
+            self._in_torchs_words(replace(finding, count=finding.count - count), self._heirs.get(index))
+            for index, (finding, count) in enumerate(zip(findings, before, strict=True))
             if finding.count > count
         )
 
@@ -113,17 +121,35 @@ class TorchStreams:
             else:
                 yield Touch(storage.key, use, ((start, start + view.extent),), indexed or bool(view.axes))
 
-    def _operate(self, operation: Operation) -> None:
-        self._checker.operate(operation)
-        if len(self._busy) > 1:
-            racing = {finding.bytes.buffer for finding in self.findings() if finding.bytes}
-            self._names |= {each.key: each.name for each in self._touched if each.key in racing}
-        self._touched.clear()
+    def _operate(self, operation: Operation, stream: int) -> None:
+        touched, self._touched = self._touched, []
+        for storage in touched:
+            self.reuse.used(storage, stream)
+        if len(self._busy) < 2:
+            self._checker.operate(operation)
+            return
+        # A write to reused memory is also one to the tensor that had it before.
+        previous = {each.key: self.reuse.previous[each] for each in touched if each in self.reuse.previous}
+        overwrites = tuple(
+            dataclasses.replace(touch, buffer=previous[touch.buffer].key)
+            for touch in operation.touches
+            if touch.use is Use.WRITE and touch.buffer in previous
+        )
+        known = len(self.findings())
+        self._checker.operate(dataclasses.replace(operation, touches=operation.touches + overwrites))
+        names = {each.key: each.name for each in (*touched, *previous.values())}
+        heirs = {old.key: names[key] for key, old in previous.items()}
+        for index, finding in enumerate(self.findings()[known:], known):
+            assert finding.bytes is not None and finding.bytes.buffer is not None
+            self._names[finding.bytes.buffer] = names[finding.bytes.buffer]
+            if finding.bytes.buffer in heirs:
+                self._heirs[index] = heirs[finding.bytes.buffer]
 
-    def _in_torchs_words(self, finding: Finding) -> Finding:
+    def _in_torchs_words(self, finding: Finding, heir: str | None) -> Finding:
         assert finding.bytes is not None and finding.bytes.buffer is not None
         memory = replace(finding.bytes, buffer=self._names.get(finding.bytes.buffer, finding.bytes.buffer))
-        return replace(finding, bytes=memory, message=f"{finding.message} {_IN_TORCH}")
+        reused = heir and _REUSED.format(user=finding.accesses[0].stream, heir=heir)
+        return replace(finding, bytes=memory, message=reused or f"{finding.message} {_IN_TORCH}")
 
 
 def _call_site(site: Site) -> CallSite:

@@ -15,7 +15,7 @@ import numpy as np
 from cdna.device import Allocation
 from cdna.emulator import Emulator
 from engines.checkers.view_bounds import pack_views
-from wavesan.frontend.messages import Argument, Site, View
+from wavesan.frontend.messages import HOST, Argument, Site, View
 
 
 @dataclass(eq=False)
@@ -24,6 +24,7 @@ class Storage:
 
     allocation: Allocation
     key: str  # no other storage of the process ever has it
+    stream: int  # the one that it was allocated on; HOST if it is not from torch's caching allocator
     site: Site | None = None  # where the program made it
     parameter: str = ""  # what the last kernel that was given it calls it
 
@@ -42,10 +43,10 @@ class Storages:
         # Unwritten, and the emulator is yet to be told. Most are written or freed before any kernel runs.
         self._unwritten: set[Storage] = set()
 
-    def add(self, address: int, size: int, *, writable: bool = True) -> Storage:
+    def add(self, address: int, size: int, stream: int = HOST, *, writable: bool = True) -> Storage:
         key = f"tensor #{next(self._serials)}"
         allocation = self._emulator.adopt(address, size, key, external=False, writable=writable)
-        self._at[address] = Storage(allocation, key)
+        self._at[address] = Storage(allocation, key, stream)
         insort(self._starts, address)
         return self._at[address]
 

@@ -2,6 +2,7 @@
 
 import copy as copying
 import io
+import subprocess
 
 import pytest
 import torch
@@ -95,6 +96,69 @@ def test_generators_are_apart_from_the_cpus():
     assert torch.equal(torch.get_rng_state(), before)
     assert torch.equal(first, torch.rand(3, device="cuda", generator=torch.Generator("cuda").manual_seed(5)))
     assert not torch.equal(first, torch.rand(3, device="cuda"))
+
+
+def test_generators_may_share_a_state():
+    first, second = torch.Generator("cuda").manual_seed(5), torch.Generator("cuda")
+    alone = first.clone_state()
+    second.graphsafe_set_state(first.graphsafe_get_state())
+    for each in (first, second, first):
+        assert torch.rand(1, device="cuda", generator=each) == torch.rand(1, device="cuda", generator=alone)
+
+
+def test_the_old_tensor_types():
+    x = torch.cuda.LongTensor([1, 2])
+    assert (x.is_cuda, x.dtype, x.tolist()) == (True, torch.int64, [1, 2])
+    assert isinstance(x.cpu().type(torch.cuda.HalfTensor), torch.cuda.HalfTensor)
+    assert not isinstance(x, torch.cuda.HalfTensor) and torch.cuda.FloatTensor(2, 3).shape == (2, 3)
+    torch.set_default_tensor_type("torch.cuda.DoubleTensor")
+    made = torch.ones(1)
+    torch.set_default_tensor_type(torch.FloatTensor)
+    assert (made.type(), torch.ones(1).type()) == ("torch.cuda.DoubleTensor", "torch.FloatTensor")
+
+
+def test_a_storage_is_resized():
+    x, before = ramp(), torch.cuda.memory_allocated()
+    x.untyped_storage().resize_(8)
+    assert torch.cuda.memory_allocated() == before - 1016
+    x.untyped_storage().resize_(1024)
+    copy[(4,)](ramp(), x[2:], 254)
+    assert x[:4].tolist() == [0, 1, 1, 2]
+
+
+def test_layers_that_would_choose_a_gpus_own_code():
+    layer = torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+    model, x = torch.nn.TransformerEncoder(layer, 1).eval(), torch.randn(2, 3, 4)
+    padding, targets = torch.tensor([[0, 0, 1], [0, 0, 0]]).bool(), torch.tensor([[1], [2], [3]])
+    losses = []
+    for device, wrap in (("cpu", lambda model: model), ("cuda", torch.nn.DataParallel)):
+        with torch.no_grad():
+            scores = wrap(model.to(device))(x, src_key_padding_mask=padding).log_softmax(2)
+        losses.append(functional.ctc_loss(scores, targets.to(device), [2] * 3, [1] * 3).item())
+    assert losses[1] == pytest.approx(losses[0], rel=1e-5)
+
+
+def test_the_profiler_times_the_device(capfd):
+    with torch.profiler.profile() as profile:
+        ramp().sin()
+    assert "aten::sin" in profile.key_averages().table()
+    assert "Failed to record" not in capfd.readouterr().err
+
+
+def test_rocms_tools_describe_the_gpu():
+    def output(*command):
+        return " ".join(subprocess.check_output(command, text=True).split())
+
+    assert output("rocm_agent_enumerator") == "gfx950"
+    for fact in ("Name: gfx950", "Device Type: GPU", "Compute Unit: 256", "Wavefront Size: 64(0x40)"):
+        assert fact in output("rocminfo")
+
+
+@expect("sparse, quantized or nested")
+def test_a_sparse_gradient_is_a_gap():
+    table = torch.nn.Embedding(4, 2, sparse=True, device="cuda")
+    with pytest.raises(NotImplementedError):
+        table(ramp(2).long()).sum().backward()
 
 
 def test_memory_is_counted_and_tensors_are_saved():
@@ -194,6 +258,28 @@ def test_ordered_streams(wait):
     }[wait]()
     with torch.cuda.stream(side):
         copy[(4,)](x, x, 256)
+
+
+def use_aside_and_free(protect):
+    x, side = ramp(), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        copy[(4,)](x, torch.empty_like(x), 256)
+    kept = protect(x, side)
+    del x
+    return kept, ramp()
+
+
+@expect("race")
+def test_freed_memory_is_reused_while_another_stream_reads_it():
+    use_aside_and_free(lambda x, side: x.record_stream(torch.cuda.current_stream()))
+
+
+def test_freed_memory_that_is_safe_to_reuse():
+    use_aside_and_free(lambda x, side: x.record_stream(side))
+    use_aside_and_free(lambda x, side: side.synchronize())
+    use_aside_and_free(lambda x, side: torch.cuda.current_stream().wait_stream(side))
+    use_aside_and_free(lambda x, side: x[:1])
 
 
 def test_streams_may_share_a_storage():
