@@ -115,6 +115,10 @@ class GapKind(Enum):
     FLAGS_UNKNOWN = (
         "A flag may order {first} before {second}, but there were too many events to keep and check."
     )
+    FLAGS_UNSEEN = (
+        "A flag may order {first} and {second}, but on a GPU only flags between the recorded kernels of one "
+        "device are followed; the emulator follows all."
+    )
 
     def gap(self, kernel: Kernel | None = None, **facts: object) -> Gap:
         """A gap of this kind. `facts` fill the template's fields, apart from `{kernel}`."""

@@ -6,6 +6,7 @@ from enum import IntEnum
 VERSION = 70125424  # 7.1
 COPY_DEFAULT = 4  # hipMemcpyDefault: the pointers tell the direction
 FINE_GRAINED, SIGNAL_MEMORY, UNCACHED = 1, 2, 3  # the flags of hipExtMallocWithFlags
+NON_BLOCKING, LOW_PRIORITY = 1, 1  # of a stream
 # The markers in a launch's `extra`.
 BUFFER_POINTER, BUFFER_SIZE, EXTRA_END = 1, 2, 3
 

@@ -34,7 +34,6 @@ from cdna.hip.runtime_process import RuntimeProcess
 from cdna.hip.tool_memory import ToolMemory
 
 _ADDRESS = attrgetter("address")
-_NON_BLOCKING, _LOW_PRIORITY = 1, 1
 _TOOL_PREFIX = "wavesan "  # of the names that engines give their buffers
 
 
@@ -122,6 +121,10 @@ class HipDevice:
         if (self.gpu, name) not in self._common:
             self._common[self.gpu, name] = self.allocate(size, name)
         return self._common[self.gpu, name]
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._running
 
     def when_idle(self, release: Callable[[], object]) -> None:
         """HIP's calls that release something wait for every kernel, and one may be waiting for the host."""
@@ -243,6 +246,6 @@ class HipDevice:
         """Streams share hardware queues only within a priority, and few programs use the lowest."""
         if self.gpu not in self._own_streams:
             self._own_streams[self.gpu] = self.runtime.ask(
-                "hipStreamCreateWithPriority", _NON_BLOCKING, _LOW_PRIORITY
+                "hipStreamCreateWithPriority", abi.NON_BLOCKING, abi.LOW_PRIORITY
             )
         return self._own_streams[self.gpu]

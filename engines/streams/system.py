@@ -116,12 +116,15 @@ class SystemChecker(StreamChecker):
                 earlier.contested.append(changed(first, ranges=ranges))
                 later.contested.append(changed(second, ranges=ranges))
 
+    def _in_order(self) -> list[Step]:
+        return list(self._steps.values())
+
     def _decide(self) -> None:
         undecided, self._undecided = self._undecided, []
         if not undecided:
             return
         steps = list(self._steps.values())
-        replay = Replay(steps, self._placements)
+        replay = Replay(self._in_order(), self._placements)
         conflicts = replay.conflicts()
         lost = [each.operation for each in steps if each.operation.stretch and not each.recording]
         hazards: dict[Hashable, Hazard] = {}

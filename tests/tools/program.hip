@@ -30,9 +30,11 @@ int main(int, char **arguments) {
     for (int side : {0, 1}) (void)hipStreamCreate(&streams[side]);
     for (int side : {0, 1}) meet<<<1, 1, 0, streams[side]>>>(data + side, data + 1 - side);
   } else {
-    reverse<<<1, 128>>>(is("freed") ? gone : is("wild") ? nullptr : data, !is("race"));
+    reverse<<<1, 128>>>(is("freed") ? gone : is("wild") || is("wild-race") ? nullptr : data,
+                        !is("race") && !is("wild-race"));
   }
   if (is("speak")) speak<<<1, 1>>>(data);
+  if (is("leave")) return 0;
   (void)hipDeviceSynchronize();
   (void)hipMemcpy(&first, data, sizeof first, hipMemcpyDeviceToHost);
   printf("first %d\n", first);

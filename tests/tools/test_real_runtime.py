@@ -16,12 +16,20 @@ def on_rig(*command, folder=ROOT):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=3000)
 
 
+def built(name, folder):
+    source = Path(__file__).with_name(f"{name}.hip")
+    subprocess.run([WAVESAN, "cc", "--offload-arch=gfx942", source, "-o", folder / name], check=True)
+    return folder / name
+
+
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    out = tmp_path_factory.mktemp("program") / "program"
-    source = Path(__file__).with_name("program.hip")
-    subprocess.run([WAVESAN, "cc", "--offload-arch=gfx942", source, "-o", out], check=True)
-    return out
+    return built("program", tmp_path_factory.mktemp("program"))
+
+
+@pytest.fixture(scope="module")
+def all_reduce(tmp_path_factory):
+    return built("all_reduce", tmp_path_factory.mktemp("all_reduce"))
 
 
 def test_the_device_tests_pass():
@@ -47,6 +55,7 @@ def test_a_memory_fault_ends_the_program_as_on_a_gpu(program):
     ("scene", "kind", "words"),
     [
         ("speak", None, ""),
+        ("leave", None, ""),
         ("race", "race", ""),
         ("overflow", "out-of-bounds", "which has 500 bytes"),
         ("freed", "out-of-bounds", "has been freed"),
@@ -57,6 +66,25 @@ def test_run_finds_what_is_wrong(program, scene, kind, words):
     assert report["verdict"] == ("fail" if kind else "pass"), report["reason"]
     assert {each["kind"] for each in report["findings"]} == {kind} - {None}
     assert all(words in each["message"] for each in report["findings"])
+
+
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_a_kernel_that_faults_keeps_its_evidence(program, command):
+    launch = ["--kernel", "reverse", "--grid", "1", "--block", "128", "--arg", "u64=0", "--arg", "u8=0"]
+    rest = ["--", program, "wild-race"] if command == "run" else [program, *launch]
+    done = on_rig(WAVESAN, command, "--device", "hip", "--json", *rest)
+    messages = {each["kind"]: each["message"] for each in json.loads(done.stdout)["findings"]}
+    assert "Memory access fault" in done.stderr and done.returncode == 1
+    assert messages.keys() == {"race", "out-of-bounds"} and "null pointer" in messages["out-of-bounds"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "missing"), [("none", None), ("release", "release"), ("wait", "stream-order")]
+)
+def test_two_kernels_that_need_each_other_finish_and_are_judged(all_reduce, fault, missing):
+    report = json.loads(on_rig(WAVESAN, "run", "--device", "hip", "--json", "--", all_reduce, fault).stdout)
+    assert report["verdict"] == ("fail" if missing else "pass"), report["reason"]
+    assert missing is None or missing in {each["missing"] for each in report["findings"]}
 
 
 def test_check_compiles_for_the_gpu_and_sees_an_overflow():

@@ -1,4 +1,4 @@
-"""The two things that can stand behind a process's HIP calls: the emulator, or its own real runtime."""
+"""What can stand behind a process's HIP calls, and the emulator in that place."""
 
 from __future__ import annotations
 
@@ -6,16 +6,14 @@ import ctypes
 import mmap
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cached_property
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from typing import Protocol
 
 from cdna.device import Allocation, Device, DeviceError
 from cdna.emulator import Emulator
-from cdna.hip import HipDevice, Runtime, abi
-from cdna.hip.abi import COPY_DEFAULT, Status
-from cdna.hip.device import count_gpus
+from cdna.hip import Runtime
+from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from wavesan.server.channel import Channel, Gone
 from wavesan.server.memory import Buffer, BufferAddress, MemoryKind
@@ -206,96 +204,3 @@ def _is_mirrored_in_place(buffer: Buffer) -> bool:
 
 def _programs_own(place: BufferAddress) -> bool:
     return place.buffer is None or place.buffer.kind is MemoryKind.REGISTERED
-
-
-class Forwarded:
-    """Memory, streams and events are the real runtime's, so calls that we only pass on can use them."""
-
-    def __init__(self, channel: Callable[[], Channel], library: str) -> None:
-        self._channel, self._runtime = channel, RemoteRuntime(channel, library)
-
-    @cached_property
-    def device(self) -> HipDevice:
-        return HipDevice(self._runtime)
-
-    @cached_property
-    def devices(self) -> int:
-        return count_gpus(self._runtime)
-
-    @property
-    def target(self) -> str:
-        return self.device.target
-
-    @cached_property
-    def features(self) -> frozenset[str]:
-        properties = bytearray(abi.PROPERTIES_BYTES)
-        self._runtime.call("hipGetDevicePropertiesR0600", properties, self.current_device())
-        return frozenset(abi.target_id_in(properties)[1:])
-
-    def forward(self, name: str, words: Sequence[int]) -> int:
-        return self._runtime.invoke(name, words)
-
-    def current_device(self) -> int:
-        return self._runtime.ask("hipGetDevice")
-
-    @contextmanager
-    def selecting(self, device: int) -> Iterator[None]:
-        before = self.current_device()
-        self._runtime.call("hipSetDevice", device)
-        self._runtime.call("hipDeviceSynchronize")  # a call that was only passed on may still be at work
-        try:
-            yield
-        finally:
-            self._runtime.call("hipSetDevice", before)
-
-    def make_handle(self, name: str, words: Sequence[int]) -> int:
-        self._runtime.call(name, *words)
-        return int(self._channel().unpack("P", words[0])[0])
-
-    def allocate(self, kind: MemoryKind, size: int, name: str, flags: int) -> Allocation:
-        function = {MemoryKind.PINNED: "hipHostMalloc", MemoryKind.MANAGED: "hipMallocManaged"}.get(kind)
-        if function is None and flags != abi.SIGNAL_MEMORY:
-            return self._known(self.device.guarded.allocate(size, name, flags, in_front=False))
-        address = self._runtime.ask(function or "hipExtMallocWithFlags", size, flags)
-        return self._known(Allocation(address, size, name))
-
-    def register(self, address: int, size: int, name: str, flags: int) -> Allocation:
-        self._runtime.call("hipHostRegister", address, size, flags)
-        return self._known(Allocation(self._runtime.ask("hipHostGetDevicePointer", address, 0), size, name))
-
-    def _known(self, allocation: Allocation) -> Allocation:
-        self.device.know(allocation)
-        return allocation
-
-    def release(self, buffer: Buffer) -> None:
-        self.device.forget(buffer.allocation)
-        function = {MemoryKind.PINNED: "hipHostFree", MemoryKind.REGISTERED: "hipHostUnregister"}.get(
-            buffer.kind, "hipFree"
-        )
-        with suppress(Gone):
-            if buffer.allocation in self.device.guarded:
-                self.device.guarded.free_later(buffer.allocation)
-            else:
-                self._runtime.call(function, buffer.host)
-
-    def copy(self, target: BufferAddress, source: BufferAddress, size: int) -> None:
-        self._runtime.call("hipMemcpy", target.address, source.address, size, COPY_DEFAULT)
-        self._runtime.call("hipStreamSynchronize", 0)
-
-    def fill(self, target: BufferAddress, pattern: bytes, repeats: int) -> None:
-        value = int.from_bytes(pattern, "little")
-        self._runtime.call(f"hipMemsetD{8 * len(pattern)}", target.address, value, repeats)
-        self._runtime.call("hipStreamSynchronize", 0)
-
-    def contents(self, source: BufferAddress, size: int) -> bytes:
-        return self._channel().read(source.address, size)
-
-    def store(self, target: BufferAddress, data: bytes) -> None:
-        self.device.write(target.address, data)
-
-    def sharing(self, registered: Sequence[Buffer]) -> AbstractContextManager[None]:
-        """A GPU reaches registered memory itself."""
-        return nullcontext()
-
-    def retrieve(self, buffer: Buffer, written: range) -> None:
-        """Likewise."""

@@ -20,8 +20,9 @@ from wavesan.recipe.files import Folder
 from wavesan.recipe.job import Job, prepare
 from wavesan.recipe.model import DeviceName, Recipe
 from wavesan.report.model import Policy
-from wavesan.server.backends import Backend, Emulated, Forwarded
+from wavesan.server.backends import Backend, Emulated
 from wavesan.server.channel import Channel
+from wavesan.server.forwarded import Forwarded
 from wavesan.server.process_tree import ProcessTree
 from wavesan.server.program_run import ProgramRun
 from wavesan.server.python.listener import PythonListener

@@ -1,4 +1,4 @@
-"""A launch as work in a stream. On the emulator it pauses when it has to wait, so that other work can run."""
+"""A launch as work in a stream. It pauses when it has to wait, so that other work can run."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -22,12 +23,12 @@ from engines.streams import Use
 from engines.streams.observer import Recording, Stretch
 from wavesan.execution.launch_context import LaunchContext
 from wavesan.frontend.messages import TENSOR_ADDRESSES
-from wavesan.server.backends import Emulated
 from wavesan.server.callsites import Origin
 from wavesan.server.channel import Gone, NoMemory
 from wavesan.server.fiber import Abandoned, Fiber
 from wavesan.server.flags import listens, signals, uses_flags
-from wavesan.server.memory import BufferAddress, MemoryKind
+from wavesan.server.forwarded import Forwarded
+from wavesan.server.memory import Buffer, BufferAddress, MemoryKind
 from wavesan.server.modules import HipModule, Instance
 from wavesan.server.process import Process
 from wavesan.server.streams import Progress, Resume, StreamTask, Touches, Wait, Work
@@ -47,9 +48,8 @@ def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) 
     def run(task: StreamTask) -> Touches | Iterator[Progress]:
         if process.failure:
             return {}
-        return _RunningKernel(
-            process, origin, process.code.instance(module, task.stream.device), launch, task
-        ).run()
+        kind = _KernelOnGpu if isinstance(process.backend, Forwarded) else _RunningKernel
+        return kind(process, origin, process.code.instance(module, task.stream.device), launch, task).run()
 
     return Work(
         launch.kernel.demangled,
@@ -84,12 +84,8 @@ class _RunningKernel:
 
     def _dispatch(self) -> Completion:
         process, loaded, launch = self._process, self._instance.loaded, self._launch
-        emulated = isinstance(process.backend, Emulated)
-        self.records = (
-            emulated and process.run.checking and uses_flags(loaded.source.code, launch.kernel.name)
-        )
-        peers = self if emulated else None
-        return process.run.dispatch(loaded, launch, process.pid, self._is_shared, peers, self._context)
+        self.records = process.run.checking and uses_flags(loaded.source.code, launch.kernel.name)
+        return process.run.dispatch(loaded, launch, process.pid, self._is_shared, self, self._context)
 
     def _context(self) -> LaunchContext:
         def frame(origin: Origin | None) -> Frame | None:
@@ -121,20 +117,8 @@ class _RunningKernel:
         return self._task.resume is Resume.GO
 
     def run(self) -> Iterator[Progress]:
-        instance, task = self._instance, self._task
-        # The probes of one object share one buffer, which a second launch would overwrite.
-        while instance.running and instance.is_patched and task.resume is Resume.GO:
-            yield Progress({}, wait=Wait(lambda: not instance.running, self._describe_turn))
-        if task.resume is not Resume.GO:
-            yield Progress({})
-        instance.running += 1
         while True:
-            progress = Progress({})
-            try:
-                progress = self._advance()
-            finally:
-                instance.running -= not progress.wait
-            yield progress
+            yield self._advance()
 
     def _advance(self) -> Progress:
         process, backend = self._process, self._process.backend
@@ -166,8 +150,11 @@ class _RunningKernel:
             process.print(printed.text, printed.error)
         if isinstance(outcome, Completion):
             process.failure = process.failure or _status(outcome)
+        return Progress(touches, self._stretch(outcome) if self.records else None, wait)
+
+    def _stretch(self, outcome: _Pause | Completion) -> Stretch | None:
         chunks, self._chunks = self._chunks, []
-        return Progress(touches, Stretch(self._recording, chunks, not pause) if self.records else None, wait)
+        return Stretch(self._recording, chunks, isinstance(outcome, Completion))
 
     def _wait(self, hang: Fault | None) -> Wait:
         if not isinstance(hang, Hang):
@@ -206,7 +193,7 @@ class _RunningKernel:
             kind=FindingKind.HANG,
             severity=Severity.WARNING,
             accesses=(self._origin.access("queued", self._task.stream.name, self._launch.kernel.demangled),),
-            message=f"{self._task.title} waits its turn: only exact runs one object twice at once.",
+            message=f"{self._task.title} is still running.",
         )
 
     def _is_shared(self, completion: Completion) -> bool:
@@ -216,13 +203,16 @@ class _RunningKernel:
             and self._process.has_threads
         )
 
+    def _arguments(self) -> list[Buffer]:
+        places = map(self._process.memory.buffers.place, _words(self._launch))
+        return list(dict.fromkeys(place.buffer for place in places if place.buffer))
+
     def _touches(self, footprint: Sequence[Touched] | None) -> Touches:
         buffers, touches = self._process.memory.buffers, Touches()
         if footprint is None:
             # Nothing says what the kernel did, so it may have written all that its arguments point into.
-            for buffer in dict.fromkeys(buffers.place(word).buffer for word in _words(self._launch)):
-                if buffer:
-                    add_touch(touches, buffer, Use.WRITE, [range(buffer.size)], estimated=True)
+            for buffer in self._arguments():
+                add_touch(touches, buffer, Use.WRITE, [range(buffer.size)], estimated=True)
         for touched in footprint or ():
             base = touched.allocation.address
             for buffer in buffers.within(base, base + touched.allocation.size):
@@ -238,6 +228,34 @@ class _RunningKernel:
                     )
                     add_touch(touches, buffer, use, clipped)
         return touches
+
+
+class _KernelOnGpu(_RunningKernel):
+    """It runs on while it is paused, in the program's own stream, and tells what it did only at its end."""
+
+    def run(self) -> Iterator[Progress]:
+        process, task = self._process, self._task
+        backend, stream = cast(Forwarded, process.backend), task.stream
+        self._recording.code = self._instance.loaded.source.originals[0]
+        handle = (
+            0 if stream.null else next((key for key, it in process.streams.items() if it is stream), None)
+        )
+        with backend.selecting(stream.device):
+            handle = backend.stand_in(stream) if handle is None else handle
+        process.scheduler.notice_stores(process, self._origin)
+        while True:
+            backend.device.stream = handle
+            process.pinned.running.pop(task, None)
+            progress = self._advance()
+            if progress.wait:
+                process.pinned.running[task] = set(self._arguments())
+            yield progress
+
+    def _stretch(self, outcome: _Pause | Completion) -> Stretch | None:
+        if isinstance(outcome, _Pause) or not self._recorded:  # only record-replay has events
+            return None
+        self._recording.lost |= outcome.footprint is None or not outcome.finished
+        return super()._stretch(outcome)
 
 
 def _words(launch: Launch) -> Iterator[int]:

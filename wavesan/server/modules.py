@@ -13,7 +13,6 @@ from cdna.codeobject.regions import Region
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from cdna.target import target_name
-from engines.locations import manifest_of
 from wavesan.execution.executor import LoadedObject
 from wavesan.server.host_binary import MappedFile
 from wavesan.server.memory import Buffer
@@ -36,11 +35,6 @@ class Instance:
     loaded: LoadedObject
     variables: dict[str, Buffer] = field(default_factory=dict)
     reported_hangs: set[str] = field(default_factory=set)  # kernels whose hang the scheduler has explained
-    running: int = 0  # launches that have started and not ended
-
-    @property
-    def is_patched(self) -> bool:
-        return manifest_of(self.loaded.module.code) is not None
 
 
 @dataclass(eq=False)

@@ -23,11 +23,15 @@ class _Copy(Generic[T]):
 
 
 class PinnedWatch(Generic[T]):
-    """Whether a store is a race is for the stream checker to say, so a copy kept too long does no harm."""
+    """Whether a store is a race is for the stream checker to say, so a copy kept too long does no harm.
+
+    While a GPU runs a kernel, a change may be that kernel's.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._copies: dict[Buffer, dict[range, _Copy[T]]] = {}
+        self.running: dict[T, set[Buffer]] = {}  # kernels on a GPU, and the buffers in their arguments
 
     def watch(self, stream: str, operation: T, touches: Mapping[Buffer, Iterable[Touch]]) -> None:
         for buffer, each in touches.items():
@@ -62,14 +66,14 @@ class PinnedWatch(Generic[T]):
             )
         except HipError:  # the program has unmapped what it registered
             return []
-        if before == copy.data:
+        if before == copy.data or any(buffer in each for each in self.running.values()):
             return []
         changed = np.frombuffer(before, np.uint8) != np.frombuffer(copy.data, np.uint8)
         for start, end in written:
             changed[max(start - span.start, 0) : max(end - span.start, 0)] = False
         edges = np.flatnonzero(np.diff(changed, prepend=False, append=False)) + span.start
         ranges = tuple(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
-        return [Touch(buffer.name, Use.WRITE, ranges)] if ranges else []
+        return [Touch(buffer.name, Use.WRITE, ranges, estimated=bool(self.running))] if ranges else []
 
     def forget(self, buffer: Buffer) -> None:
         self._copies.pop(buffer, None)

@@ -9,7 +9,6 @@ from cdna.emulator.memory import ARENA
 from cdna.hip.abi import UNCACHED, Status
 from engines.streams import Operation, Touch
 from engines.streams.observer import Placement
-from engines.streams.system import SystemChecker
 from wavesan.server.api_misuse import Misuse
 from wavesan.server.backends import Backend, Emulated
 from wavesan.server.callsites import HOST
@@ -47,8 +46,7 @@ class ProcessMemory:
         self.freed: list[tuple[Buffer, StreamTask]] = []  # in stream order, and not yet known to the host
 
     def _assume(self, touch: Touch) -> None:
-        if isinstance(checker := self.system.checker, SystemChecker):
-            checker.assume(Operation(HOST, "the CPU", (touch,), is_flag=True, on_cpu=True))
+        self.system.checker.assume(Operation(HOST, "the CPU", (touch,), is_flag=True, on_cpu=True))
 
     def guarded_view(self, address: int, size: int) -> memoryview | None:
         buffer = self.buffers.place(address).buffer
@@ -67,10 +65,9 @@ class ProcessMemory:
     def add(self, buffer: Buffer) -> Buffer:
         checker, backend = self.system.checker, self.backend
         self.system.allocations.add(buffer)
-        if isinstance(checker, SystemChecker):
-            device = None if buffer.on_host else buffer.device
-            uncached = not buffer.on_host and buffer.flags == UNCACHED
-            checker.place(buffer.name, Placement(buffer.allocation.address, buffer.size, device, uncached))
+        device = None if buffer.on_host else buffer.device
+        uncached = not buffer.on_host and buffer.flags == UNCACHED
+        checker.place(buffer.name, Placement(buffer.allocation.address, buffer.size, device, uncached))
         can_guard = isinstance(backend, Emulated) and backend.is_remote and self._checking
         if can_guard and buffer.kind in (MemoryKind.PINNED, MemoryKind.MANAGED):
             self.guard.add(buffer)

@@ -22,9 +22,10 @@ from wavesan.recipe.model import DeviceName
 from wavesan.server import capture
 from wavesan.server.api import HANDLERS
 from wavesan.server.api_misuse import KernelFailed
-from wavesan.server.backends import Backend, Forwarded
+from wavesan.server.backends import Backend
 from wavesan.server.call import Call
 from wavesan.server.channel import CallRequest, Channel, Gone
+from wavesan.server.forwarded import Forwarded
 from wavesan.server.host_code import uses_result
 from wavesan.server.host_threads import ThreadId
 from wavesan.server.process import Process
@@ -219,6 +220,8 @@ def _perform(call: Call) -> int:
         raise HipError(Status.NotSupported)
     if not handler and _UNSEEN.search(call.name):
         call.process.run.gap(GapKind.UNSEEN_CALL.gap(program=call.process.program, call=call.name))
+        call.let_run([task for task in process.pending if not task.progress])  # not yet in the runtime
+        backend.expect_unseen_work()
     result = backend.forward(call.spelling, call.words)
     if not _NO_STATUS.search(call.name):
         call.thread.last_error = result % 2**32 or call.thread.last_error

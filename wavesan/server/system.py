@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from engines.findings import Finding
 from engines.result import EngineResult
-from engines.streams import StreamChecker
+from engines.streams.gpu import GpuChecker
 from engines.streams.system import SystemChecker
 from wavesan.server.allocations import Allocations
 from wavesan.server.channel import Gone
@@ -26,8 +26,10 @@ from wavesan.server.waits import Waits
 class System:
     def __init__(self, emulated: bool, seed: int) -> None:
         self.turn = Condition(Lock())  # held while a call is served
-        self.checker = SystemChecker() if emulated else StreamChecker()
-        self.scheduler = Scheduler(self.checker, seed)
+        self.checker: SystemChecker = (
+            SystemChecker() if emulated else GpuChecker(lambda: bool(self.scheduler.pending))
+        )
+        self.scheduler: Scheduler = Scheduler(self.checker, seed)
         self.waits = Waits(self.scheduler, self.report)
         self.allocations = Allocations()
         self.enqueuers: set[ThreadId] = set()

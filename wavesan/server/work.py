@@ -12,6 +12,7 @@ from engines.findings import Finding, FindingKind, Severity
 from engines.streams import Touch, Use
 from wavesan.server.api_misuse import Misuse
 from wavesan.server.callsites import Origin
+from wavesan.server.forwarded import Forwarded
 from wavesan.server.memory import Buffer, BufferAddress
 from wavesan.server.process import Process
 from wavesan.server.streams import Progress, Resume, StreamTask, Touches, Wait, Work
@@ -148,6 +149,21 @@ def lifetime(origin: Origin, buffer: Buffer, use: Use) -> Work:
     """Allocating or freeing in stream order: every use must be ordered with it, as with a write."""
     whole = PitchedRange(BufferAddress(buffer, 0), buffer.size)
     return Work(origin.name, origin, lambda _: whole.add_to({}, use), "memory")
+
+
+def real_record(process: Process, origin: Origin, handle: int) -> Work | None:
+    """Under a real runtime, records its event when the stream has got this far."""
+    backend, event = process.backend, process.events[handle]
+    if not isinstance(backend, Forwarded):
+        return None
+
+    def run(task: StreamTask) -> Touches:
+        if process.events.get(handle) is event:
+            with backend.selecting(task.stream.device):
+                backend.record(handle)
+        return {}
+
+    return Work(origin.name, origin, run, "record")
 
 
 def host_function(process: Process, origin: Origin, function: int, *arguments: int) -> Work:

@@ -9,8 +9,8 @@ from cdna.hip import abi
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from cdna.isa import TARGETS
-from wavesan.server.backends import Forwarded
 from wavesan.server.call import U32, Call, Handlers
+from wavesan.server.forwarded import Forwarded
 from wavesan.server.properties import architecture, device_properties
 
 serves = Handlers()

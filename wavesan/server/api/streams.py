@@ -39,7 +39,9 @@ def create_stream(call: Call, out: int, flags: U32, priority: U32) -> None:
 @serves("hipStreamDestroy")
 def destroy_stream(call: Call, handle: int) -> None:
     """ROCm's runtime waits for the stream here."""
-    stream = call.process.streams.take(handle)
+    stream = call.process.streams[handle]
+    call.let_run([stream.last] if stream.last else [])  # its kernels need the real stream
+    call.process.streams.take(handle)
     call.forward()
     call.wait([stream.last])
     call.process.timeline.streams.remove(stream)
@@ -101,8 +103,8 @@ def record_event(call: Call, handle: int, stream: int) -> None:
     event, queue = call.process.events[handle], call.stream(stream)
     event.capture = queue.capture
     if not queue.capture:
-        event.task, event.time = call.process.timeline.submit(queue), time.monotonic()
-        call.process.backend.forward("hipEventRecord", (handle, stream))
+        record = work.real_record(call.process, call.origin, handle)
+        event.task, event.time = call.process.timeline.submit(queue, record), time.monotonic()
 
 
 @serves("hipStreamWaitEvent")
