@@ -38,6 +38,7 @@ class Status(IntEnum):
     NotReady = 600
     IllegalAddress = 700
     PeerAccessAlreadyEnabled = 704
+    ContextIsDestroyed = 709
     HostMemoryAlreadyRegistered = 712
     HostMemoryNotRegistered = 713
     LaunchFailure = 719
@@ -47,6 +48,7 @@ class Status(IntEnum):
     StreamCaptureInvalidated = 901
     StreamCaptureUnmatched = 903
     StreamCaptureUnjoined = 904
+    StreamCaptureIsolation = 905
     StreamCaptureImplicit = 906
     CapturedEvent = 907
     StreamCaptureWrongThread = 908
