@@ -107,7 +107,8 @@ class _Driver:
         if source.language != "hip":
             return options
         identity = hashlib.sha256(repr((source.path.absolute(), options)).encode()).hexdigest()[:16]
-        return [*options, *["-fgpu-rdc"] * self._build.relocatable, f"-cuid={identity}"]
+        chosen = any(re.match("-cuid=|-fuse-cuid=none", each) for each in options)
+        return [*options, *["-fgpu-rdc"] * self._build.relocatable, *[f"-cuid={identity}"] * (not chosen)]
 
     def _host_flags(self, source: Source) -> list[str]:
         if source.language == "hip":
@@ -129,7 +130,7 @@ class _Driver:
         flags = self._host_flags(source)
         if build.device_only:
             flags = device_code.device_flags(self._tools, self._targets[0], options)
-        output = ["-o", str(build.output)] if build.output else []
+        output = ["-c"] * build.compile_only + (["-o", str(build.output)] if build.output else [])
         return subprocess.call(
             [*self._tools.command("clang"), *flags, *options, *build.host_options, *output, source.path]
         )
@@ -143,6 +144,8 @@ class _Driver:
             rest = *form, "-o", str(output), str(source.path)
             log = device_code.run_with_header(self._tools, self._header(source), flags, options, *rest)
             if not self._build.relocatable:
+                if self._build.saves_assembly:
+                    shutil.copyfile(output, f"{source.path.stem}-hip-amdgcn-amd-amdhsa-{target}.s")
                 log = device_code.link_listing(self._tools, output, log, target, options)
             sys.stderr.write(log)
             made[target] = output if self._build.relocatable else output.with_suffix(".co")

@@ -45,11 +45,11 @@ _HOST = re.compile(r"-M[DFTQP]|-MMD|-Wp,-M|-fsanitize|-fopenmp")
 # These choose how hipcc finds its parts, or how it stores its output.
 _IGNORED = re.compile(
     r"--hip-link|--(hip|rocm|hip-device-lib|rocm-device-lib)-path|--?(rt|unwind)lib=|--driver-mode"
-    r"|--(no-)?offload-(compress|new-driver)|-parallel-jobs|--offload-jobs|-Xoffload-linker|--?save-temps|-fno-gpu-rdc"
+    r"|--(no-)?offload-(compress|new-driver)|-parallel-jobs|--offload-jobs|-Xoffload-linker|-fno-gpu-rdc"
 )
 _LANGUAGES = {".hip": "hip", ".cu": "hip", ".cpp": "hip", ".cc": "hip", ".cxx": "hip", ".C": "hip", ".c": "c"}
 _LANGUAGES |= {".s": "assembler", ".S": "assembler-with-cpp"}
-_TEXT_MODES = ("-E", "-M", "-MM", "-S", "-fsyntax-only", "-###")
+_TEXT_MODES = ("-E", "-M", "-MM", "-S", "-fsyntax-only", "-emit-llvm", "-###")
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,13 @@ class Build:
     host_options: list[str] = field(default_factory=list)
     linked: list[Source | str] = field(default_factory=list)  # sources, other files and flags, in their order
     compile_only: bool = False
-    gives_text: bool = False  # it preprocesses, checks or stops at assembly
+    gives_text: bool = False  # it preprocesses, checks or stops at assembly or LLVM IR
     device_only: bool = False
     host_only: bool = False
     bundled: bool = True
     relocatable: bool = False  # -fgpu-rdc
     archive: bool = False
+    saves_assembly: bool = False  # --save-temps
 
     @property
     def sources(self) -> list[Source]:
@@ -112,7 +113,9 @@ def parse(arguments: Sequence[str]) -> Build:
 def _set_mode(build: Build, flag: str) -> bool:
     """Whether the flag is one that only the driver acts on."""
     build.gives_text |= flag in _TEXT_MODES
-    match flag:
+    match flag.partition("=")[0]:
+        case "--save-temps" | "-save-temps":
+            build.saves_assembly = True
         case "-c":
             build.compile_only = True
         case "--genco" | "--offload-device-only" | "--cuda-device-only":

@@ -139,3 +139,15 @@ def test_parts_that_cannot_be_fetched_are_named(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(sys, "executable", shutil.which("false"))
     assert driver.run(["-c", "main.cpp"]) == 1
     assert f"put the wheel in {tmp_path}/sdk" in capfd.readouterr().err
+
+
+def test_device_code_can_stop_at_bitcode_or_leave_its_assembly():
+    cc("--cuda-device-only", "-c", "-emit-llvm", "my kernel.hip", "-o", "k.bc")
+    assert Path("k.bc").read_bytes().startswith(b"BC\xc0\xde")
+    cc("--genco", "--save-temps", "my kernel.hip")
+    assert "s_barrier" in Path("my kernel-hip-amdgcn-amd-amdhsa-gfx950.s").read_text()
+
+
+def test_host_code_can_link_with_a_fat_binary_from_elsewhere():
+    cc("--cuda-host-only", "-fuse-cuid=none", "-c", "my kernel.hip", "-o", "k.o")
+    assert b"\0__hip_fatbin\0" in Path("k.o").read_bytes()
