@@ -19,18 +19,31 @@ from engines.waitcheck.spacing import TooClose, too_close
 _CAUTIOUS = frozenset(rule.name for rule in hazards.RULES if rule.cautious)
 
 
-def wait_state_findings(sites: Sites, executed: Set[int]) -> Iterator[Finding]:
-    """`executed` holds the addresses of the sites that ran."""
+def hazardous_pairs(sites: Sites) -> list[TooClose]:
+    """Those on every path through a kernel."""
     graph, known = sites.graph, sites.program.cache("wait states")
     if graph not in known:
         known[graph] = [pair for pair in too_close(sites.program, graph) if pair.rule not in _CAUTIOUS]
     pairs: list[TooClose] = known[graph]
+    return pairs
+
+
+def wait_state_finding(pair: TooClose, code: CodeObject, kernel: Kernel) -> Finding:
+    from engines.waitcheck.wording import wait_states  # noqa: PLC0415 (it loads all of waitcheck)
+
+    return wait_states(pair, partial(describe, code, kernel))
+
+
+def wait_state_findings(sites: Sites, executed: Set[int]) -> Iterator[Finding]:
+    """`executed` holds the addresses of the sites that ran. A pair that needs a skip is a checker's."""
+    graph, pairs = sites.graph, hazardous_pairs(sites)
     ran = _blocks_that_ran(sites, executed) if pairs and executed else set()
     for pair in pairs:
-        if {graph.locate(pair.producer)[0].index, graph.locate(pair.consumer)[0].index} <= ran:
-            from engines.waitcheck.wording import wait_states  # noqa: PLC0415 (it loads all of waitcheck)
-
-            yield wait_states(pair, partial(describe, sites.program.code, graph.kernel))
+        if (
+            not pair.skips
+            and {graph.locate(pair.producer)[0].index, graph.locate(pair.consumer)[0].index} <= ran
+        ):
+            yield wait_state_finding(pair, sites.program.code, graph.kernel)
 
 
 def wait_state_gaps(code: CodeObject, kernel: Kernel) -> Iterator[Gap]:

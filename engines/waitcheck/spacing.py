@@ -4,11 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from cdna.flow import Block, Body, Graph, Program, forward
+from cdna.flow import Block, Body, Exit, Graph, Program, forward
 from cdna.isa import Encoding, Instruction, Unit, hazards
 
 _Scan = tuple[list[hazards.Hazard], hazards.Window]
+
+
+class Skip(NamedTuple):
+    """A conditional branch forward, by addresses."""
+
+    branch: int
+    fallthrough: int
+    target: int
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,7 @@ class TooClose:
     found: int
     distance: int  # in instructions
     stalled: bool  # something between the two takes longer than the one wait state that it counts for
+    skips: tuple[Skip, ...]  # the branches that are taken on the way
 
 
 def too_close(program: Program, graph: Graph) -> Iterator[TooClose]:
@@ -46,25 +56,28 @@ def _pairs(graph: Graph, block: Block, hazard: hazards.Hazard) -> Iterator[TooCl
     # An MFMA accumulates onto the latest result in each register, and LLVM waits for no earlier one.
     accumulates = hazard.rule == "mfma-accumulator"
     linked = hazard.producer.writes & block.body.instructions[hazard.consumer_index].reads
-    paths, seen = [(block, hazard.consumer_index, hazard.found, 0, False, linked)], set()
+    skips: tuple[Skip, ...] = ()
+    paths, seen = [(block, hazard.consumer_index, hazard.found, 0, False, linked, skips)], set()
     while paths:
-        block, position, left, distance, stalled, linked = paths.pop()
+        block, position, left, distance, stalled, linked, skips = paths.pop()
         while position and left >= 0:
             position, distance = position - 1, distance + 1
             instruction = block.body.instructions[position]
             if left == 0 and instruction is hazard.producer and (linked or not accumulates):
                 producer = block.address + block.body.offsets[position]
                 yield TooClose(
-                    producer, consumer, hazard.rule, hazard.required, hazard.found, distance, stalled
+                    producer, consumer, hazard.rule, hazard.required, hazard.found, distance, stalled, skips
                 )
             if accumulates and instruction.encoding is Encoding.MFMA:
                 linked &= ~instruction.writes
             left -= hazards.wait_states(instruction)
             stalled = stalled or _stalls(instruction)
         for before in (graph.blocks[index] for index in block.predecessors if left >= 0):
-            if (before.index, left, linked) not in seen:
-                seen.add((before.index, left, linked))
-                paths.append((before, len(before.body.instructions), left, distance, stalled, linked))
+            is_skip = before.exit is Exit.CONDITIONAL and before.end < block.address
+            taken = (Skip(before.last, before.end, block.address), *skips) if is_skip else skips
+            if (before.index, left, linked, taken) not in seen:
+                seen.add((before.index, left, linked, taken))
+                paths.append((before, len(before.body.instructions), left, distance, stalled, linked, taken))
 
 
 def _stalls(instruction: Instruction) -> bool:

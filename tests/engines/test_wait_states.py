@@ -34,6 +34,13 @@ def test_only_code_that_ran_counts(engine, taken):
     assert len(check(body, engine, taken)) == taken
 
 
+@pytest.mark.parametrize("engine", ["exact", "record-replay"])
+@pytest.mark.parametrize("taken", [0, 1])
+def test_a_path_counts_only_if_a_wave_took_its_branch(engine, taken):
+    guarded = f"s_cbranch_scc0 skip\ns_nop 1\n{STORE}skip:"
+    assert len(check("s_cmp_eq_u32 s12, 0\n" + HAZARD.format(guarded) + STORE, engine, taken)) == taken
+
+
 def test_a_rule_that_only_llvm_keeps_is_left_to_waitcheck():
     carry = "v_add_co_u32 v3, vcc, v1, v1\nv_addc_co_u32 v3, vcc, v1, v1, vcc\n"
     assert check(carry + STORE, "exact") == ()
