@@ -106,6 +106,8 @@ class Toolchain:
             return ["-x", "hip", f"--rocm-path={self.rocm}"]
         wrappers = _fetch(sdk.CLANG) / "include/cuda_wrappers"
         own = ["-x", "hip", "-nogpulib", "-nogpuinc", f"-isystem{wrappers}", "-include", str(PRELUDE)]
+        # A lane may pass an unset variable to a shuffle. HIP 7's headers say so, and HIP 6.2's do not.
+        own += ["-Xclang", "-no-enable-noundef-analysis"]
         # HIP 6.2 marks its statuses [[nodiscard]], and has literals and templates that clang now warns of.
         return [*own, *self.host_flags(), "-Wno-unused-value", "-Wno-unused-result"]
 

@@ -13,6 +13,11 @@ RUNTIME_HEADER = "hip/hip_runtime.h"
 # Names that change what HIP's and the C library's headers declare.
 CONFIGURING_MACRO = r"(?:_|HIP|ROC|CUDA|NDEBUG\b|USE_PROF_API\b)"
 _OF_ONE_SOURCE = re.compile(rf"-[DU](?!{CONFIGURING_MACRO})|-I|-iquote|-cuid=|-f\w+-prefix-map=|-W")
+_UNAWAITED_WRITE_BACK = re.compile(
+    rb"(?s:;;#ASMSTART.*?;;#ASMEND)"
+    rb"|^(?P<write_back>\tbuffer_wbl2.*\n)(?!(?:\t[.;].*\n)*\ts_waitcnt vmcnt\(0\))",
+    re.MULTILINE,
+)
 
 
 def device_flags(toolchain: Toolchain, target: str, options: Sequence[str]) -> list[str]:
@@ -45,11 +50,18 @@ def link_listing(toolchain: Toolchain, listing: Path, log: str, target: str, opt
     diagnostics, module = shared_layout.split_log(log)
     versions = [option for option in options if option.startswith("-mcode-object-version")]
     processor = "--target=amdgcn-amd-amdhsa", f"-mcpu={target}", *versions
-    with listing.open("a") as file:
-        file.write(shared_layout.section(toolchain, module, processor, listing.with_suffix(".ll")))
+    layout = shared_layout.section(toolchain, module, processor, listing.with_suffix(".ll"))
+    listing.write_bytes(_wait_for_write_backs(listing.read_bytes()) + layout.encode())
     toolchain.run("clang", *processor, "-c", "-o", str(listing.with_suffix(".o")), str(listing))
     link(toolchain, listing.with_suffix(".o"))
     return diagnostics
+
+
+def _wait_for_write_backs(assembly: bytes) -> bytes:
+    """clang 22 can drop the wait of a release (llvm/llvm-project#178316). Inline assembly stays as it is."""
+    return _UNAWAITED_WRITE_BACK.sub(
+        lambda found: found[0] + b"\ts_waitcnt vmcnt(0)\n" * bool(found["write_back"]), assembly
+    )
 
 
 def link(toolchain: Toolchain, unlinked: Path) -> None:

@@ -29,7 +29,7 @@ from wavesan_support.cache import DiskCache
 HIP_SUFFIXES = (".hip", ".cu", ".cpp", ".cc")
 ASSEMBLY_SUFFIXES = (".s", ".S", ".asm")
 
-_CACHE_VERSION = 7
+_CACHE_VERSION = 8
 _SECONDS = 600
 _HIP_OPTIONS = ("-O2", "-gline-tables-only", "-std=c++20", "-fuse-cuid=none")
 _ASSEMBLER_INCLUDE = re.compile(rb'^\s*\.(?:include|incbin)\s+"([^"]+)"', re.MULTILINE)

@@ -7,6 +7,7 @@ import pytest
 from cdna.asmkernel import AsmKernel, kernels_source
 from cdna.device import Launch, Schedule
 from cdna.emulator import Emulator
+from cdna.isa import TARGETS, decode_range
 from cdna.toolchain import ToolchainError, assemble, compile_file, compile_hip, inputs
 
 SOURCE = """\
@@ -156,3 +157,42 @@ def test_a_wrapped_kernel_has_what_was_asked_for():
     descriptor = kernel.descriptor
     assert (descriptor.vgprs, descriptor.agprs, descriptor.group_segment_fixed_size) == (12, 4, 256)
     assert (descriptor.private_segment_fixed_size, descriptor.enable_private_segment) == (16, 1)
+
+
+def instructions(code):
+    function = code.function_at(code.kernels[0].entry)
+    listing = decode_range(TARGETS[code.target], code.read(function.address, function.size), function.address)
+    return [str(each) for each in listing.instructions]
+
+
+@pytest.mark.parametrize(
+    ("release", "waits"), [("__threadfence()", True), ('asm volatile("buffer_wbl2 sc1")', False)]
+)
+def test_the_compilers_release_waits_for_its_write_back(release, waits):
+    lines = instructions(
+        compile_hip(f"""
+            #include <hip/hip_runtime.h>
+            __global__ void k(volatile int *seen, int *flag) {{
+              int value = *seen;
+              {release};
+              atomicExch(flag, value);
+            }}""")
+    )
+    assert lines[lines.index("buffer_wbl2 sc1") + 1].startswith("s_waitcnt vmcnt(0)") == waits
+
+
+def test_a_shuffle_may_be_given_a_variable_that_only_its_source_lane_has_set():
+    code = compile_hip("""
+        #include <hip/hip_runtime.h>
+        __global__ void k(int *count, int *out) {
+          int first;
+          if (threadIdx.x == 5) first = atomicAdd(count, 64);
+          out[threadIdx.x] = __shfl(first, 5);
+        }""")
+    device = Emulator()
+    count, out = device.allocate(4), device.allocate(256)
+    device.write(count.address, struct.pack("i", 7))
+    arguments = struct.pack("QQ", count.address, out.address)
+    device.dispatch(device.load(code), Launch(code.kernels[0], (64, 1, 1), (64, 1, 1), arguments), Schedule())
+    assert device.read(count.address, 4) == struct.pack("i", 71)
+    assert device.read(out.address, 256) == struct.pack("i", 7) * 64
