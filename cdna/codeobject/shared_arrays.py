@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,6 +12,14 @@ from cdna.codeobject import names
 from cdna.codeobject.code import CodeObject
 
 SECTION = ".wavesan.lds"
+_NUMBERS = re.compile(r"((?:\[\d+ x )*)(?:<(\d+) x )?(i8|i16|i32|i64|half|bfloat|float|double)>?\]*")
+_C_NAMES = {"i8": "char", "i16": "short", "i32": "int", "i64": "long", "bfloat": "bfloat16"}
+
+
+class NumberArray(NamedTuple):
+    scalar: str  # as C spells it
+    lanes: int  # of a vector element, and otherwise 1
+    shape: tuple[int, ...]  # with 0 for the length of dynamic LDS
 
 
 class SharedArray(msgspec.Struct, frozen=True, array_like=True):
@@ -22,6 +32,14 @@ class SharedArray(msgspec.Struct, frozen=True, array_like=True):
     @property
     def name(self) -> str:
         return names.demangle(self.symbol).rpartition("::")[2]
+
+    @property
+    def numbers(self) -> NumberArray | None:
+        """None if it holds structs or pointers."""
+        if parts := _NUMBERS.fullmatch(self.type):
+            shape = tuple(map(int, re.findall(r"\d+", parts[1])))
+            return NumberArray(_C_NAMES.get(parts[3], parts[3]), int(parts[2] or 1), shape)
+        return None
 
     def holds(self, offset: int) -> bool:
         return self.start <= offset and (not self.size or offset < self.start + self.size)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from cdna.codeobject.shared_arrays import shared_layout
 from cdna.device import Fault
 from cdna.emulator.observer import Reported, RunningDispatch
 from engines.checkers.poison import Use
@@ -43,11 +44,21 @@ class UninitializedUse(ValueFault):
         )
 
 
+def _is_no_padding(copy: Reported, reported: Sequence[Reported], run: RunningDispatch) -> bool:
+    """Whether a short copy comes from an array of numbers, and was not reported as a long one already."""
+    as_result = copy.kind - Use.COPY + Use.STORE, copy.site, copy.other
+    array = shared_layout(run.program.code, run.program.kernel.name).at(copy.detail)
+    is_new = all((each.kind, each.site, each.other) != as_result for each in reported)
+    # Dynamic LDS and arrays of bytes may be the storage of anything.
+    numbers = array.numbers if array and array.size else None
+    return is_new and numbers is not None and numbers.scalar != "char" and numbers.lanes == 1
+
+
 class _Uninitialized(PoisonTracker):
     def faults(self, reported: Sequence[Reported], run: RunningDispatch) -> Iterable[Fault]:
         for each in reported:
-            if each.kind != MARK:
-                space, use = divmod(each.kind, len(Use))
+            space, use = divmod(each.kind, len(Use))
+            if each.kind != MARK and (use != Use.COPY or _is_no_padding(each, reported, run)):
                 yield each.to(
                     UninitializedUse,
                     origin=each.other,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -16,9 +15,6 @@ from engines.findings import Bytes, Elements, Finding, Frame, LaunchSite
 from wavesan.execution.signature import parameters
 from wavesan.launch.elements import ElementType, find_type
 from wavesan.launch.layout import POINTER_SIZE
-
-_IR_TYPE = re.compile(r"((?:\[\d+ x )*)(?:<(\d+) x )?(i8|i16|i32|i64|half|bfloat|float|double)>?\]*")
-_IR_NAMES = {"i8": "char", "i16": "short", "i32": "int", "i64": "long", "bfloat": "bfloat16"}
 
 
 @dataclass(frozen=True)
@@ -101,14 +97,14 @@ class LaunchNames:
             return None
         start = memory.start - array.start * (memory.buffer is None)
         span, total = range(start, start + memory.size), array.size or self._launch.lds
-        parts = _IR_TYPE.fullmatch(array.type)
-        scalar = parts and _IR_NAMES.get(parts[3], parts[3])
-        element = element_type(scalar) if scalar else None
-        if parts is None or element is None:
+        numbers = array.numbers
+        element = element_type(numbers.scalar) if numbers else None
+        if numbers is None or element is None:
             return _elements(f"((char *){array.name})", f"__shared__, {total:,} bytes", (total,), span, 1)
-        size = element.size(int(parts[2] or 1))
-        shape = tuple(int(each) or total // size for each in re.findall(r"\d+", parts[1]))
-        kind = f"__shared__ {scalar}{parts[2] or ''}" + "".join(f"[{each}]" for each in shape)
+        size = element.size(numbers.lanes)
+        shape = tuple(each or total // size for each in numbers.shape)
+        lanes = numbers.lanes if numbers.lanes > 1 else ""
+        kind = f"__shared__ {numbers.scalar}{lanes}" + "".join(f"[{each}]" for each in shape)
         return _elements(array.name, kind, shape, span, size)
 
 

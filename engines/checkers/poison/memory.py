@@ -216,6 +216,8 @@ def _check_result(slot: ResidentWave, step: Step, span: Span, poison: Transfer, 
         left |= native.pack(masks[row] != 0) & span.lanes
         top = u32(0xFF) << 8 * min(span.width, 4) - 8
         whole &= native.pack((origins & FROM_LDS != 0) & (masks[row] & 0xFF != 0) & (masks[row] & top != 0))
+    if whole:
+        report_use(slot, step, greatest(poison.origins[span.row], whole), Use.COPY)
     # Padding is short. A longer run of unwritten LDS is data that was meant to be there.
     for _ in range(_LONGEST_PADDING // span.width):
         whole &= whole >> 1

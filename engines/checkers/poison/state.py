@@ -40,10 +40,11 @@ class Use(IntEnum):
     ADDRESS = 0
     BRANCH = 1
     STORE = 2
+    COPY = 3  # a few bytes of unwritten LDS go to global memory, and may be padding
 
     @property
     def phrase(self) -> str:
-        return ("an address", "a branch", "a result")[self]
+        return ("an address", "a branch", "a result", "a result")[self]
 
 
 class Transfer(Struct):
@@ -85,7 +86,7 @@ HANDLE = Handle(_WavePoison, _GroupPoison, _ThreadPoison, lds_planes=2, scratch_
 
 @dataclass(frozen=True)
 class Source:
-    """A checker's reason to poison values. It takes its kinds of report from `kind` to `kind + 2`."""
+    """A checker's reason to poison values. It takes its kinds of report from `kind` to `kind + 3`."""
 
     handle: Handle[Any, Any, Any]
     kind: int

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from cdna.device import Schedule
+from cdna.toolchain import compile_hip
 from engines.checkers.uninitialized import UninitializedUse
 from tests.cdna.emulator.harness import WAIT, build, run, save, zeros
 
@@ -81,3 +82,19 @@ def test_data_that_looks_like_the_garbage_is_still_data():
     assert len(set(garbage)) > 32
     body = f"global_load_dword v4, v2, s[10:11]\n{WAIT}\nds_write_b32 v2, v4\nds_read_b32 v4, v2\n{WAIT}\n"
     assert np.array_equal(run(build(body + ADD + save("v4"), lds=256), zeros(), garbage).out, garbage + 1)
+
+
+@pytest.mark.parametrize(
+    ("storage", "found"), [("float tile[65]", 1), ("char tile[260] __attribute__((aligned(4)))", 0)]
+)
+def test_one_copied_element_of_an_array_of_numbers_is_no_padding(storage, found):
+    code = compile_hip(f"""
+        #include <hip/hip_runtime.h>
+        __global__ void k(float *out) {{
+          __shared__ {storage};
+          ((float *)tile)[threadIdx.x] = out[threadIdx.x];
+          __syncthreads();
+          out[threadIdx.x] = ((float *)tile)[threadIdx.x + 1];
+        }}""")
+    faults = run(code, zeros(64)).execution.faults
+    assert [(type(each), each.address) for each in faults] == [(UninitializedUse, 256)] * found
