@@ -19,6 +19,8 @@ _WITH_HOOKS = "cdna.emulator.core"
 
 _Pack = tuple[str, ...]  # the keys of its variants, sorted
 
+_loaded: dict[HandlerVariant, int] = {}
+
 
 class _Stale(Exception):
     """The cache no longer holds a pack that the catalogue lists."""
@@ -26,14 +28,15 @@ class _Stale(Exception):
 
 def load_handlers(variants: Iterable[HandlerVariant]) -> dict[HandlerVariant, int]:
     """The address of each variant's code."""
+    wanted = dict.fromkeys(variants)
     families: dict[str, list[HandlerVariant]] = {}
-    for variant in dict.fromkeys(variants):
-        package = ".".join(variant.make.__module__.split(".")[:3])
-        families.setdefault(package, []).append(variant)
-    addresses: dict[HandlerVariant, int] = {}
+    for variant in wanted:
+        if variant not in _loaded:
+            package = ".".join(variant.make.__module__.split(".")[:3])
+            families.setdefault(package, []).append(variant)
     for package, members in families.items():
-        addresses |= _packs(package).load(members)
-    return addresses
+        _loaded.update(_packs(package).load(members))
+    return {variant: _loaded[variant] for variant in wanted}
 
 
 class _Packs:

@@ -2,24 +2,25 @@
 
 import ctypes
 import mmap
-from collections.abc import Container, Iterable, Set
-from typing import Any
+from array import array
+from bisect import bisect_left
+from collections.abc import Container, Iterable, Iterator, Set
+from typing import Any, Literal
 
 from cdna import isa, native
 from cdna.codeobject import CodeObject, Kernel
 from cdna.device import DeviceError
 from cdna.emulator.core.layout import Action, FaultKind, Step
-from cdna.emulator.handlers import load_handlers
 from cdna.emulator.observer import KernelCode, observers
 from cdna.emulator.registers import RegisterFile
-from cdna.emulator.semantics import Semantics, semantics_of
-from cdna.emulator.steps import record, stop_record
-from cdna.isa import Flow, Instruction, access_of
-from cdna.isa.memory import MemoryOperation, Queue, Scope
+from cdna.emulator.semantics import semantics_of
+from cdna.emulator.steps import stop_record
+from cdna.emulator.unlinked import UnlinkedStep, load_handlers_of, unlinked_step
+from cdna.isa import Instruction
 from cdna.isa.waitcnt import counted_as
 
 _STEP_BYTES = native.sizeof(Step)
-_FALLS_THROUGH = (Flow.NEXT, Flow.BRANCH, Flow.CALL, Flow.INDIRECT_CALL)
+_READ_AHEAD, _LONGEST_INSTRUCTION = 512, 16  # bytes
 
 
 def mapped(size: int) -> tuple[mmap.mmap, int]:
@@ -54,37 +55,47 @@ class PreparedKernel:
             self._prepare(self._reader.explore(address, self.instructions))
         return self._steps[address // 4]
 
-    def _allocate(self, records: list[bytes]) -> Any:
-        pages, start = mapped(len(records) * _STEP_BYTES)
+    def _allocate(self, records: list[bytes]) -> tuple[memoryview, int]:
+        """The bytes of new steps, and their address."""
+        size = len(records) * _STEP_BYTES
+        pages, start = mapped(size)
         pages.write(b"".join(records))
         self._batches.append(pages)
-        return (native.ctype(Step) * len(records)).from_address(start)
+        return memoryview(pages)[:size], start
 
     def _exit(self, source: int, address: int) -> int:
-        (step,) = self._allocate([stop_record(FaultKind.RAN_OFF)])
-        step.site = source
+        _, start = self._allocate([stop_record(FaultKind.RAN_OFF)])
+        native.ctype(Step).from_address(start).site = source
         self.exits[source] = address
-        return ctypes.addressof(step)
+        return start
 
     def _prepare(self, found: dict[int, Instruction]) -> None:
-        placed = [(address, each, semantics_of(each)) for address, each in sorted(found.items())]
-        handlers = load_handlers(
-            semantics.variant for *_, semantics in placed if semantics and semantics.variant
-        )
-        lacking = stop_record(FaultKind.MISSING)
-        steps = self._allocate([record(each, how, self.file) if how else lacking for _, each, how in placed])
+        """It fills in a field of all the steps at once, since most steps run only a few times."""
+        sites, table = sorted(found), self._steps
+        unlinked = [unlinked_step(found[site]) for site in sites]
+        load_handlers_of(unlinked)
+        memory, start = self._allocate([each.record(self.file) for each in unlinked])
+        steps = (native.ctype(Step) * len(sites)).from_address(start)
         self.instructions |= found
-        self.communicates |= any(map(_communicates, set(found.values())))
-        for index, (address, _, _) in enumerate(placed):
-            self._steps[address // 4] = ctypes.addressof(steps) + index * _STEP_BYTES
-        for step, (address, instruction, semantics) in zip(steps, placed, strict=True):
-            step.site = address
-            if semantics is not None:
-                step.handler = handlers[semantics.variant] if semantics.variant else 0
-                self._link(step, address, instruction, semantics)
-        own = (
-            {site: each for site, each in found.items() if site not in self.probes} if self.probes else found
-        )
+        self.communicates |= any(each.communicates for each in unlinked)
+        for site, address in zip(sites, range(start, start + len(memory), _STEP_BYTES), strict=True):
+            table[site // 4] = address
+        _fill(memory, "site", "Q", sites)
+        _fill(memory, "handler", "Q", [each.handler or 0 for each in unlinked])
+        _fill(memory, "next", "Q", self._following(sites, unlinked))
+        if self.switch_at is not None:
+            _fill(memory, "switches", "B", map(self.switch_at.__contains__, sites))
+        own = found
+        if self.probes is not None:
+            own = {site: each for site, each in found.items() if site not in self.probes}
+            _fill(memory, "probe", "B", [site not in own for site in sites])
+        for index, each in enumerate(unlinked):
+            if each.jumps and (target := found[sites[index]].branch_target(sites[index])) is not None:
+                steps[index].target = self.step_at(target, sites[index])
+            elif each.sleeps and steps[index].probe and not steps[index].switches:
+                steps[index].action = Action.ALU
+        for step in steps if self._tgsplit else ():
+            step.queue = counted_as(step.queue, self._tgsplit)
         for observer in observers():
             for site, tag in observer.select(self.code, own).items():
                 step = native.ctype(Step).from_address(self._steps[site // 4])
@@ -92,22 +103,24 @@ class PreparedKernel:
                 tags[observer.handle.index], step.tags = tag, ctypes.addressof(tags)
                 step.slow_path |= observer.handle.tag_bit
 
-    def _link(self, step: Any, address: int, instruction: Instruction, semantics: Semantics) -> None:
-        if _falls_through(instruction, semantics):
-            following = address + instruction.size
-            if following in self.instructions and following not in self._reader.other_kernels:
-                step.next = self._steps[following // 4]
+    def _following(self, sites: list[int], unlinked: list[UnlinkedStep]) -> Iterator[int]:
+        """The step that each one falls through to, or 0."""
+        known, table, other_kernels = self.instructions, self._steps, self._reader.other_kernels
+        for site, each in zip(sites, unlinked, strict=True):
+            following = site + known[site].size
+            if not (each.falls_through and each.semantics):
+                yield 0
+            elif following in known and following not in other_kernels:
+                yield table[following // 4]
             else:
-                step.next = self._exit(address, following)
-        if (target := instruction.branch_target(address)) is not None:
-            step.target = self.step_at(target, address)
-        step.queue = counted_as(step.queue, self._tgsplit)
-        if self.switch_at is not None:
-            step.switches = address in self.switch_at
-        if self.probes is not None and address in self.probes:
-            step.probe = True
-            if semantics.action is Action.SLEEP and not step.switches:
-                step.action = Action.ALU
+                yield self._exit(site, following)
+
+
+def _fill(steps: memoryview, field: str, kind: Literal["B", "Q"], values: Iterable[int]) -> None:
+    """Sets one field of consecutive steps."""
+    column = array(kind, values)
+    first, stride = native.offsetof(Step, field) // column.itemsize, _STEP_BYTES // column.itemsize
+    steps.cast(kind)[first::stride] = column
 
 
 class _Reader:
@@ -123,40 +136,32 @@ class _Reader:
 
     def explore(self, start: int, known: Container[int]) -> dict[int, Instruction]:
         found: dict[int, Instruction] = {}
+        decoded: dict[int, Instruction] = {}  # also what lies a little further on, and may be no code at all
         waiting = [start]
         while waiting:
             address = waiting.pop()
             if address in found or address in known or not self.holds(address):
                 continue
             span = next(span for span in self._code.code_ranges if address in span)
-            shift = self._code.file_offset(span.start, len(span)) - span.start
-            text = memoryview(self._code.data)[: span.stop + shift]
-            while address + 4 <= span.stop and address not in found and address not in known:
-                instruction = found[address] = isa.decode(self._target, text, address + shift)
-                if instruction.displacement is not None:
-                    waiting.append(address + instruction.size + instruction.displacement)
+            last = span.stop - 4
+            while address <= last and address not in found and address not in known:
+                if address not in decoded:
+                    decoded |= self._decode(address, span)
+                instruction = found[address] = decoded[address]
                 address += instruction.size
-                if (
-                    not _falls_through(instruction, semantics_of(instruction))
-                    or address in self.other_kernels
-                ):
+                if instruction.displacement is not None:
+                    waiting.append(address + instruction.displacement)
+                if not unlinked_step(instruction).falls_through or address in self.other_kernels:
                     break
         return found
 
-
-def _falls_through(instruction: Instruction, semantics: Semantics | None) -> bool:
-    return instruction.flow in _FALLS_THROUGH or (semantics is not None and semantics.action is Action.ALU)
-
-
-def _communicates(instruction: Instruction) -> bool:
-    if instruction.flow in (Flow.INDIRECT_CALL, Flow.INDIRECT_JUMP):  # to code that we have not seen yet
-        return True
-    access = access_of(instruction)
-    if access is None or access.queue is Queue.DS:
-        return False
-    if access.operation in (MemoryOperation.LOAD, MemoryOperation.STORE):
-        return Scope.SC1 in access.scope
-    return not instruction.mnemonic.startswith(("s_memtime", "s_memrealtime"))
+    def _decode(self, start: int, span: range) -> dict[int, Instruction]:
+        """Some instructions from `start` on. None is cut short, unless by the end of the code."""
+        offset = self._code.file_offset(span.start, len(span)) + start - span.start
+        size = min(_READ_AHEAD + _LONGEST_INSTRUCTION, span.stop - start)
+        listing = isa.decode_range(self._target, self._code.data[offset : offset + size], start)
+        whole = bisect_left(listing.addresses, start + _READ_AHEAD)
+        return dict(zip(listing.addresses[:whole], listing.instructions, strict=False))
 
 
 def name_of(instruction: Instruction) -> str:
