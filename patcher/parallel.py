@@ -43,18 +43,20 @@ def patch(
     progress: Progress,
     processes: int | None = None,
     folder: Path | None = None,
+    program: Program | None = None,
 ) -> tuple[Rewritten | Refusal, list[Problem]]:
     """What `rewrite` gives, and what the validator says of it.
 
     An object counts as large if `processes` is given. The data of a large one is the mapping of a temporary
-    file in `folder`: read it with `spool.chunks`.
+    file in `folder`: read it with `spool.chunks`. `program` is this object's, for a caller that goes on
+    to use the analyses of a small one.
     """
     kernels = code.select(globs)
     is_large = processes is not None or sum(_size(code, kernel) for kernel in kernels) >= _LARGE
     with collector_paused():
         if is_large and len(kernels) > 1 and rewrite.refusal_of(code) is None:
             return _LargeObject(code, progress, processes, folder).patch(instrumenter, kernels, options)
-        program = Program(code)
+        program = program or Program(code)
         patching, validating = partial(progress, "patching"), partial(progress, "validating")
         answer = rewrite.rewrite(code, instrumenter, globs, options, patching, program=program)
         if isinstance(answer, Refusal) or answer.data is None:

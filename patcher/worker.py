@@ -9,6 +9,7 @@ from pathlib import Path
 from cdna.codeobject import CodeObject, CodeObjectError, Malformed, NoSuchObject, Unreadable
 from cdna.codeobject.containers import Container, ContainerKind, Member, load, load_bytes
 from cdna.codeobject.regions import Region
+from cdna.flow import Program
 from patcher import parallel, rewrite
 from patcher.destination import member_file_name
 from patcher.manifest import RegisterSource
@@ -26,7 +27,11 @@ _REPATCHED = (Reason.ALREADY_PATCHED.code, Reason.UNREADABLE_MANIFEST.code)
 
 
 def patch_code(
-    code: CodeObject, request: PatchRequest, reporter: Reporter, folder: Path | None = None
+    code: CodeObject,
+    request: PatchRequest,
+    reporter: Reporter,
+    folder: Path | None = None,
+    program: Program | None = None,
 ) -> Result:
     """One object. It can come back `modified` only by way of the validator.
 
@@ -36,7 +41,13 @@ def patch_code(
         request.fail_closed, RegisterSource(request.force) if request.force else None
     )
     answer, problems = parallel.patch(
-        code, _instrumenter(request), request.kernels, options, reporter.progress, folder=folder
+        code,
+        _instrumenter(request),
+        request.kernels,
+        options,
+        reporter.progress,
+        folder=folder,
+        program=program,
     )
     kernels = tuple(
         KernelOutcome(

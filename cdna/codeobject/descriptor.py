@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 DESCRIPTOR_SIZE = 64
@@ -76,6 +76,7 @@ class Descriptor:
     reserved: int = 0  # all other bits, in place, so that encoding gives back what was decoded
 
     @classmethod
+    @lru_cache(maxsize=256)  # an object's original and its patched copy are read many times
     def decode(cls, data: bytes) -> Descriptor:
         whole = int.from_bytes(data[:DESCRIPTOR_SIZE], "little")
         values = {"reserved": whole & ~_NAMED_BITS}

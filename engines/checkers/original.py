@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from cdna.codeobject import CodeObject
 from cdna.emulator.observer import KernelCode
 from cdna.flow import FlowError
-from engines.analysis import shared_program, shared_sites
+from engines.analysis import shared_original, shared_program, shared_sites
 from engines.locations import manifest_of
 from engines.sites import Site, Sites
 from patcher.manifest import KernelMap
@@ -34,10 +33,9 @@ def original_kernel(program: KernelCode) -> OriginalKernel | None:
     if program not in _known:
         code, name, manifest = program.code, program.kernel.name, manifest_of(program.code)
         layout = manifest.kernel(name) if manifest and not manifest.mutant else None
-        if manifest and layout:
-            code = CodeObject(manifest.restore(code.data))
+        analysed = shared_original(code, manifest) if manifest and layout else shared_program(code)
         try:
-            _known[program] = OriginalKernel(shared_sites(shared_program(code), name), layout)
+            _known[program] = OriginalKernel(shared_sites(analysed, name), layout)
         except FlowError:
             _known[program] = None
     return _known[program]

@@ -46,7 +46,7 @@ class Pieces:
     def __init__(self, target: Target) -> None:
         self._target = target
         cached = lru_cache(maxsize=_CACHED)
-        with_registers = cached(partial(_with_registers, cached(partial(_templates, target))))
+        with_registers = cached(partial(_with_registers, partial(_templates, target)))
         # It gives one piece, or the two that go around the hooked instruction.
         self.of = cached(partial(_fill, with_registers))
 
@@ -80,6 +80,7 @@ def _with_registers(templates: _Templates, window: Window, needs: Needs) -> list
     return [(each, each.zero + each.added(numbers)) for each in templates(window.shape, needs)]
 
 
+@lru_cache(maxsize=1 << 12)
 def _templates(target: Target, shape: WindowShape, needs: Needs) -> list[Template]:
     slots = (*shape.slots, *needs.operands)
     return [

@@ -14,7 +14,7 @@ from cdna.isa import Flow, Instruction, Target, Unit, registers
 from patcher.manifest import Home, RegisterSource
 from patcher.plan import entry
 from patcher.plan.frame import NEAR, OutOfReach, ScratchFrame, StackShift
-from patcher.plan.needs import BUFFER, HookRequest, Needs, Position, Reader, State
+from patcher.plan.needs import BUFFER, HookRequest, Needs, Position, State, reader_for
 from patcher.plan.register_pool import SPECIAL_SGPRS, RegisterPool
 from patcher.plan.state import LANES, find_homes
 from patcher.plan.window import Placer, Point, Window, point
@@ -66,7 +66,7 @@ class Planner:
 
     def __init__(self, target: Target, program: Program, force: RegisterSource | None) -> None:
         self._target, self._program, self._force = target, program, force
-        self._reader = Reader(target)
+        self._reader = reader_for(target)
         self._state: State = ()
         self._requests: dict[Hook, HookRequest] = {}
         self._windows: dict[object, Window] = {}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from cdna.isa import Encoding, File, Flow, Instruction, Operand, Target, Unit, registers, wait_of
@@ -25,6 +25,7 @@ from patcher.probes import Hook, Probe, ProbeError, Tuple, sgprs
 SITE, EXEC, SKIPPED, BUFFER = "site", "exec", "skipped", "buffer"
 SKIP = "probe0.skip"  # a guard's way out, with the prefix that its labels get
 
+_CACHED = 1 << 13
 _WAITS = ("s_waitcnt", "s_nop")
 _BUILT_IN = {EXEC: sgprs(2), SKIPPED: sgprs(1)}
 _NUMBERED_REGISTER = re.compile(r"(?<![\w{.])[sva](\d+\b|\[)")
@@ -76,18 +77,20 @@ class HookRequest(NamedTuple):
 
 
 class Reader:
-    """Reads each probe once, whatever the number of sites and kernels."""
+    """Reads each probe once, whatever the number of sites, kernels and objects."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
+        self._forget()
+
+    def _forget(self) -> None:
         self._needs: dict[tuple[object, ...], tuple[Needs, ...]] = {}
         self._demands: dict[object, Demand] = {}
-        self._names: dict[Probe | None, frozenset[str]] = {None: frozenset()}
 
-    def names(self, probe: Probe | None) -> frozenset[str]:
-        if probe not in self._names:
-            self._names[probe] = frozenset(names_in(probe.text if probe else ""))
-        return self._names[probe]
+    @staticmethod
+    @lru_cache(maxsize=_CACHED)
+    def names(probe: Probe | None) -> frozenset[str]:
+        return frozenset(names_in(probe.text if probe else ""))
 
     def request(self, hook: Hook, state: State, instruction: Instruction | None) -> HookRequest:
         """`instruction` is the hooked one, which only a replacement depends on."""
@@ -102,6 +105,8 @@ class Reader:
         key = (hook.guard, hook.before, hook.after, replaced, hook.carry, state, *kinds, *hook.constants)
         needs = self._needs.get(key)
         if needs is None:
+            if len(self._needs) >= _CACHED:
+                self._forget()
             needs = self._needs[key] = self._read_hook(hook, dict(state), mask, instruction)
         return HookRequest(needs, mask)
 
@@ -174,6 +179,9 @@ class Reader:
         demand = self._demands.setdefault(fields, Demand(*fields))
         only_waits = all(each.startswith(_WAITS) for text in texts for each in statements(text))
         return Needs(position, demand, tuple(texts), tuple(operands), constants, own, only_waits)
+
+
+reader_for = cache(Reader)
 
 
 @cache

@@ -43,7 +43,6 @@ class Validation:
     def trim(self) -> None:
         """Frees what it knows of the copies so far."""
         self.inserts = Inserts(self.target)
-        self.prologues = prologue.Prologues()
 
     def check(self, claim: KernelMap, patched: CodeObject, mutant: bool) -> list[Problem]:
         """`mutant` is what the manifest says."""
@@ -138,7 +137,7 @@ class _Copy:
 
     def _check_prologue(self, entry: Insert) -> Iterator[Problem]:
         first = self._graph.blocks[self._graph.entries[-1]]
-        run = self._shared.prologues.run(entry.stretch, self._kernel.descriptor)
+        run = prologue.run(entry.stretch, self._kernel.descriptor)
         landings = {self._landing(self._claim.entry, each) for each in run.departures}
         wrong = prologue.wrong_registers(run, self._graph.kernel.descriptor)
         wrong |= prologue.resized(self._graph.kernel, self._kernel)

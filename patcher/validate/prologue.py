@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from cdna.codeobject import Descriptor, Kernel
 from cdna.isa import registers
 from cdna.isa.registers import VGPR0
@@ -13,21 +15,17 @@ _ID_BITS = 10
 _ALWAYS_SET = registers.EXEC_MASK | registers.MODE_MASK | registers.span(registers.FLAT_SCRATCH, 4)
 
 
-class Prologues:
+def run(stretch: Stretch, descriptor: Descriptor) -> SymbolicRun:
     """Runs each prologue once for each set of entry registers, which many kernels share."""
+    return _run(stretch, (*_initial(descriptor).items(), (VGPR0, (_ids(descriptor), None))))
 
-    def __init__(self) -> None:
-        self._runs: dict[tuple[object, ...], SymbolicRun] = {}
 
-    def run(self, stretch: Stretch, descriptor: Descriptor) -> SymbolicRun:
-        values = _initial(descriptor) | {VGPR0: (_ids(descriptor), None)}
-        key = stretch, *values.items()
-        if key not in self._runs:
-            state = SymbolicState()
-            for number, value in values.items():
-                state.set(number, value)
-            self._runs[key] = stretch.run([state])
-        return self._runs[key]
+@lru_cache(maxsize=1 << 10)
+def _run(stretch: Stretch, values: tuple[tuple[int, Term], ...]) -> SymbolicRun:
+    state = SymbolicState()
+    for number, value in values:
+        state.set(number, value)
+    return stretch.run([state])
 
 
 def wrong_registers(run: SymbolicRun, original: Descriptor) -> int:

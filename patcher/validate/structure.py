@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator
+from functools import cache
 from itertools import pairwise
 from typing import IO, Any
 
 from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import ELFHashSection, GNUHashSection, GNUHashTable
+from elftools.elf.structs import ELFStructs
 
 from cdna.codeobject import CodeObject, elf
 from patcher.validate.problems import Problem, ValidationCheck
@@ -72,8 +74,30 @@ def _stream(data: bytes) -> IO[bytes]:
     return io.BytesIO(data) if type(data) is bytes else io.BufferedReader(_Slices(data))
 
 
+class _Structs(ELFStructs):
+    """pyelftools' layouts, which are the same for all that `CodeObject` accepts, and slow to make."""
+
+    def __init__(self) -> None:
+        super().__init__(little_endian=True, elfclass=64)
+        super().create_basic_structs()
+        super().create_advanced_structs("ET_DYN", "EM_AMDGPU")
+
+    def create_basic_structs(self) -> None: ...
+
+    def create_advanced_structs(self, *kind: Any, **named: Any) -> None: ...
+
+
+_structs = cache(_Structs)
+
+
+class _File(ELFFile):
+    """It keeps to the shared layouts."""
+
+    structs: Any = property(lambda self: _structs(), lambda self, fresh: None)
+
+
 def _second_opinion(code: CodeObject) -> Iterator[str]:
-    file = ELFFile(_stream(code.data))
+    file = _File(_stream(code.data))
     theirs = [(each["p_offset"], each["p_vaddr"], each["p_memsz"]) for each in file.iter_segments()]
     if theirs != [(each.offset, each.address, each.memory_size) for each in code.segments]:
         yield "pyelftools reads other segments."
@@ -93,7 +117,7 @@ def _second_opinion(code: CodeObject) -> Iterator[str]:
             if isinstance(section, GNUHashSection):
                 # pyelftools loses its place in a chain if it reads a symbol from the same stream, as it does
                 # when two names differ only in their last bit.
-                symbols: Any = ELFFile(_stream(code.data)).get_section(section["sh_link"])
+                symbols: Any = _File(_stream(code.data)).get_section(section["sh_link"])
                 table = GNUHashTable(file, section["sh_offset"], symbols)
             for symbol in sample:
                 found = table.get_symbol(symbol.name)

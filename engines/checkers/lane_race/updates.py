@@ -1,6 +1,7 @@
 """Finds the plain stores whose value is accumulated from a load: `*p += x`, but not `*p |= x`."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from cdna.emulator.handler import OperandUse, OperationFamily, family_of
 from cdna.emulator.semantics import semantics_of
@@ -14,6 +15,7 @@ _NO_SHUFFLES = ("v_readfirstlane", "v_writelane", "v_mfma", "v_smfmac")
 _ACCUMULATING = (OperationFamily.SUM, OperationFamily.PRODUCT)
 
 
+@cache
 def is_shuffle(instruction: Instruction) -> bool:
     """Whether it moves a vector register between lanes."""
     return crosses_lanes(instruction) and not instruction.mnemonic.startswith(_NO_SHUFFLES)
