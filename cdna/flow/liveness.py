@@ -66,7 +66,7 @@ class Liveness:
     def __init__(self, graph: Graph, text: Text, modes: Modes) -> None:
         self._descriptor = descriptor = graph.kernel.descriptor
         known: dict[tuple[Body, VectorMode], _Summary] = text.cache("liveness")
-        keys = [(block.body, modes.at_start(block)) for block in graph.blocks]
+        keys = zip([block.body for block in graph.blocks], modes.starts, strict=True)
         self._summaries = [known.get(key) or known.setdefault(key, _summary(*key)) for key in keys]
         self._answers: dict[
             int, tuple[tuple[int, ...], dict[int, int]]

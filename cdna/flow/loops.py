@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 from cdna.flow.graph import Block, Exit, Graph
+
+_ACROSS_FRAMES = (Exit.CALL, Exit.RETURN)
 
 
 @dataclass(frozen=True)
@@ -20,16 +23,27 @@ class Loop:
 
 def loops(graph: Graph) -> tuple[Loop, ...]:
     """Every loop, each before those nested in it."""
-    edges = {block.index: _local_successors(graph, block) for block in graph.blocks}
-    if all(successor > index for index, successors in edges.items() for successor in successors):
+    edges = [
+        _local_successors(graph, block) if block.exit in _ACROSS_FRAMES else block.successors
+        for block in graph.blocks
+    ]
+    # Each block of a cycle lies between the ends of one of its backward edges.
+    spans = [
+        range(to, index + 1) for index, successors in enumerate(edges) for to in successors if to <= index
+    ]
+    if not spans:
         return ()
-    sources: dict[int, list[int]] = {index: [] for index in edges}
-    for index, successors in edges.items():
+    marks = bytearray(len(edges))
+    for span in spans:
+        marks[span.start : span.stop] = b"\1" * len(span)
+    spanned = set(compress(range(len(edges)), marks))
+    sources: list[list[int]] = [[] for _ in edges]
+    for index, successors in enumerate(edges):
         for successor in successors:
             sources[successor].append(index)
     entered = {*graph.entries, *(block.index for block in graph.blocks if block.address in graph.functions)}
     found = []
-    regions = [(edges, 1)]
+    regions = [({each: [to for to in edges[each] if to in spanned] for each in spanned}, 1)]
     while regions:
         region, depth = regions.pop()
         for members in _cycles(region):
@@ -48,8 +62,6 @@ def _local_successors(graph: Graph, block: Block) -> list[int]:
     """Steps over calls, since a function that is called twice would otherwise close a cycle."""
     if block.exit is Exit.RETURN:
         return []
-    if block.exit is not Exit.CALL:
-        return list(block.successors)
     following = graph.blocks[block.index + 1 : block.index + 2]
     return [each.index for each in following if each.address == block.end]
 

@@ -27,7 +27,7 @@ _BOTH = VectorMode.INDEXED | VectorMode.VSKIP
 
 class Modes:
     def __init__(self, graph: Graph) -> None:
-        self._starts = [VectorMode.PLAIN] * len(graph.blocks)
+        self.starts = [VectorMode.PLAIN] * len(graph.blocks)  # by block
         self.any = any(
             mode_after(VectorMode.PLAIN, instruction)
             for block in graph.blocks
@@ -35,14 +35,11 @@ class Modes:
             for instruction in block.body.instructions
         )
         if self.any:
-            self._starts = forward(graph.blocks, graph.entries, VectorMode.PLAIN, _through, operator.or_)
-
-    def at_start(self, block: Block) -> VectorMode:
-        return self._starts[block.index]
+            self.starts = forward(graph.blocks, graph.entries, VectorMode.PLAIN, _through, operator.or_)
 
     def before(self, block: Block) -> list[VectorMode]:
         """The switches that may be on before each instruction, and at the end."""
-        start, instructions = self._starts[block.index], block.body.instructions
+        start, instructions = self.starts[block.index], block.body.instructions
         if not block.body.writes & registers.MODE_MASK:
             return [start] * (len(instructions) + 1)
         return list(accumulate(instructions, mode_after, initial=start))

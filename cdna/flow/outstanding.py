@@ -130,7 +130,7 @@ class Outstanding:
     def before(self, block: Block) -> list[Pending]:
         """The state before each instruction of a block, and at its end. The list is shared: only read it."""
         pending = self._starts[block.index]
-        key = block.body, pending, self._modes.at_start(block)
+        key = block.body, pending, self._modes.starts[block.index]
         states = self._walks.get(key)
         if states is None:
             states = self._walks[key] = []
@@ -158,7 +158,7 @@ class Outstanding:
         positions, _ = events
         if not positions:
             return pending
-        key = body, pending, self._modes.at_start(block)
+        key = body, pending, self._modes.starts[block.index]
         summary = self._summaries.get(key)
         if summary is None:
             states = self._walk(block, pending)

@@ -19,13 +19,14 @@ def find_references(text: Text, blocks: Iterable[Block]) -> tuple[PcReference, .
     found = []
     for block in blocks:
         body = block.body
-        if body not in relative:
-            relative[body] = [
+        own = relative.get(body)
+        if own is None:
+            own = relative[body] = [
                 _follow(body, position)
                 for position, instruction in enumerate(body.instructions if _GETPC.search(body.raw) else ())
                 if instruction.mnemonic == "s_getpc_b64"
             ]
-        for reference in relative[body]:
+        for reference in own:
             found.append(_moved(reference, block.address))
     return tuple(found)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from heapq import heappop, heappush
 from typing import TypeVar
 
 from cdna.flow.graph import Block
@@ -20,24 +19,26 @@ def forward(
 ) -> list[State]:
     """The state at the start of each block. `join` must reach its top in a finite number of steps."""
     states = [initial] * len(blocks)
-    pending = sorted(entries)
-    reached = set(pending)
-    queued = set(pending)
-    while pending:
-        index = heappop(pending)
-        queued.remove(index)
+    stale = bytearray(len(blocks))
+    for entry in entries:
+        stale[entry] = 1
+    reached = stale.copy()
+    index = stale.find(1)
+    while index >= 0:
+        stale[index] = 0
         block = blocks[index]
         state = transfer(block, states[index])
         for successor in block.successors:
-            if successor in reached:
+            if reached[successor]:
                 known = states[successor]
                 if known is state or (joined := join(known, state)) == known:
                     continue
                 states[successor] = joined
             else:
-                reached.add(successor)
+                reached[successor] = 1
                 states[successor] = state
-            if successor not in queued:
-                queued.add(successor)
-                heappush(pending, successor)
+            stale[successor] = 1
+            if successor < index:
+                index = successor
+        index = stale.find(1, index)  # always the lowest, so that a loop settles before what follows it
     return states

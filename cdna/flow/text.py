@@ -19,7 +19,9 @@ from cdna.isa.effects import UNITS
 # Up to the first word that looks like a branch, s_endpgm, s_setpc, s_swappc or s_call. This only chooses
 # the key under which a body is cached: the decoder says what the instructions are.
 _UP_TO_A_TRANSFER = re.compile(
-    rb"(?:....)*?(?:..[\x81\x82\x84-\x89]\xbf|.[\x1d\x1e].\xbe|..[\x80-\xff]\xba)", re.DOTALL
+    rb"(?:...[^\xba\xbe\xbf])*+(?:....(?:...[^\xba\xbe\xbf])*+)*?"
+    rb"(?:..[\x81\x82\x84-\x89]\xbf|.[\x1d\x1e].\xbe|..[\x80-\xff]\xba)",
+    re.DOTALL,
 )
 _STOPS = frozenset(each for each, unit in UNITS.items() if unit not in (Unit.SALU, Unit.VALU)) | {
     Encoding.SOPP
@@ -56,6 +58,8 @@ class Text:
         instructions = isa.decode_all(self._target, chunk)
         for position, instruction in enumerate(instructions):
             if instruction.flow is not _NEXT:
+                if position + 1 == len(instructions) and instruction.valid:
+                    return self._add(chunk, instructions)
                 del instructions[position + 1 :]
                 break
         if not instructions or not instructions[-1].valid:
@@ -72,11 +76,11 @@ class Text:
 
     def intern(self, instructions: Sequence[Instruction]) -> Body:
         raw = b"".join([instruction.raw for instruction in instructions])
-        body = self._bodies.get(raw)
-        if body is None:
-            body = self._bodies[raw] = _body(raw, instructions)
-            self.decoded += len(raw)
-        return body
+        return self._bodies.get(raw) or self._add(raw, instructions)
+
+    def _add(self, raw: bytes, instructions: Sequence[Instruction]) -> Body:
+        self.decoded += len(raw)
+        return self._bodies.setdefault(raw, _body(raw, instructions))
 
     def trim(self) -> None:
         """Forgets the bodies, and all that was cached by body."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copyreg
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate
@@ -20,7 +20,7 @@ from cdna.target import Target
 
 _LONGEST = 16
 _BATCH = 4096
-_LITERAL = File.LITERAL
+_LITERAL, _INVALID = File.LITERAL, Encoding.INVALID
 _NO_MODIFIERS: Mapping[str, int] = MappingProxyType({})
 # Cuts code into what are very likely its instructions, at the speed of C. It is only a hint: a piece counts
 # if it is the bytes of a valid instruction, and where one is not, the cutting starts again.
@@ -67,6 +67,13 @@ def decode_range(target: Target, code: bytes | memoryview, address: int = 0) -> 
 
 def decode_all(target: Target, code: bytes) -> list[Instruction]:
     decoder = _decoder(target)
+    try:
+        return list(map(decoder.known.__getitem__, _LIKELY_INSTRUCTION.findall(code)))
+    except KeyError:
+        return _decode_with_wrong_guesses(decoder, code)
+
+
+def _decode_with_wrong_guesses(decoder: _Decoder, code: bytes) -> list[Instruction]:
     known = decoder.known.get
     instructions: list[Instruction] = []
     offset, batch = 0, _BATCH
@@ -90,11 +97,24 @@ def decode_all(target: Target, code: bytes) -> list[Instruction]:
     return instructions
 
 
+class _Known(dict[bytes, Instruction]):
+    """Indexing decodes what is new, and raises KeyError unless the bytes are one valid instruction."""
+
+    def __init__(self, new: Callable[[bytes], Instruction]) -> None:
+        self._new = new
+
+    def __missing__(self, raw: bytes) -> Instruction:
+        instruction = self._new(raw)
+        if instruction.size != len(raw) or instruction.encoding is _INVALID:
+            raise KeyError(raw)
+        return instruction
+
+
 class _Decoder:
     """The interned instructions of one target."""
 
     def __init__(self, target: Target) -> None:
-        self.known: dict[bytes, Instruction] = {}
+        self.known = _Known(self.new)
         self._invalid: dict[bytes, Instruction] = {}
         self._target = target
         self._match = table_of(target).match
@@ -183,11 +203,15 @@ class _Reader:
             reads |= results
         if implicit.reads_status:
             also_reads = effects.hardware_register_reads(operands[1].value)
+        mnemonic, encoding, extension, unit = self._kinds
         return Instruction(
             self._target,
             code[:size],
             size,
-            *self._kinds,
+            mnemonic,
+            encoding,
+            extension,
+            unit,
             tuple(operands),
             modifiers,
             reads | also_reads if also_reads else reads,

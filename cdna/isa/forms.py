@@ -176,7 +176,8 @@ class Table:
 
     def match(self, word: int) -> Form | None:
         """The form of the instruction in the low bits of `word`."""
-        for form in self._with_key(opcode_key(word)):
+        key = opcode_key(word)
+        for form in self._forms.get(key) or self._with_key(key):
             if not (word ^ form.template) & form.mask:
                 return form
         return None

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, IntFlag
 from functools import cache
+from typing import NamedTuple
 
 from cdna.isa.instruction import Encoding, Instruction, Operand
 
@@ -199,6 +200,7 @@ _TRANSFER = re.compile(
     r"(?:(?P<sign>[su])?(?P<unit>byte|short|dword)(?:x(?P<count>\d+))?|format_(?:d16_(?:hi_)?)?(?P<parts>[xyzw]+))"
 )
 _ATOMIC_NAME = re.compile(r"_atomic_(?P<packed>pk_)?(?P<verb>[a-z]+)(?:_(?P<suffix>x2|b?f\d+))?$")
+_SCOPES = tuple(map(Scope, range(4)))
 _UNIT_BYTES = {"byte": 1, "short": 2, "dword": 4}
 
 
@@ -270,6 +272,37 @@ def _lds_access(instruction: Instruction) -> MemoryAccess:
     )
 
 
+class _Named(NamedTuple):
+    """What the mnemonic of a load, store or atomic says. Scalar and vector memory follow one pattern."""
+
+    operation: MemoryOperation
+    width: int
+    half: Half
+    atomic: Atomic | None = None
+    element: str = ""
+    signed: bool = False
+    formatted: bool = False
+
+
+@cache
+def _named(mnemonic: str) -> _Named | None:
+    if name := _ATOMIC_NAME.search(mnemonic):
+        width = 8 if name["suffix"] in ("x2", "f64") else 4
+        if name["suffix"] in (None, "x2"):
+            element = f"{'i' if name['verb'] in ('smin', 'smax') else 'u'}{8 * width}"
+        else:
+            element = (name["packed"] or "") + name["suffix"]
+        return _Named(MemoryOperation.ATOMIC, width, _half(mnemonic), _ATOMICS[name["verb"]], element)
+    if name := _TRANSFER.search(mnemonic):
+        if name["parts"]:
+            width = len(name["parts"]) * (2 if "_d16" in mnemonic else 4)
+        else:
+            width = _UNIT_BYTES[name["unit"]] * int(name["count"] or 1)
+        operation, signed = MemoryOperation(name["verb"]), name["sign"] == "s"
+        return _Named(operation, width, _half(mnemonic), signed=signed, formatted=bool(name["parts"]))
+    return None
+
+
 def _transfer(
     instruction: Instruction,
     queue: Queue,
@@ -278,24 +311,14 @@ def _transfer(
     data: int | None,
     result: int | None,
 ) -> MemoryAccess:
-    """A load, store or atomic of scalar or vector memory, whose mnemonics follow one pattern."""
-    mnemonic, modifier = instruction.mnemonic, instruction.modifier
-    operation, atomic, element, signed, formatted = MemoryOperation.ATOMIC, None, "", False, False
-    if name := _ATOMIC_NAME.search(mnemonic):
-        atomic, scope = _ATOMICS[name["verb"]], Scope.NONE
-        width = 8 if name["suffix"] in ("x2", "f64") else 4
-        if name["suffix"] in (None, "x2"):
-            element = f"{'i' if name['verb'] in ('smin', 'smax') else 'u'}{8 * width}"
-        else:
-            element = (name["packed"] or "") + name["suffix"]
-    elif name := _TRANSFER.search(mnemonic):
-        operation, signed, formatted = MemoryOperation(name["verb"]), name["sign"] == "s", bool(name["parts"])
-        if formatted:
-            width = len(name["parts"]) * (2 if "_d16" in mnemonic else 4)
-        else:
-            width = _UNIT_BYTES[name["unit"]] * int(name["count"] or 1)
-    else:
+    """A load, store or atomic of scalar or vector memory."""
+    mnemonic, modifier = instruction.mnemonic, instruction.modifiers.get
+    named = _named(mnemonic)
+    if named is None:
         return MemoryAccess(operation=MemoryOperation.UNMODELLED, queue=queue, returns=result is not None)
+    operation, width, half, atomic, element, signed, formatted = named
+    operand = {each.role: each for each in instruction.operands}.get
+    offset = modifier("offset", 0)
     to_lds = bool(modifier("lds")) or "_lds_" in mnemonic
     if to_lds and operation is not MemoryOperation.LOAD:
         return MemoryAccess(operation=MemoryOperation.UNMODELLED, queue=queue)
@@ -306,11 +329,11 @@ def _transfer(
         mode=mode,
         width=width,
         pieces=(Piece(0, data, result),),
-        offset=modifier("offset") % FLAT_OFFSETS if mode is AddressMode.FLAT else modifier("offset"),
-        vaddr=instruction.operand("vaddr"),
-        saddr=instruction.operand("saddr"),
-        srsrc=instruction.operand("srsrc"),
-        soffset=instruction.operand("soffset"),
+        offset=offset % FLAT_OFFSETS if mode is AddressMode.FLAT else offset,
+        vaddr=operand("vaddr"),
+        saddr=operand("saddr"),
+        srsrc=operand("srsrc"),
+        soffset=operand("soffset"),
         offen=bool(modifier("offen")),
         idxen=bool(modifier("idxen")),
         atomic=atomic,
@@ -319,12 +342,12 @@ def _transfer(
         stored=data if swaps else None,
         returns=result is not None,
         signed=signed,
-        half=_half(mnemonic),
+        half=half,
         to_lds=to_lds,
         lds_stride=(4 if width <= 4 else 16) if to_lds else 0,
         lds_width=max(width, 4) if to_lds else 0,
         formatted=formatted,
-        scope=scope,
+        scope=Scope.NONE if atomic else scope,
         system=atomic is not None and bool(modifier("sc1")),
     )
 
@@ -344,7 +367,7 @@ def _scalar_access(instruction: Instruction) -> MemoryAccess:
 
 
 def _vector_access(instruction: Instruction) -> MemoryAccess:
-    scope = Scope(instruction.modifier("sc0") | instruction.modifier("sc1") << 1)
+    scope = _SCOPES[instruction.modifier("sc0") | instruction.modifier("sc1") << 1]
     if instruction.mnemonic in _CACHE_OPERATIONS:
         return MemoryAccess(
             operation=_CACHE_OPERATIONS[instruction.mnemonic], queue=Queue.VECTOR, scope=scope

@@ -8,16 +8,17 @@ from functools import cached_property
 
 from cdna.codeobject import CodeObject, Kernel
 from cdna.flow import Body, Graph, Program
-from cdna.isa import Flow
+from cdna.isa import Flow, Instruction, MemoryAccess
 from engines.sites.consumers import Consumers
 from engines.sites.kernarg import kernarg_loads
 from engines.sites.roles import inferred_roles, volatile_data
-from engines.sites.site import Class, Role, Site, classify
+from engines.sites.site import Class, Role, Site, SiteSpace, classify
 from engines.sites.updates import Updates
 
 # The offset and the other fields of each of a body's sites, and whether it ends in a trap.
-_Contents = tuple[Sequence[tuple[int, tuple[object, ...]]], bool]
+_Contents = tuple[Sequence[tuple[int, Instruction, Class, SiteSpace, Role, MemoryAccess | None]], bool]
 
+_new = tuple.__new__  # Site(...) takes twice as long
 _UNWATCHED = frozenset({Class.WAIT, Class.COUNTED})
 _FLAGS = frozenset({Role.FLAG, Role.POLL})
 _ARGUMENT_POINTERS = ("kernarg_segment_ptr", "dispatch_ptr")
@@ -120,9 +121,9 @@ def sites_in(program: Program, graph: Graph) -> Sites:
     traps: list[int] = []
     for block in graph.blocks:
         found, has_trap = known.get(block.body) or known.setdefault(block.body, _contents(block.body))
-        for offset, description in found:
+        for offset, instruction, kind, space, role, access in found:
             address = block.address + offset
-            sites[address] = tuple.__new__(Site, (address, *description))  # Site(...) takes twice as long
+            sites[address] = _new(Site, (address, instruction, kind, space, role, access))
         if has_trap:
             traps.append(block.last)
     initial = graph.kernel.descriptor.user_sgprs
@@ -136,5 +137,5 @@ def sites_in(program: Program, graph: Graph) -> Sites:
 
 def _contents(body: Body) -> _Contents:
     placed = [(body.offsets[position], body.instructions[position]) for position in body.stops]
-    found = [(offset, (each, *description)) for offset, each in placed if (description := classify(each))]
+    found = [(offset, each, *description) for offset, each in placed if (description := classify(each))]
     return found, body.instructions[-1].flow is Flow.TRAP

@@ -20,8 +20,11 @@ def kernarg_loads(graph: Graph, pointers: tuple[int, ...]) -> set[int]:
     loads: dict[int, list[int]] = {}
 
     def through(block: Block, halves: _Halves) -> _Halves:
-        loads[block.index], halves = _follow(block, halves)
-        return halves
+        if not (halves[0] | halves[1]) & (block.body.reads | block.body.writes):
+            loads.pop(block.index, None)
+            return halves
+        loads[block.index], after = _follow(block, halves)
+        return halves if after == halves else after  # the same object spares the solver a join
 
     forward(graph.blocks, graph.entries, (lows, lows << 1), through, lambda a, b: (a[0] & b[0], a[1] & b[1]))
     return {address for found in loads.values() for address in found}
@@ -30,17 +33,18 @@ def kernarg_loads(graph: Graph, pointers: tuple[int, ...]) -> set[int]:
 def _follow(block: Block, halves: _Halves) -> tuple[list[int], _Halves]:
     lows, highs = halves
     found: list[int] = []
-    if not (lows | highs) & (block.body.reads | block.body.writes):
-        return found, halves
-    for address, instruction in block:
-        if not lows and not highs:
-            break
-        if instruction.reads & (lows | highs):
+    held = lows | highs
+    for offset, instruction in zip(block.body.offsets, block.body.instructions, strict=True):
+        if instruction.reads & held:
             if _loads_through(instruction, lows, highs):
-                found.append(address)
+                found.append(block.address + offset)
             lows, highs = _carry(instruction, lows), _carry(instruction, highs)
-        else:
+        elif instruction.writes & held:
             lows, highs = lows & ~instruction.writes, highs & ~instruction.writes
+        else:
+            continue
+        if not (held := lows | highs):
+            break
     return found, (lows, highs)
 
 
