@@ -17,7 +17,7 @@ from patcher.plan.frame import NEAR, OutOfReach, ScratchFrame, StackShift
 from patcher.plan.needs import BUFFER, HookRequest, Needs, Position, State, reader_for
 from patcher.plan.register_pool import SPECIAL_SGPRS, RegisterPool
 from patcher.plan.state import LANES, find_homes
-from patcher.plan.window import Placer, Point, Window, point
+from patcher.plan.window import Placer, Point, Window, Windows, point
 from patcher.probes import Clobber, Hook, Instrumentation, Probe, ProbeError, sgprs
 from patcher.refusals import CannotPatch, Reason
 
@@ -69,7 +69,7 @@ class Planner:
         self._reader = reader_for(target)
         self._state: State = ()
         self._requests: dict[Hook, HookRequest] = {}
-        self._windows: dict[object, Window] = {}
+        self._windows = Windows()
 
     def plan(self, graph: Graph, wanted: Instrumentation) -> KernelPlan:
         """Raises CannotPatch."""
@@ -81,7 +81,7 @@ class Planner:
         return self._plan_in_either_frame(graph, wanted, by_row=True)
 
     def trim(self) -> None:
-        """Forgets the hooks and windows so far, but not what it has read of probes."""
+        """Forgets the hooks so far, but not what it has read of probes."""
         self._requests = {}
 
     def _plan_in_either_frame(self, graph: Graph, wanted: Instrumentation, by_row: bool) -> KernelPlan:

@@ -45,22 +45,27 @@ class RegisterPool:
         allocated, possible = self._pools(file)
         if self.force is RegisterSource.GROWN and grow:
             busy |= self._original
-        free = allocated & ~busy
+        free = allocated ^ allocated & busy
         # Registers that the kernel never uses are free at every site, so that sites can share a choice.
-        starts = _starts(free & ~self.touched, count, alignment) or _starts(free, count, alignment)
+        starts = _starts(free ^ free & self.touched, count, alignment) or _starts(free, count, alignment)
         if starts:
             first = starts.bit_length() - 1
         elif grow and (starts := _starts(possible & ~busy, count, alignment)):
             first = (starts & -starts).bit_length() - 1
         else:
             return None
-        self.keep(span(first, count))
+        mask = (1 << count) - 1 << first
+        if mask & self.taken != mask:
+            self.keep(mask)
         return first
 
     def keep(self, mask: int) -> None:
         """Takes these very registers."""
         if mask & ~self.taken:
             self.taken, self._pools_by_now = self.taken | mask, {}
+
+    def give_back(self, mask: int) -> None:
+        self.taken, self._pools_by_now = self.taken & ~mask, {}
 
     def victim(self, file: int, count: int, alignment: int, blocked: int) -> int | None:
         """Registers to spill: the kernel's own if they will do, which makes a forced source a real test."""
@@ -142,6 +147,8 @@ def _vector_limit(target: Target, kernel: Kernel) -> int:
 
 def _starts(free: int, count: int, alignment: int) -> int:
     """The registers at which `count` free ones begin."""
+    if not free or count == alignment == 1:
+        return free
     starts = free & _multiples(alignment)
     for step in range(1, count):
         starts &= free >> step

@@ -32,6 +32,7 @@ SAVED = {EXEC_MASK: EXEC, VCC_MASK: "__vcc", M0_MASK: "__m0", SCC_MASK: "__scc"}
 _KEPT = VCC_MASK | M0_MASK | SCC_MASK
 _BORROWED = (registers.VCC_LO, registers.VCC_HI, registers.M0)
 _VSKIP = VectorMode.VSKIP.value
+_DEAD = RegisterSource.DEAD
 
 
 class Point(NamedTuple):
@@ -88,32 +89,76 @@ class Window(msgspec.Struct, frozen=True, eq=False):
     overwrites: int  # the registers that must be free for it
 
 
+class _Pattern(NamedTuple):
+    """How a window was made that found all its registers free. Others with its demand differ in those."""
+
+    shape: WindowShape
+    state: tuple[int, ...]  # the registers of the first slots, which are at home
+    state_mask: int
+    takes: tuple[tuple[int, int, int], ...]  # the file, size and alignment of each other slot
+    windows: dict[tuple[int, ...], Window]  # by their registers
+
+
+class Windows:
+    """What the kernels of one object share."""
+
+    def __init__(self) -> None:
+        self.known: dict[object, Window] = {}
+        self.patterns: defaultdict[object, dict[object, _Pattern]] = defaultdict(dict)
+
+
 class Placer:
     """Places the windows of one kernel."""
 
-    def __init__(
-        self, pool: RegisterPool, frame: ScratchFrame, homes: Homes, known: dict[object, Window]
-    ) -> None:
+    def __init__(self, pool: RegisterPool, frame: ScratchFrame, homes: Homes, shared: Windows) -> None:
         self.pool, self.frame, self.homes = pool, frame, homes
         self.sources = set(homes.sources)
-        self._known = known
+        self._known = shared.known
+        self._patterns = shared.patterns[frame.offset, pool.force, *homes.by_name.values()]
         self._recent: defaultdict[object, list[Window]] = defaultdict(list)
 
     def place(
         self, demand: Demand, points: tuple[Point, ...], vector: bool, busy: int, pinned: int, pending: int
     ) -> Window:
         """`busy` registers hold something, `pinned` ones cannot be spilled, and loads write `pending`."""
-        recent = self._recent[demand, points, vector]
+        key = demand, points, vector
+        recent = self._recent[key]
         for window in recent:
             if not window.overwrites & busy:
                 return window
+        pattern = self._patterns.get(key)
+        if pattern and (repeated := self._repeat(pattern, busy)):
+            recent[:] = [repeated, *recent[:3]]
+            return repeated
         spills = self.pool.force in (RegisterSource.SPARE, RegisterSource.SCRATCH)
         draft = _Draft(self, demand, points, busy, pinned, pending, spills)
         skippable = vector and not demand.always_runs and any(point.mode & _VSKIP for point in points)
         window = self._interned(draft.finish(skippable=skippable, fresh=False))
         if not draft.victims:
             recent[:] = [window, *recent[:3]]
+            if draft.is_plain and not spills:
+                state = window.registers[: len(window.registers) - len(draft.takes)]
+                state_mask = window.mask ^ window.overwrites
+                self._patterns[key] = _Pattern(window.shape, state, state_mask, tuple(draft.takes), {})
         return window
+
+    def _repeat(self, pattern: _Pattern, busy: int) -> Window | None:
+        """What a draft would give, if there are free registers for every slot."""
+        pool, numbers, overwrites = self.pool, pattern.state, 0
+        taken, busy = pool.taken, busy | self.homes.registers
+        for file, size, alignment in pattern.takes:
+            first = pool.take(file, size, alignment, busy | overwrites)
+            if first is None:
+                pool.give_back(pool.taken ^ taken)
+                return None
+            numbers += (first,)
+            overwrites |= (1 << size) - 1 << first
+        if pool.is_original(overwrites):
+            self.sources.add(_DEAD)
+        if numbers not in pattern.windows:
+            window = Window(pattern.shape, numbers, pattern.state_mask | overwrites, overwrites)
+            pattern.windows[numbers] = self._interned(window)
+        return pattern.windows[numbers]
 
     def place_entry(self, demand: Demand, busy: int) -> Window:
         draft = _Draft(self, demand, (Point(0, 0),), busy, busy, 0, spills=False)
@@ -153,6 +198,8 @@ class _Draft:
         self._ours = self._homes.registers
         self._overwrites = self.victims = 0
         self._scratch = self._homes.scratch
+        self.takes: list[tuple[int, int, int]] = []
+        self.is_plain = False  # if it has no victims either, it only took free registers
 
     def finish(self, *, skippable: bool, fresh: bool) -> Window:
         demand, frame = self._demand, self._placer.frame
@@ -174,6 +221,7 @@ class _Draft:
         if not has_base and holder and holder.offset is not None:
             raise OutOfReach
         in_scratch = any(each and each.offset is not None for each in (holder, *vectors, *vector_state))
+        self.is_plain = not (far or in_scratch or any(point.mode for point in self._points))
         if in_scratch:
             frame.reserve(self._scratch)
         if self._pool.is_original(self._overwrites):
@@ -269,6 +317,7 @@ class _Draft:
     def _take_free(self, slot: RegisterSlot, alignment: int, grow: bool = True) -> bool:
         first = self._pool.take(slot.file, slot.size, alignment, self._busy | self._ours, grow=grow)
         if first is not None:
+            self.takes.append((slot.file, slot.size, alignment))
             self._slots[slot] = first
             self._ours |= span(first, slot.size)
             self._overwrites |= span(first, slot.size)

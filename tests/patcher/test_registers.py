@@ -1,16 +1,20 @@
 """Where probes get their registers, and that the kernel never notices."""
 
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from cdna.asmkernel import AsmKernel
+from cdna.asmkernel import AsmKernel, build_kernels
 from cdna.codeobject import CodeObject
+from cdna.flow import Program
 from cdna.toolchain import compile_hip
 from examples import triton
+from fuzz.kernels import generate
 from patcher.manifest import Change, RegisterSource
-from patcher.probes import Hook, Instrumentation, Probe, vgprs
+from patcher.plan.window import Placer
+from patcher.probes import Hook, Instrumentation, Probe, find_instrumenter, vgprs
 from patcher.rewrite import RewriteOptions, rewrite
 from tests.patcher.harness import SOURCES, STORE_V1, assert_same_output, device, map_of, patched, run
 from tests.patcher.instrumenters import Given, Trasher
@@ -212,3 +216,31 @@ def test_operands_stay_readable_when_the_temporaries_are_spilled(force):
     out, logged = run(patched(code, Given(choose), force))
     np.testing.assert_array_equal(out, run(code)[0])
     np.testing.assert_array_equal(logged[:64], 4 * np.arange(64) + 77 * sum(range(255)) - 1)
+
+
+@pytest.mark.parametrize("force", [None, RegisterSource.GROWN])
+def test_repeating_a_pattern_gives_the_window_that_a_draft_gives(monkeypatch, force):
+    full = crowded(40, 128, 0, max_block=1024)
+    specials_live = f"{SITE}\ns_cselect_b64 s[2:3], vcc, 0\ns_mov_b32 s2, m0\ns_branch 0\n"
+    filling_up = replace(full, body=specials_live + full.body).build()
+    hook = Hook(Probe("v_mov_b32 {v}, 0", {"v": vgprs(1)}))
+    graph = Program(filling_up).graph(filling_up.kernels[0])
+    hooks = {address: hook for address, each in graph if each.mnemonic == "ds_write_b32"}
+    generated = build_kernels([generate(seed, statements=12).kernel for seed in range(3)])
+    cases = [
+        (filling_up, Given(lambda _: Instrumentation(hooks))),
+        (generated, find_instrumenter("supercollider")),
+    ]
+    repeat, outcomes = Placer._repeat, set()
+
+    def watched(*arguments):
+        window = repeat(*arguments)
+        outcomes.add(window is None)
+        return window
+
+    answers = []
+    for way in (watched, lambda *_: None):
+        monkeypatch.setattr(Placer, "_repeat", way)
+        answers.append([rewrite(*case, (), RewriteOptions(force=force)) for case in cases])
+    assert answers[0] == answers[1]
+    assert outcomes == {False, True}
