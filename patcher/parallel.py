@@ -52,7 +52,7 @@ def patch(
     to use the analyses of a small one.
     """
     kernels = code.select(globs)
-    is_large = processes is not None or sum(_size(code, kernel) for kernel in kernels) >= _LARGE
+    is_large = processes is not None or _total_size(code, kernels) >= _LARGE
     with collector_paused():
         if is_large and len(kernels) > 1 and rewrite.refusal_of(code) is None:
             return _LargeObject(code, progress, processes, folder).patch(instrumenter, kernels, options)
@@ -66,6 +66,10 @@ def patch(
 
 def _size(code: CodeObject, kernel: Kernel) -> int:
     return 1 + (found.size if (found := code.function_at(kernel.entry)) else 0)
+
+
+def _total_size(code: CodeObject, kernels: Sequence[Kernel]) -> int:
+    return sum(_size(code, kernel) for kernel in kernels)
 
 
 def _batches(code: CodeObject, kernels: Sequence[Kernel]) -> list[list[Kernel]]:
@@ -115,7 +119,8 @@ class _LargeObject:
         from patcher.validate.kernel import Validation  # noqa: PLC0415 (start-up: as in `validate`)
 
         self._code, self._progress, self._folder = code, progress, folder
-        self._answers = partial(pool.answers, processes=pool.available() if processes is None else processes)
+        count = pool.available() if processes is None else processes
+        self._answers = partial(pool.answers, processes=count, size=partial(_total_size, code))
         self._program = Program(code)
         self._validation = Validation(self._program)
         self._proofs: set[bytes] = set()

@@ -21,7 +21,10 @@ Batch = TypeVar("Batch")
 Answer = TypeVar("Answer")
 
 _MOST_PROCESSES = 4
-_GROWTH = 120 << 20  # bytes by which a process may grow before it is replaced
+# A process is replaced when it has grown by _GROWTH bytes and has done _WORTHWHILE bytes of work, which pays
+# for filling its caches. It is replaced in any case when it has grown by _MOST_GROWTH.
+_GROWTH, _MOST_GROWTH = 130 << 20, 640 << 20
+_WORTHWHILE = 2 << 20
 
 
 def available() -> int:
@@ -30,7 +33,9 @@ def available() -> int:
     return min(len(os.sched_getaffinity(0)), _MOST_PROCESSES) if can_fork else 0
 
 
-def answers(work: Callable[[Batch], Answer], batches: Sequence[Batch], processes: int) -> Iterator[Answer]:
+def answers(
+    work: Callable[[Batch], Answer], batches: Sequence[Batch], processes: int, size: Callable[[Batch], int]
+) -> Iterator[Answer]:
     """In any order. Each process gets a run of neighbouring batches; with none, this one does the work."""
     if not processes:
         yield from map(work, batches)
@@ -42,6 +47,7 @@ def answers(work: Callable[[Batch], Answer], batches: Sequence[Batch], processes
         if index is not None:
             process = process or _Process(lambda index: work(batches[index]))
             busy[process.channel] = process, share
+            process.done += size(batches[index])
             process.channel.send(index)
         elif process:
             process.end()
@@ -52,8 +58,9 @@ def answers(work: Callable[[Batch], Answer], batches: Sequence[Batch], processes
         while busy:
             ready = wait(list(busy))
             for channel in [each for each in busy if each in ready]:
-                answer, is_full = busy[channel][0].receive()
+                answer, growth = busy[channel][0].receive()
                 process, share = busy.pop(channel)
+                is_full = growth > (_GROWTH if process.done >= _WORTHWHILE else _MOST_GROWTH)
                 if is_full:
                     process.end()
                 give(None if is_full else process, share)
@@ -77,6 +84,7 @@ def _shares(count: int, processes: int) -> list[Iterator[int]]:
 
 class _Process:
     def __init__(self, work: Callable[[int], object]) -> None:
+        self.done = 0
         context = multiprocessing.get_context("fork")
         self.channel, theirs = context.Pipe()
         self._process = context.Process(target=self._serve, args=(work, theirs), daemon=True)
@@ -86,20 +94,20 @@ class _Process:
     def _serve(self, work: Callable[[int], object], channel: Connection) -> None:
         self.channel.close()
         memory = psutil.Process().memory_info
-        limit = memory().rss + _GROWTH
+        start = memory().rss
         try:
             while True:
-                channel.send((work(channel.recv()), memory().rss > limit))
+                channel.send((work(channel.recv()), memory().rss - start))
         except Exception as error:
             traceback.print_exc()
             channel.send(error)
         finally:
             os._exit(0)  # freeing millions of objects would take seconds
 
-    def receive(self) -> tuple[Any, bool]:
-        """An answer, and whether the process has reached its limit."""
+    def receive(self) -> tuple[Any, int]:
+        """An answer, and by how many bytes the process has grown."""
         try:
-            message: tuple[Any, bool] | Exception = self.channel.recv()
+            message: tuple[Any, int] | Exception = self.channel.recv()
         except (EOFError, ConnectionError):
             raise ChildProcessError("One of the patcher's processes died.") from None
         if isinstance(message, Exception):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
+
+import msgspec
 
 from cdna.flow import Pending
 from cdna.isa import File, Operand, registers
@@ -36,18 +37,19 @@ Term = int | tuple[Any, ...] | None  # a constant, a tagged tuple, or unknown
 Vector = tuple[Term, Term]
 UNKNOWN: Vector = (None, None)
 
+# Reading a member from its enum is slow.
+_SGPR, _CONSTANT, _LITERAL = File.SGPR, File.CONSTANT, File.LITERAL
 _OLD: list[Term] = [(Tag.OLD, number) for number in range(registers.COUNT)]
 _OLD_EXEC = _OLD[registers.EXEC_LO], _OLD[registers.EXEC_HI]
 _NOT_OLD_EXEC = (Tag.NOT, _OLD_EXEC[0]), (Tag.NOT, _OLD_EXEC[1])
 
 
-@dataclass(slots=True)
-class SymbolicState:
+class SymbolicState(msgspec.Struct, gc=False):
     changed: int = 0  # the registers that may differ from what they were
     held: int = 0  # those of them whose value is known
-    values: dict[int, Any] = field(default_factory=dict)  # a Term or a Vector for each of `held`
-    scratch: dict[int, Vector] = field(default_factory=dict)  # by byte offset
-    pending: Pending = field(default_factory=Pending)  # the inserted code's own loads
+    values: dict[int, Any] = {}  # a Term or a Vector for each of `held`
+    scratch: dict[int, Vector] = {}  # by byte offset
+    pending: Pending = Pending()  # the inserted code's own loads
     drained: bool = False  # all of the kernel's loads have been waited for
     # SCC and the switches of MODE (VSKIP and indexing) have few values, so each is tried in turn.
     first_scc: int | None = None
@@ -56,8 +58,15 @@ class SymbolicState:
 
     def copy(self) -> SymbolicState:
         return SymbolicState(
-            *(self.changed, self.held, dict(self.values), dict(self.scratch), self.pending, self.drained),
-            *(self.first_scc, self.first_switches, self.switches),
+            self.changed,
+            self.held,
+            self.values.copy(),
+            self.scratch.copy(),
+            self.pending,
+            self.drained,
+            self.first_scc,
+            self.first_switches,
+            self.switches,
         )
 
     @property
@@ -95,12 +104,10 @@ class SymbolicState:
         return self.first_scc if number == SCC and self.first_scc is not None else _OLD[number]
 
     def scalar(self, operand: Operand, dword: int = 0) -> Term:
-        if operand.file is File.SGPR:
+        if operand.file is _SGPR:
             value: Term = self.get(operand.index + dword)
             return value
-        if operand.file is File.CONSTANT or (
-            operand.file is File.LITERAL and operand.value & WORD != BLURRED
-        ):
+        if operand.file is _CONSTANT or (operand.file is _LITERAL and operand.value & WORD != BLURRED):
             return operand.value >> 32 * dword & WORD
         return None
 
@@ -123,7 +130,7 @@ class SymbolicState:
             for number, value in self.values.items():
                 if other.values.get(number) != value:
                     joined.forget(1 << number)
-        for offset, value in self.scratch.items():
+        for offset, value in self.scratch.items() if self.scratch != other.scratch else ():
             if other.scratch.get(offset) != value:
                 del joined.scratch[offset]
         joined.pending = self.pending.join(other.pending)

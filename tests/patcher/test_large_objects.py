@@ -39,7 +39,7 @@ def patch(count=0):
 def test_freeing_caches_and_replacing_processes_changes_no_byte(monkeypatch, count):
     expected = rewrite(CODE, ENGINE)
     monkeypatch.setattr(parallel, "_BETWEEN_TRIMS", -1)
-    monkeypatch.setattr(processes, "_GROWTH", -(1 << 40))
+    monkeypatch.setattr(processes, "_MOST_GROWTH", -(1 << 40))
     for module in (manifest, untouched, spool):
         monkeypatch.setattr(module, "_CHUNK", 40)
     assert patch(count) == (expected, [])
@@ -88,15 +88,16 @@ def test_damage_after_a_proof_is_found_as_it_is_without_proofs(monkeypatch):
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4])
 def test_every_batch_is_done_once(count):
-    assert sorted(processes.answers(lambda n: n * n, range(9), count)) == [n * n for n in range(9)]
+    assert sorted(processes.answers(lambda n: n * n, range(9), count, abs)) == [n * n for n in range(9)]
 
 
-def test_a_process_that_has_grown_is_replaced(monkeypatch):
+def test_a_process_that_has_grown_is_replaced_once_it_has_done_enough(monkeypatch):
+    monkeypatch.setattr(processes, "_WORTHWHILE", 3)
     monkeypatch.setattr(processes, "_GROWTH", 8 << 20)
     kept = []
-    sizes = [0, 16 << 20, 0, 0]
-    ids = list(processes.answers(lambda size: kept.append(b"x" * size) or os.getpid(), sizes, 1))
-    assert ids[0] == ids[1] != ids[2] == ids[3]
+    sizes = [0, 16 << 20, 0, 0, 0, 0, 0]
+    ids = list(processes.answers(lambda size: kept.append(b"x" * size) or os.getpid(), sizes, 1, lambda _: 1))
+    assert ids == ids[:1] * 3 + ids[3:4] * 4 and ids[0] != ids[3]
 
 
 @pytest.mark.parametrize(
@@ -104,4 +105,4 @@ def test_a_process_that_has_grown_is_replaced(monkeypatch):
 )
 def test_the_failure_of_a_process_is_raised(work, error):
     with pytest.raises(error):
-        list(processes.answers(work, [1, 0, 2], 2))
+        list(processes.answers(work, [1, 0, 2], 2, abs))
