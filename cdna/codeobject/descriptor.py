@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import Any
 
 DESCRIPTOR_SIZE = 64
@@ -22,7 +23,7 @@ def _bits(byte: int, bit: int, width: int, *, signed: bool = False) -> Any:
 
 @dataclass(frozen=True)
 class Descriptor:
-    """Fields hold their encoded values, under LLVM's names. Change them with `dataclasses.replace`."""
+    """Fields hold their encoded values, under LLVM's names. Change them with `replaced`."""
 
     group_segment_fixed_size: int = _bits(0, 0, 32)
     private_segment_fixed_size: int = _bits(4, 0, 32)
@@ -83,7 +84,21 @@ class Descriptor:
         for name, (start, width, signed) in LAYOUT.items():
             value = whole >> start & (1 << width) - 1
             values[name] = value - (1 << width) if signed and value >> width - 1 else value
-        return cls(**values)
+        return cls._of(values)
+
+    @classmethod
+    def _of(cls, values: dict[str, int]) -> Descriptor:
+        """The constructor of a frozen class takes ten times as long."""
+        descriptor = object.__new__(cls)
+        vars(descriptor).update(values)
+        return descriptor
+
+    def replaced(self, **changes: int) -> Descriptor:
+        """As `dataclasses.replace`."""
+        values = dict(zip(_FIELDS, _values_of(self), strict=True)) | changes
+        if len(values) != len(_FIELDS):
+            raise TypeError(f"a descriptor has no field {min(changes.keys() - set(_FIELDS))}")
+        return self._of(values)
 
     def encode(self) -> bytes:
         """The 64 bytes. Raises ValueError if a field's value does not fit."""
@@ -126,8 +141,7 @@ class Descriptor:
         accum = _granules(self.vgprs if vgprs is None else vgprs, _ACCUM_GRANULE)
         total = (accum + 1) * _ACCUM_GRANULE + (self.agprs if agprs is None else agprs)
         scalar = _granules(self.sgprs if sgprs is None else sgprs, _REGISTER_GRANULE)
-        return replace(
-            self,
+        return self.replaced(
             granulated_accum_offset=accum,
             granulated_workitem_vgpr_count=_granules(total, _REGISTER_GRANULE),
             granulated_wavefront_sgpr_count=scalar,
@@ -172,6 +186,8 @@ def _granules(count: int, granule: int) -> int:
 LAYOUT: dict[str, tuple[int, int, bool]] = {
     item.name: item.metadata["layout"] for item in fields(Descriptor) if item.metadata
 }
+_FIELDS = (*LAYOUT, "reserved")
+_values_of = attrgetter(*_FIELDS)
 _NAMED_BITS = sum((1 << width) - 1 << start for start, width, _ in LAYOUT.values())
 
 # How many registers each takes, in the order in which the hardware sets them up.

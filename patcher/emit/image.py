@@ -41,7 +41,7 @@ class KernelImage:
     @property
     def placed_descriptor(self) -> Descriptor:
         distance = self.entry - self.kernel.descriptor_address
-        return replace(self.descriptor, kernel_code_entry_byte_offset=distance)
+        return self.descriptor.replaced(kernel_code_entry_byte_offset=distance)
 
     def as_read(self) -> Kernel:
         """The kernel as a reader of the file should find it."""

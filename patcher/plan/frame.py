@@ -79,7 +79,7 @@ class ScratchFrame:
     def descriptor(self, base: Descriptor) -> Descriptor:
         if not self.size:
             return base
-        return replace(base, enable_private_segment=1, private_segment_fixed_size=self._total())
+        return base.replaced(enable_private_segment=1, private_segment_fixed_size=self._total())
 
     def _total(self) -> int:
         top = self.offset + self.size

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ _VECTOR_UNITS = (Unit.VALU, Unit.VMEM, Unit.LDS)
 _AFTER, _ON_BOTH_SIDES = Position.AFTER, (Position.AROUND, Position.INSTEAD)
 INDIRECT = (Exit.JUMP, Exit.CALL)
 _CACHED_REQUESTS = 1 << 17
+_BLANK = Descriptor()
 _SUBTRACT_PC = Probe(
     "s_getpc_b64 {pc}\ns_sub_u32 {pointer[0]}, {pointer[0]}, {pc[0]}", {"pc": sgprs(2)}, Clobber.SCC
 )
@@ -283,7 +284,7 @@ def _exit_hook(probe: Probe) -> Hook:
 def _entry_fields(descriptor: Descriptor) -> Descriptor:
     """Only what decides the entry registers, so that kernels share their entry hook."""
     enabled = {f"enable_sgpr_{name}": 1 for name in descriptor.initial_sgprs}
-    return replace(Descriptor(), user_sgpr_count=descriptor.user_sgpr_count, **enabled)
+    return _BLANK.replaced(user_sgpr_count=descriptor.user_sgpr_count, **enabled)
 
 
 def _metadata(pool: RegisterPool, frame: ScratchFrame, descriptor: Descriptor) -> dict[str, int]:

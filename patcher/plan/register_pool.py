@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cache
 
 from cdna.codeobject import Descriptor, Kernel
@@ -90,7 +89,7 @@ class RegisterPool:
         names = [f"granulated_{field}" for field in fields]
         if not self.taken & registers.ALL_VECTORS & ~self._original:
             names = names[2:]
-        grown = replace(base, **{name: max(getattr(base, name), getattr(grown, name)) for name in names})
+        grown = base.replaced(**{name: max(getattr(base, name), getattr(grown, name)) for name in names})
         if grown.vector_registers > self._limit:
             raise CannotPatch(Reason.OCCUPANCY, count=base.vector_registers)
         return grown

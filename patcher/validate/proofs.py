@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import replace
 
 import msgspec
 
@@ -26,7 +25,7 @@ def fingerprint(original: CodeObject, claim: KernelMap, kernel: Kernel, code: Wo
         original.sha256,
         claim.moved(-claim.entry),
         kernel.entry - claim.entry,
-        replace(kernel.descriptor, kernel_code_entry_byte_offset=0).encode(),
+        kernel.descriptor.replaced(kernel_code_entry_byte_offset=0).encode(),
         kernel.metadata,
         kernel.has_metadata,
     )

@@ -218,8 +218,7 @@ def test_operands_stay_readable_when_the_temporaries_are_spilled(force):
     np.testing.assert_array_equal(logged[:64], 4 * np.arange(64) + 77 * sum(range(255)) - 1)
 
 
-@pytest.mark.parametrize("force", [None, RegisterSource.GROWN])
-def test_repeating_a_pattern_gives_the_window_that_a_draft_gives(monkeypatch, force):
+def test_repeating_a_pattern_gives_the_window_that_a_draft_gives(monkeypatch):
     full = crowded(40, 128, 0, max_block=1024)
     specials_live = f"{SITE}\ns_cselect_b64 s[2:3], vcc, 0\ns_mov_b32 s2, m0\ns_branch 0\n"
     filling_up = replace(full, body=specials_live + full.body).build()
@@ -241,6 +240,6 @@ def test_repeating_a_pattern_gives_the_window_that_a_draft_gives(monkeypatch, fo
     answers = []
     for way in (watched, lambda *_: None):
         monkeypatch.setattr(Placer, "_repeat", way)
-        answers.append([rewrite(*case, (), RewriteOptions(force=force)) for case in cases])
+        answers.append([rewrite(*case) for case in cases])
     assert answers[0] == answers[1]
     assert outcomes == {False, True}

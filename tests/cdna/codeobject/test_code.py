@@ -316,3 +316,13 @@ def test_random_damage_raises_only_typed_errors(code):
         except CodeObjectError:
             refused += 1
     assert 100 < refused < 600
+
+
+def test_a_replaced_descriptor_is_the_one_that_the_constructor_makes():
+    base = Descriptor(kernarg_size=8, user_sgpr_count=2)
+    assert base.user_sgprs == {}
+    changed = base.replaced(enable_sgpr_dispatch_ptr=1)
+    assert {changed} == {replace(base, enable_sgpr_dispatch_ptr=1)}
+    assert changed.user_sgprs == {"dispatch_ptr": range(2)}
+    with pytest.raises(TypeError, match="no field colour"):
+        base.replaced(colour=1)
