@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
 from itertools import count
 from typing import Any
 
@@ -36,7 +36,7 @@ def install(client: Client, native: NativeDevice) -> None:
         setattr(
             torch.cuda, name, _TensorType(f"torch.cuda.{name}", (), {"_torchs": getattr(torch.cuda, name)})
         )
-    torch._C._set_default_tensor_type = partial(_set_default_type, torch._C._set_default_tensor_type)
+    torch._C._set_default_tensor_type = _with_device_types(torch._C._set_default_tensor_type)
 
 
 class MemPool:
@@ -75,11 +75,18 @@ class _TensorType(type):
         return getattr(cls._torchs, name)
 
 
-def _set_default_type(set_for_cpu: Any, kind: Any) -> None:
-    if isinstance(kind, _TensorType):
-        torch.set_default_dtype(kind.dtype)
-        torch.set_default_device("cuda")
-    else:
-        set_for_cpu(kind)
-        if torch.get_default_device().type == "cuda":
-            torch.set_default_device(None)
+def _with_device_types(set_for_cpu: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Wraps torch._C._set_default_tensor_type."""
+    on_device = False
+
+    def set_default(kind: Any) -> None:
+        nonlocal on_device
+        if isinstance(kind, _TensorType):
+            torch.set_default_dtype(kind.dtype)
+        else:
+            set_for_cpu(kind)
+        if on_device != isinstance(kind, _TensorType):
+            on_device = not on_device
+            torch.set_default_device("cuda" if on_device else None)
+
+    return set_default
