@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, cast
@@ -111,7 +111,7 @@ class TraceBuffer:
             if starts:
                 loan.writer = TracedWave((x, y, z), wave - layout.FIRST, shared >> 32, private >> 32)
         filled = cursor - (self._pool + loan.offset & 0xFFFFFFFF)
-        if not loan.collected <= filled <= layout.TRAILER_AT:
+        if not (loan.collected if link else 0) <= filled <= layout.TRAILER_AT:
             self.is_damaged = True
             return None
         if loan.writer is None or not (starts or link or filled > loan.collected):
@@ -125,12 +125,16 @@ class TraceBuffer:
             self._heirs[link - layout.FIRST_LINK] = loan.writer
         return RecordBatch(loan.writer, records, starts, link == layout.ENDED)
 
-    def salvage(self) -> Iterator[RecordBatch]:
-        """What stopped waves had yet to publish, of which any store may be missing."""
+    def salvage(self, feed: Callable[[RecordBatch], int]) -> None:
+        """Offers what waves have yet to publish, of which any store may be missing.
+
+        `feed` says how many bytes it took.
+        """
         for loan in self._loans.values():
             if loan.writer is not None:
-                rest = bytes(self._bytes[loan.offset + loan.collected : loan.offset + layout.TRAILER_AT])
-                yield RecordBatch(loan.writer, rest, starts=False, ends=False, is_padded=True)
+                place = self._bytes[loan.offset + loan.collected : loan.offset + layout.TRAILER_AT]
+                if (rest := bytes(place)) == bytes(place):  # or a store may have landed within a dword's copy
+                    loan.collected += feed(RecordBatch(loan.writer, rest, False, False, is_padded=True))
 
     def refill(self) -> None:
         """Keeps as many chunks granted ahead as waves hold. Call `collect` first."""

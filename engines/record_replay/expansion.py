@@ -351,8 +351,8 @@ def _hand_over(state: Expander) -> None:
 
 
 @function
-def expand(state: Expander, records: Ptr[u8], size: u64, ends: u32) -> boolean:
-    """Gives the sequencer the events of one wave's next records; false if they are not what probes write."""
+def expand(state: Expander, records: Ptr[u8], size: u64, ends: u32) -> u64:
+    """Gives the sequencer the events of one wave's next records, and says how many bytes were records."""
     if ends & STARTS:
         _begin(state, EventKind.START, 0).operand = state.waves
     done = u64(0)
@@ -373,4 +373,4 @@ def expand(state: Expander, records: Ptr[u8], size: u64, ends: u32) -> boolean:
     if done == size and ends & ENDS:
         _begin(state, EventKind.END, 0)
     _hand_over(state)
-    return done == size
+    return done

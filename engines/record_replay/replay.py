@@ -39,12 +39,21 @@ class CausalOrder:
     """
 
     def __init__(self, consumer: Consumer, backlog: int = BACKLOG_BYTES) -> None:
-        self._consumer = consumer
+        self._consumer, self._low_water = consumer, 0
         self._output = ctypes.create_string_buffer(_CHUNK_BYTES + expansion.EVENT_BYTES_MAX)
         self.state: Any = native.ctype(sequencer.Sequencer)(
             output=ctypes.addressof(self._output), capacity=_CHUNK_BYTES, backlog_limit=backlog
         )
         weakref.finalize(self, _library()["clear"], self.state).atexit = False
+
+    def has_piled_up(self) -> bool:
+        """Whether so many more events wait than when it last said so that a wave may be holding them up."""
+        backlog = self.state.backlog
+        self._low_water = min(self._low_water, backlog)
+        if backlog < 2 * self._low_water + self.state.backlog_limit // 64:
+            return False
+        self._low_water = backlog
+        return True
 
     def accept(self, events: bytes) -> None:
         """The events must be whole and sound."""
@@ -87,18 +96,19 @@ class Replay:
         self.waves_started = 0
         self.is_damaged = False
 
-    def feed(self, piece: RecordBatch) -> None:
-        """After damage it takes nothing more, since what is missing might have ordered what follows."""
+    def feed(self, piece: RecordBatch) -> int:
+        """Gives the bytes taken. After damage it takes none: what is missing might have ordered them."""
         if self.is_damaged or not self._introduce(piece.writer):
             self.is_damaged = True
-            return
+            return 0
         self.waves_started += piece.starts
         ends = expansion.STARTS * piece.starts | expansion.ENDS * piece.ends
         ends |= expansion.UNPUBLISHED * piece.is_padded
-        is_whole = self._expand(self._state, piece.records, len(piece.records), ends)
-        self.is_damaged = not is_whole and not piece.is_padded
+        taken: int = self._expand(self._state, piece.records, len(piece.records), ends)
+        self.is_damaged = taken < len(piece.records) and not piece.is_padded
         if self._order.is_due:
             self._order.release()
+        return taken
 
     def _introduce(self, writer: TracedWave) -> bool:
         """Tells the native code whose records come next; False if the launch has no such wave."""

@@ -114,6 +114,9 @@ class RecordingSession(ProbedSession):
                 replay.feed(piece)
             buffer.refill()
             order.release()
+            if order.has_piled_up():  # a wave that idles at a barrier may not have published the one before
+                buffer.salvage(replay.feed)
+                order.release()
             return not buffer.is_quiet
 
         name = launch.kernel.name
@@ -127,8 +130,7 @@ class RecordingSession(ProbedSession):
             outcome = self.run(launch, schedule, buffer.allocation, drain)
             drain()
             if not outcome.completion.finished:  # a race may be why it hung, faulted or failed an assert
-                for piece in buffer.salvage():
-                    replay.feed(piece)
+                buffer.salvage(replay.feed)
                 order.release()
             refused = buffer.refused
         found = findings_of(strays.faults, self.target.original, launch, self.device)

@@ -33,6 +33,19 @@ extern "C" __global__ void rounds(int4 *data, int count, int faulty) {
   data[blockIdx.x * 128 + threadIdx.x] = own;
 }
 
+// The second wave idles at the last barrier, and has not published that it passed the first.
+extern "C" __global__ void lopsided(int4 *data, int count, int) {
+  __shared__ int tile[128];
+  tile[threadIdx.x] = count;
+  __syncthreads();
+  for (int round = 0; round < count && threadIdx.x < 64; ++round) {
+    tile[threadIdx.x] = tile[127 - threadIdx.x] + round;
+    asm volatile("" ::: "memory");
+  }
+  __syncthreads();
+  data[blockIdx.x * 128 + threadIdx.x].x = tile[127 - threadIdx.x];
+}
+
 // No wave reaches a place at which it would publish its records.
 extern "C" __global__ void endless(int *data, int, int) {
   __shared__ int tile[128];
@@ -67,7 +80,7 @@ def races(result):
 @pytest.mark.parametrize("faulty", [-1, 2999])
 def test_a_trace_a_hundred_times_its_buffer_loses_nothing(device, monkeypatch, faulty):
     sizes, feed, chunks = [], Replay.feed, 5
-    monkeypatch.setattr(Replay, "feed", lambda self, it: (sizes.append(len(it.records)), feed(self, it)))
+    monkeypatch.setattr(Replay, "feed", lambda self, it: sizes.append(feed(self, it)) or sizes[-1])
     target, emulator = getattr(device, "target", "gfx950"), Emulator()
     _, ours, data = check(with_chunks(chunks), device, "rounds", 3000, faulty, target=target)
     _, exact, expected = check(EXACT, emulator, "rounds", 3000, faulty, target=target)
@@ -77,6 +90,13 @@ def test_a_trace_a_hundred_times_its_buffer_loses_nothing(device, monkeypatch, f
     assert bool(ours.findings) == (faulty >= 0)
     if faulty < 0:
         assert device.read(data.address, data.size) == emulator.read(expected.address, data.size)
+
+
+def test_a_wave_that_idles_at_a_barrier_holds_up_no_other(device):
+    target = getattr(device, "target", "gfx950")
+    _, ours, _ = check(with_chunks(6, backlog_bytes=1 << 20), device, "lopsided", 10_000, target=target)
+    _, exact, _ = check(EXACT, Emulator(), "lopsided", 10_000, target=target)
+    assert not ours.gaps and not ours.findings and ours.coverage == exact.coverage
 
 
 def test_a_kernel_that_never_ends_keeps_its_race(request):

@@ -13,8 +13,8 @@ from engines.record_replay.stray import StrayAccesses
 from tests.engines.patching.kernels import patched, programs, run
 
 
-def with_chunks(count):
-    session = partial(RecordingSession, buffer_bytes=count * layout.CHUNK_BYTES)
+def with_chunks(count, **limits):
+    session = partial(RecordingSession, buffer_bytes=count * layout.CHUNK_BYTES, **limits)
     return dataclasses.replace(ENGINE, new_session=session)
 
 
@@ -85,10 +85,12 @@ def test_what_was_recorded_before_the_buffer_filled_is_judged(code):
 def test_a_record_of_which_a_store_never_arrived_is_not_salvaged(code, monkeypatch, place):
     salvage = TraceBuffer.salvage
 
-    def torn(buffer):
+    def torn(buffer, feed):
         blank = layout.BLANK.to_bytes(4, "little") * 31
-        for piece in salvage(buffer):
-            yield piece._replace(records=piece.records[: place + 4] + blank + piece.records[place + 128 :])
+        salvage(
+            buffer,
+            lambda it: feed(it._replace(records=it.records[: place + 4] + blank + it.records[place + 128 :])),
+        )
 
     def accesses():
         events = []
