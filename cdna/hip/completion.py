@@ -22,7 +22,6 @@ def await_kernel(
     """If the kernel does not finish, the runtime is stopped: HIP has no other way to end a kernel."""
     deadline = time.monotonic() + (inf if schedule.seconds is None else schedule.seconds)
     stop, reason = Stop.UNKNOWN, f"wavesan failed while {kernel} was running on the GPU."
-    status: int = Status.NotReady
     try:
         with _serving(serve) as failures:
             rest = _SHORTEST_REST
@@ -34,8 +33,8 @@ def await_kernel(
                 time.sleep(rest)
                 rest = min(2 * rest, _LONGEST_REST)
         reason = f"The GPU failed in {kernel}: {status_name(status)}."
-    except DeviceLost:
-        reason = f"The HIP runtime ended while {kernel} was running, as it does at a memory fault or a trap."
+    except DeviceLost as error:
+        return Completion(stop=stop, reason=f"{kernel} did not finish on the GPU. {error}")
     except StopDispatch:
         stop, reason = Stop.INTERRUPTED, f"{kernel} was interrupted."
     except BaseException:

@@ -68,7 +68,7 @@ class RuntimeProcess(Runtime):
                 self._line.send(request)
             return self._line.recv()
         except (EOFError, OSError):
-            self.stop("The HIP runtime has crashed.")
+            self.stop("The HIP runtime has aborted, as it does at a kernel's memory fault or trap.")
             raise DeviceLost(self.lost) from None
         except BaseException:  # its answer would be taken for that of the next request
             self.stop("A call of the HIP runtime was interrupted.")
