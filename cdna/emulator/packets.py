@@ -90,4 +90,5 @@ class PacketProcessor(Emulator):
         dispatch = abi.first_state(launch, scratch, self.read(packet.kernarg, preloaded), values)
         dispatch.image, dispatch.image_size = module.image.address, module.code.image_size
         dispatch.garbage_mask = (1 << self.garbage_bits) - 1
+        dispatch.is_concurrent = True  # with the kernels of other queues, and with the CPU
         return dispatch

@@ -12,9 +12,15 @@ __global__ void reverse(int *data, bool waits) {
 
 __global__ void speak(int *data) { printf("from the kernel %d\n", data[0]); }
 
-__global__ void meet(int *mine, int *theirs) {
+__device__ void meet_up(int *mine, int *theirs) {
   __hip_atomic_store(mine, 1, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_AGENT);
   while (!__hip_atomic_load(theirs, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_AGENT)) {}
+}
+
+// Two of them meet, and then count at the same time.
+__global__ void meet(int *data, int side) {
+  meet_up(data + 1 + side, data + 2 - side);
+  for (int turn = 0; turn < 500000; ++turn) atomicAdd(data, 1);
 }
 
 int main(int, char **arguments) {
@@ -28,7 +34,7 @@ int main(int, char **arguments) {
     (void)hipMemset(data, 0, 512);
     (void)hipDeviceSynchronize();
     for (int side : {0, 1}) (void)hipStreamCreate(&streams[side]);
-    for (int side : {0, 1}) meet<<<1, 1, 0, streams[side]>>>(data + side, data + 1 - side);
+    for (int side : {0, 1}) meet<<<1, 1, 0, streams[side]>>>(data, side);
   } else {
     reverse<<<1, 128>>>(is("freed") ? gone : is("wild") || is("wild-race") ? nullptr : data,
                         !is("race") && !is("wild-race"));

@@ -39,7 +39,7 @@ def test_the_device_tests_pass():
 
 
 @pytest.mark.parametrize(
-    ("scene", "output"), [("speak", "from the kernel 127\nfirst 127\n"), ("meet", "first 1\n")]
+    ("scene", "output"), [("speak", "from the kernel 127\nfirst 127\n"), ("meet", "first 1000000\n")]
 )
 def test_a_program_runs_on_the_runtime_alone(program, scene, output):
     done = on_rig(program, scene)

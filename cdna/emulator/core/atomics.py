@@ -87,17 +87,20 @@ def _make_update(atomic: Atomic, element: str) -> Any:
         lanes, failed = span.lanes, u64(0)
         while lanes:
             lane = native.trailing_zeros(lanes)
-            lanes &= lanes - 1
             place = base + offsets_of(span)[lane]
             old = native.load(word, place)
             operands = old, _lane_value(data, lane, dwords), _lane_value(data + dwords, lane, dwords)
             values = [_decode(bits, element) for bits in operands]
             new = _encode(_RULES[atomic](*values), element, word)
+            if new != old:
+                if not native.unlikely(thread.dispatch.is_concurrent):
+                    native.store(place, new)
+                elif native.compare_exchange(native.pointer(word, place), old, new) != old:
+                    continue
+                thread.changed = 1
+            lanes &= lanes - 1
             if atomic is Atomic.COMPARE_SWAP:
                 failed |= u64(values[0] != values[2]) << lane
-            if new != old:
-                native.store(place, new)
-                thread.changed = 1
             for row in native.unrolled(dwords):
                 native.pointer(u32, returned + row)[lane] = u32(old >> 32 * row)
         return failed

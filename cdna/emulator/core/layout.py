@@ -300,6 +300,7 @@ class Dispatch(Struct):
     reversed_run: u32  # workgroups start in runs of this many, each from its end; 0 for their own order
     delay_spans_barrier: u32  # the delayed access may stay in flight across the next barrier
     backup_failed: u32
+    is_concurrent: u32  # other threads update its memory while it runs
     delayed: u64  # the site at which waves are held back
     backups: Ptr[u64]  # for each region, its former bytes; null if the dispatch need not be undone
     capacity: u32  # resident workgroups of one thread
