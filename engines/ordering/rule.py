@@ -150,6 +150,8 @@ def _between_groups(state: ModelState, earlier: AccessRecord) -> tuple[u32, u32]
         return _why_unpublished(state, earlier)
     if not has(earlier, AccessTrait.WRITES) or has(now, AccessTrait.COHERENT):
         return MissingEdge.NONE, 0  # no stale line can come into it
+    if has(earlier, AccessTrait.UPDATES) and has(now, AccessTrait.WRITES):
+        return MissingEdge.NONE, 0  # the update is in no cache, and a store reads nothing
     if not published(state, earlier, wave.acquired):
         narrow = has(now, AccessTrait.PAST_L1) or published(state, earlier, wave.acquired_for_l1)
         return MissingEdge.SCOPE if narrow else MissingEdge.ACQUIRE, now.site

@@ -115,6 +115,8 @@ def ordered(first: ReferenceAccess, second: ReferenceAccess, known: HappensBefor
     if not first.beside(second):
         if not among(known.published):
             return False
+        if first.is_atomic_instruction and second.writes:
+            return True
         past_l1 = among(fresh_l1) or second.is_scalar or second.is_marked
         return not first.writes or second.bypasses_caches or (among(fresh_l2) and past_l1)
     if tgsplit:

@@ -301,6 +301,19 @@ def test_reading_back_excuses_no_store_of_the_same_workgroup():
     assert script.faults() == ["BARRIER"]
 
 
+@pytest.mark.parametrize(
+    ("effect", "waits", "fault"), [(STORE, True, None), (STORE, False, "ATOMICITY"), (LOAD, True, "ACQUIRE")]
+)
+def test_the_last_workgroup_resets_a_counter_with_no_acquire(effect, waits, fault):
+    script = Script()
+    script.memory(A, FETCH)
+    script.memory(C, FETCH)
+    if waits:
+        script.wait(C, vmcnt=0)
+    script.memory(C, effect)
+    assert script.faults() == expect(fault)
+
+
 @pytest.mark.parametrize(("values", "fault"), [([1, 1, 1], None), ([1, 2, 3], "LANES"), ([1, 2, 1], None)])
 @pytest.mark.parametrize("width", [1, 4, 16])
 def test_lanes_that_disagree(values, fault, width):
