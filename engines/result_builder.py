@@ -131,6 +131,8 @@ class ResultBuilder:
             self.add_findings(wait_state_findings(kernel.sites, races.executed))
         else:
             self.add_gaps(wait_state_gaps(self._code, kernel.kernel))
+        if self._has_heap(launch):
+            self.add_note("An overflow from one block of device malloc into the next is not seen.")
         self.add_gaps(GapKind.MODEL_LIMIT.gap(launch.kernel, cause=loss) for loss in races.losses)
         if not completion.finished:
             self.add_gap(GapKind.UNFINISHED.gap(launch.kernel, reason=completion.reason))
@@ -140,6 +142,10 @@ class ResultBuilder:
             same_value_stores=races.same_value_stores,
         )
         self._totals = merge_schedules(self._totals, counts)
+
+    def _has_heap(self, launch: Launch) -> bool:
+        is_given = any(each.value_kind == "hidden_heap_v1" for each in launch.kernel.hidden_args)
+        return is_given and any(each.name == "__ockl_dm_alloc" for each in self._code.functions)
 
     def _is_runtimes(self, launch: Launch, conflict: Conflict) -> bool:
         """printf and assert go through a buffer of the runtime's, whose host side no engine sees."""

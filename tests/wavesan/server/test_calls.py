@@ -75,6 +75,7 @@ def test_leaks_are_reported_when_asked_for(calls):
 def test_less_usual_calls_work(calls, scene):
     report = run(calls, scene)
     assert report.verdict == "pass", (report.reason, report.findings)
+    assert ("device malloc" in str(report.to_dict())) == (scene == "device_malloc")
 
 
 def test_reserved_addresses_with_nothing_mapped_are_out_of_bounds(calls):
