@@ -70,7 +70,7 @@ def test_run_finds_what_is_wrong(program, scene, kind, words):
 
 @pytest.mark.parametrize("command", ["run", "check"])
 def test_a_kernel_that_faults_keeps_its_evidence(program, command):
-    launch = ["--kernel", "reverse", "--grid", "1", "--block", "128", "--arg", "u64=0", "--arg", "u8=0"]
+    launch = ["--kernel", "reverse", "--grid", "1", "--block", "128", "--arg", "null", "--arg", "u8=0"]
     rest = ["--", program, "wild-race"] if command == "run" else [program, *launch]
     done = on_rig(WAVESAN, command, "--device", "hip", "--json", *rest)
     messages = {each["kind"]: each["message"] for each in json.loads(done.stdout)["findings"]}
