@@ -1,7 +1,8 @@
 """How many injected faults `wavesan fix` repairs and `--witness` shows, and whether aiter can be made clean.
 
-`python -m benchmarks.repair mutants N` takes a seeded N mutants of the held-out workloads, which
-`python -m examples.campaign` makes. `python -m benchmarks.repair aiter N` takes N of the gfx950 objects.
+`python -m benchmarks.repair mutants N [SKIP]` takes N of the shuffled mutants of the held-out workloads,
+which `python -m examples.campaign` makes, after skipping some. `python -m benchmarks.repair aiter N [SKIP]`
+takes N of the gfx950 objects.
 """
 
 import io
@@ -10,7 +11,7 @@ import shlex
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from msgspec import structs
 
 from benchmarks import vendor
 from cdna.codeobject import CodeObject
+from cdna.device import STEERING
 from engines.findings import FindingKind
 from fuzz.campaign.spec import Workload, load_campaign, load_workloads
 from fuzz.faults.catalogue import InjectedFault
@@ -38,7 +40,7 @@ _REMOVALS = (
     *(InjectedFault.VMCNT_OFF_BY_ONE, InjectedFault.LGKMCNT_OFF_BY_ONE, InjectedFault.SCOPE_NARROWED),
 )
 _OF_ONE_FAULT = 3  # in one workload
-_COLUMNS = ("flagged", "repaired", "same output", "racy", "witnessed", "replayed")
+_COLUMNS = ("flagged", "repaired", "same output", "racy", "witnessed", "at a race", "replayed")
 
 
 def _sample(workload: Workload) -> Iterator[Mutant]:
@@ -63,9 +65,11 @@ def _witnessed(workload: Workload, recipe: Recipe, folder: Path) -> Iterator[str
     report, usual = _check(workload, structs.replace(recipe, witness=True, schedules=2), folder)
     if witness := next((finding.witness for finding in report.errors if finding.witness), None):
         yield "witnessed"
+        if any(finding.witness for finding in report.errors if finding.kind is FindingKind.RACE):
+            yield "at a race"
         words = shlex.split(witness.reproduce)
-        delay = words[words.index("--delay") + 1] if "--delay" in words else None
-        again = structs.replace(recipe, schedule=int(words[1]), hostile="--hostile" in words, delay=delay)
+        sites = {key: words[words.index(f"--{key}") + 1] for key in STEERING if f"--{key}" in words}
+        again = structs.replace(recipe, schedule=int(words[1]), hostile="--hostile" in words, **sites)
         other = _check(workload, again, folder)[1]
         first, second = (
             np.load(io.BytesIO(run[witness.buffer])).flat[witness.index] for run in (usual, other)
@@ -95,7 +99,7 @@ def _score(workload: Workload, mutant: Mutant, right: list[dict[str, bytes]], fo
             yield "same output"
 
 
-def _mutants(size: int, folder: Path) -> None:
+def _mutants(folder: Path, size: int, skipped: int = 0) -> None:
     workloads = {each.name: each for each in load_workloads(load_campaign(_CAMPAIGN), _CAMPAIGN)}
 
     @cache
@@ -108,7 +112,7 @@ def _mutants(size: int, folder: Path) -> None:
     mutants = [(name, mutant) for name, workload in workloads.items() for mutant in _sample(workload)]
     random.Random(0).shuffle(mutants)
     counts: Counter[tuple[str, str]] = Counter()
-    for name, mutant in mutants[:size]:
+    for name, mutant in mutants[skipped : skipped + size]:
         marks = list(_score(workloads[name], mutant, outputs(name), folder)) if outputs(name) else []
         counts.update((row, mark) for mark in marks for row in (mutant.fault, "all"))
         print(name, mutant.id, *marks, sep=", ", flush=True)
@@ -116,10 +120,11 @@ def _mutants(size: int, folder: Path) -> None:
     print_table([("fault", *_COLUMNS), *((row, *(counts[row, mark] for mark in _COLUMNS)) for row in rows)])
 
 
-def _aiter(size: int, folder: Path) -> None:
+def _aiter(folder: Path, size: int, skipped: int = 0) -> None:
     objects = vendor.objects("aiter")
+    objects = random.Random(0).sample(objects, len(objects))[skipped : skipped + size]
     counts: Counter[str] = Counter()
-    for each in random.Random(0).sample(objects, min(size, len(objects))):
+    for each in objects:
         job = prepare(Recipe(object=str(each.path), engine="waitcheck"), Folder())
         result = fix(job, folder / "fixed.hsaco")
         counts.update({result.verdict: 1, "repaired": bool(result.repairs)})
@@ -132,4 +137,5 @@ def _aiter(size: int, folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        {"mutants": _mutants, "aiter": _aiter}[sys.argv[1]](int(sys.argv[2]), Path(scratch))
+        parts: dict[str, Callable[..., None]] = {"mutants": _mutants, "aiter": _aiter}
+        parts[sys.argv[1]](Path(scratch), *map(int, sys.argv[2:]))

@@ -103,8 +103,8 @@ class Peers(Protocol):
 
 
 @dataclass(frozen=True)
-class Delay:
-    """A wave that comes to this instruction waits there for as long as any other wave can run."""
+class KernelSite:
+    """The instruction at which a schedule is steered."""
 
     kernel: str  # a glob
     site: int
@@ -121,8 +121,21 @@ class Schedule:
     seconds: float | None = None
     order: Order | None = None  # in place of the seeded one
     peers: Peers | None = field(default=None, compare=False)
-    delay: Delay | None = None  # steers the seeded order; a dispatch that has one takes no observer
     undoable: bool = False  # the Completion is to have its footprint, and the bytes that were overwritten
+
+    # Steering, all of which the memory model allows. A dispatch that has any takes no observer.
+    delay: KernelSite | None = None  # a wave waits there for as long as any other can run
+    late: KernelSite | None = None  # an LDS access that is performed only at the wait that covers it
+    stale: KernelSite | None = None  # a global load that returns the oldest value that it may
+    winner: KernelSite | None = None  # a store of which the seed picks the winning lane
+    sync_sites: frozenset[int] = frozenset()  # the Completion is to have a hash of what waves found there
+
+    @property
+    def steers_values(self) -> bool:
+        return bool(self.late or self.stale or self.winner)
+
+
+STEERING = ("delay", "late", "stale", "winner")  # the fields of a Schedule, and the flags, that name a site
 
 
 class Capability(Flag):
@@ -200,6 +213,7 @@ class Completion:
     faults: tuple[Fault, ...] = ()
     footprint: tuple[Touched, ...] | None = None  # only if it was asked for
     overwritten: tuple[tuple[int, bytes], ...] | None = None  # by address, if the schedule was undoable
+    sync_order: int = 0  # that hash, for `Schedule.sync_sites`
     printed: tuple[Printed, ...] = ()  # up to about a megabyte
     wave_instructions: int = 0
     workgroups: int = 0  # that ran to their end

@@ -82,6 +82,12 @@ class LaunchSite(Struct, frozen=True, kw_only=True):
     constants: dict[str, str] = {}  # Triton's constexprs and launch options
 
 
+class Ending(StrEnum):
+    FINISHED = "finished"
+    HANG = "hang"
+    TRAP = "trap"
+
+
 class Witness(Struct, frozen=True, kw_only=True):
     """An element of the output that another legal schedule changes."""
 
@@ -90,6 +96,7 @@ class Witness(Struct, frozen=True, kw_only=True):
     values: tuple[int | float | str, int | float | str]  # the usual one, and the other
     reproduce: str  # the flags that give the other
     element: str  # as the source would name it
+    endings: tuple[Ending, Ending] = (Ending.FINISHED, Ending.FINISHED)  # of the two runs
 
 
 class Bytes(Struct, frozen=True, kw_only=True):

@@ -22,11 +22,10 @@ from cdna.device import (
     Touched,
 )
 from cdna.emulator import abi, results
-from cdna.emulator.core.layout import WaveOrder
+from cdna.emulator.core.layout import Release, WaveOrder
 from cdna.emulator.faults import StoppingFault
 from cdna.emulator.heap import DeviceHeap
 from cdna.emulator.hostcall import Hostcall, buffer_size
-from cdna.emulator.late_access import spans_barrier
 from cdna.emulator.loader import LoadedModule
 from cdna.emulator.memory import ARENA, AllocationPart, DeviceMemory, MappedAllocation
 from cdna.emulator.run import DispatchRun, Supervision
@@ -214,8 +213,6 @@ class Emulator:
         dispatch = self._set_up(module, launch, services)
         dispatch.entry, dispatch.steps = program.entry, program.table
         threads = _apply_schedule(dispatch, schedule, launch, resident, program.communicates)
-        if delay := schedule.delay:
-            dispatch.delay_spans_barrier = spans_barrier(program.instructions, delay.site, schedule.hostile)
         tables = [self._bind_regions(dispatch)]  # checkers may still point into the earlier ones
         peers, own = schedule.peers, self._own
 
@@ -250,6 +247,11 @@ class Emulator:
                 stack.enter_context(closing(Backups(dispatch, tables[0][1]))) if schedule.undoable else None
             )
             footprint |= schedule.undoable
+            steering = None
+            if schedule.steers_values or schedule.sync_sites:
+                from cdna.emulator.steering.session import steered  # noqa: PLC0415 (start-up: rarely needed)
+
+                steering = stack.enter_context(steered(dispatch, launch, schedule))
             record = peers.record if peers and peers.records else None
             sinks = [observer(index) if observer else None for index in range(threads)]
             workers = [
@@ -276,6 +278,7 @@ class Emulator:
                 threads=threads,
                 footprint=tuple(touched) if footprint else None,
                 overwritten=backups.overwritten(touched) if backups else None,
+                sync_order=steering.sync_order if steering else 0,
                 printed=printed,
             )
 
@@ -337,15 +340,18 @@ def _apply_schedule(
     """Gives the number of threads."""
     total = prod(launch.workgroups)
     count = total if schedule.workgroups is None else max(min(total, schedule.workgroups), 0)
-    serial = communicates or schedule.order or schedule.delay or schedule.undoable
+    is_steered = schedule.delay or schedule.steers_values or schedule.sync_sites
+    serial = communicates or schedule.order or is_steered or schedule.undoable
     threads = 1 if serial else max(min(schedule.threads, count), 1)
     dispatch.workgroups, dispatch.capacity = count, -(-resident // threads)
     window = _HOSTILE_WINDOW if schedule.hostile else _FIRST_WINDOW
     dispatch.first_window = min(window, dispatch.capacity) if threads == 1 else 1
-    dispatch.seed, dispatch.hostile = (schedule.seed + 1) * 0x9E3779B97F4A7C15, schedule.hostile
+    dispatch.seed = (schedule.seed + 1) * 0x9E3779B97F4A7C15
+    dispatch.hostile = schedule.hostile and not schedule.late  # both would deliver the same load
     if delay := schedule.delay:
         dispatch.first_window = min(_DELAY_WINDOW, dispatch.capacity)
         dispatch.wave_order, dispatch.delayed = WaveOrder.DELAYED, delay.site
+        dispatch.release = schedule.seed % len(Release)
     elif (order := schedule.order) and order.lockstep:
         dispatch.first_window = min(_HOSTILE_WINDOW, dispatch.capacity)
         dispatch.wave_order = WaveOrder.LOCKSTEP

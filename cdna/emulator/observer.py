@@ -246,12 +246,14 @@ class Installed:
 
 @cache
 def installed() -> Installed:
+    from cdna.emulator.steering import hooks  # noqa: PLC0415 (it is an Observer itself)
+
     points = sorted(set(entry_points(group=GROUP)), key=lambda point: point.name)
-    if not 0 < len(points) <= MAX_OBSERVERS:
+    if not 0 < len(points) < MAX_OBSERVERS:
         raise DeviceError(
-            f"The emulator needs 1 to {MAX_OBSERVERS} checkers and finds {len(points)}; reinstall wavesan."
+            f"The emulator needs 1 to {MAX_OBSERVERS - 1} checkers, not {len(points)}; reinstall wavesan."
         )
-    observers, end = tuple(point.load() for point in points), Extent()
+    observers, end = (*(point.load() for point in points), hooks.OBSERVER), Extent()
     for index, handle in enumerate(each.handle for each in observers):
         handle.index, handle.start = index, end
         end = Extent(

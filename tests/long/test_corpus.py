@@ -9,6 +9,7 @@ from fuzz.corpus.expectations import safe_on_hardware
 from fuzz.corpus.runner import run_cases, usable_engines
 from fuzz.corpus.trials import Conditions
 from tests.fuzz.reference.agreement import assert_agreement, assert_reference_knows
+from tests.wavesan.steered import correct_cases, false_witnesses
 from wavesan.recipe.model import DeviceName
 
 pytestmark = pytest.mark.long
@@ -53,3 +54,10 @@ def test_many_generated_programs(engine, seeds):
     racy = sum(assert_agreement(seeds[first : first + 100], engine) for first in range(0, len(seeds), 100))
     print(f"\n{engine}: agrees on {len(seeds)} programs, {racy} of them with a race")
     assert 0 < racy < len(seeds)
+
+
+def test_no_steering_gives_a_correct_kernel_a_witness(tmp_path):
+    found = {case.name: false_witnesses(case, tmp_path, seeds=2) for case in correct_cases("*")}
+    # Its output names the lane that won a store, which the hardware may pick too.
+    assert all("--winner" in each.reproduce for each in found.pop("lanes_elect_a_winner"))
+    assert {name: wrong for name, wrong in found.items() if wrong} == {}

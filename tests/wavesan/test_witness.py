@@ -1,10 +1,9 @@
-import shlex
-
 import numpy as np
 import pytest
 
 from cdna.asmkernel import AsmKernel, kernels_source
 from tests.wavesan.server.building import build_program
+from tests.wavesan.steered import correct_cases, false_witnesses
 
 HEADER = "#include <hip/hip_runtime.h>\n"
 SOFTMAX = "--grid 4 --block 256 --arg f32[1024] --arg f32[1024]=0"
@@ -25,6 +24,28 @@ s_waitcnt lgkmcnt(0)
 global_store_dword v1, v3, s[4:5]
 """
 EXCHANGE_LAUNCH = "--grid 1 --block 128 --arg i32[128]=0"
+HANDOFF = """
+__global__ void handoff(int *data, int *ready, int *out) {
+  if (blockIdx.x == 0) {
+    data[threadIdx.x] = 42;
+    %s
+    atomicExch(ready, 1);
+  } else {
+    while (atomicAdd(ready, 0) == 0) {}
+    %s
+    *out = data[threadIdx.x];
+  }
+}
+"""
+HANDOFF_LAUNCH = "--grid 2 --block 1 --arg i32[1]=5 --arg i32[1]=0 --arg i32[1]=0"
+FENCE, NARROW = "__threadfence();", "__threadfence_block();"
+WRITE_BACK = 'asm volatile("buffer_wbl2 sc1" ::: "memory");'
+# Correct kernels with flags, fences, locks, a grid barrier, scalar caches and accesses in flight.
+SYNCHRONIZED = (
+    *("fences_in_flight", "grid_sync_invalidates_first", "acquire_passed_on_in_lds", "relay_of_three"),
+    *("ticket_lock", "look_back_scan", "volatile_is_a_flag", "scalar_cache_is_stale", "lds_flag"),
+    *("lds_release_needs_no_wait", "lgkmcnt_capacity", "tgsplit_by_hand", "waves_that_end_early"),
+)
 
 
 def replayed(wavesan, command, witness):
@@ -74,10 +95,99 @@ def test_a_write_stays_in_flight_across_a_barrier_only_if_nothing_waits_for_it(w
     witness = witnessed(wavesan, f"check k.s {EXCHANGE_LAUNCH}")
     assert witness["values"] == [witness["index"] ^ 64, 0]
     build("s_waitcnt lgkmcnt(0)")
-    delay = shlex.split(witness["reproduce"])[-1]
-    for seed in range(6):
-        assert wavesan(f"check k.s {EXCHANGE_LAUNCH} --schedule {seed} --delay {delay} --save out").code == 0
+    assert "--late" in witness["reproduce"]
+    for seed in range(3):
+        flags = f"{witness['reproduce']} --schedule {seed} --save out"
+        assert wavesan("check k.s", EXCHANGE_LAUNCH, flags).code == 0
         assert np.array_equal(np.load("out/arg0.npy"), np.arange(128) ^ 64)
+
+
+@pytest.mark.parametrize(
+    ("release", "acquire", "missing"),
+    [("", FENCE, "release"), (FENCE, "", "acquire"), (FENCE, NARROW, "acquire"), (WRITE_BACK, FENCE, "wait")],
+)
+def test_a_load_is_stale_for_want_of_a_fence(wavesan, write, release, acquire, missing):
+    write("k.hip", HEADER + HANDOFF % (release, acquire))
+    assert wavesan("check k.hip --json", HANDOFF_LAUNCH).json["findings"][0]["missing"] == missing
+    witness = witnessed(wavesan, f"check k.hip {HANDOFF_LAUNCH}")
+    assert (witness["element"], witness["values"]) == ("out[0]", [42, 5]) and "--stale" in witness[
+        "reproduce"
+    ]
+
+
+def test_a_stale_load_never_goes_back_on_what_its_workgroup_has_read(wavesan, write):
+    again = 'out[1] = *(volatile int *)data; asm volatile("" ::: "memory");'
+    write("k.hip", HEADER + HANDOFF % ("", again))
+    command = "check k.hip --grid 2 --block 1 --arg i32[1]=5 --arg i32[1]=0 --arg i32[2]=0"
+    loads = [each["accesses"][1] for each in wavesan(command, "--json").json["findings"]]
+    assert len(loads) == 2
+    for load in loads:
+        wavesan(command, f"--stale {load['offset']:#x} --save out")
+        assert list(np.load("out/arg2.npy")) == [42, 5 if "sc1" in load["instruction"] else 42]
+
+
+def test_a_poll_of_too_narrow_a_scope_never_ends(wavesan, write):
+    source = """
+    __global__ void k(int *ready, int *out) {
+      if (blockIdx.x == 0) atomicExch(ready, 1);
+      else {
+        while (!__hip_atomic_load(ready + threadIdx.x, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP)) {}
+        *out = 7;
+      }
+    }
+    """
+    write("k.hip", HEADER + source)
+    command = "check k.hip --grid 2 --block 1 --arg i32[1]=0 --arg i32[1]=0"
+    witness = witnessed(wavesan, command)
+    assert (witness["values"], witness["endings"]) == ([7, 0], ["finished", "hang"])
+    assert "out[0] is usually 7, but 0 (the kernel hangs) with" in wavesan(command, "--witness").out
+
+
+@pytest.mark.parametrize(("element", "spec"), [("char", "i8"), ("int", "i32"), ("long", "i64")])
+def test_another_lane_wins_a_store(wavesan, write, element, spec):
+    write(
+        "k.hip", HEADER + f"__global__ void k({element} *out) {{ out[threadIdx.x / 4] = threadIdx.x + 1; }}"
+    )
+    witness = witnessed(wavesan, f"check k.hip --grid 1 --block 64 --arg {spec}[16]=0")
+    assert witness["values"] == [4, 1] and np.array_equal(np.load("other/arg0.npy"), np.arange(1, 65, 4))
+
+
+def test_one_workgroup_gets_many_rounds_ahead(wavesan, write):
+    source = """
+    __global__ void k(volatile int *done, int *out) {
+      int first = 1;
+      _Pragma("nounroll") for (int round = 0; round < 40; ++round) {
+        int seen = done[round + threadIdx.x];
+        if (!round) first = seen;
+      }
+      out[blockIdx.x] = first;
+      if (blockIdx.x == 7) done[threadIdx.x] = 1;
+    }
+    """
+    write("k.hip", HEADER + source)
+    witness = witnessed(wavesan, "check k.hip --grid 8 --block 1 --arg i32[40]=0 --arg i32[8]=0")
+    assert witness["values"] == [0, 1]
+
+
+def test_a_race_has_a_witness_though_a_work_queue_reorders_too(wavesan, write):
+    source = """
+    __global__ void k(int *next, int *order, int *total) {
+      __shared__ int count;
+      if (threadIdx.x == 0) count = 0;
+      if (threadIdx.x % 64 == 0) order[atomicAdd(next, 1)] = threadIdx.x, atomicAdd(&count, 1);
+      __syncthreads();
+      if (threadIdx.x == 0) *total = count;
+    }
+    """
+    write("k.hip", HEADER + source)
+    launch = "--grid 1 --block 128 --arg i32[1]=0 --arg i32[2]=0 --arg i32[1]=0"
+    assert witnessed(wavesan, f"check k.hip {launch}")["element"] == "total[0]"
+
+
+@pytest.mark.parametrize("name", SYNCHRONIZED)
+def test_no_steering_gives_a_correct_kernel_a_witness(name, tmp_path):
+    [case] = correct_cases(name)
+    assert false_witnesses(case, tmp_path, seeds=1) == []
 
 
 def test_a_race_that_changes_nothing_has_no_witness_though_atomics_reorder(wavesan, write):
@@ -94,7 +204,7 @@ def test_a_race_that_changes_nothing_has_no_witness_though_atomics_reorder(waves
     launch = "--grid 1 --block 1024 --arg i32[1]=0 --arg i32[16]=0 --arg f32[1]=0 --arg i32[1]=1000"
     answer = wavesan("check k.hip --witness --json", launch)
     assert answer.code == 1
-    assert all(each["witness"] is None and each["tries"] == 8 for each in answer.json["findings"])
+    assert all(each["witness"] is None and each["tries"] >= 8 for each in answer.json["findings"])
 
 
 def test_witnessed_findings_come_first(wavesan, write):
@@ -129,6 +239,8 @@ def test_a_program_sees_the_witnessed_value(wavesan, write, tmp_path):
     assert [int((tmp_path / name).read_text()) for name in ("usual", "other")] == witness["values"]
 
 
-@pytest.mark.parametrize("flags", ["--witness --engine sampled", "--delay here"])
+@pytest.mark.parametrize(
+    "flags", ["--witness --engine sampled", "--delay here", "--stale 0x1754 --engine sampled"]
+)
 def test_wrong_flags_are_refused(wavesan, examples, flags):
     assert wavesan("check", examples / "demo/softmax_racy.hip", SOFTMAX, flags).code == 2

@@ -71,6 +71,18 @@ Delay = Annotated[
     str | None,
     Option(metavar="KERNEL@ADDRESS", help="Hold waves back at this instruction, as a witness does."),
 ]
+Late = Annotated[
+    str | None,
+    Option(metavar="KERNEL@ADDRESS", help="Perform this LDS access only at the wait that covers it."),
+]
+Stale = Annotated[
+    str | None,
+    Option(metavar="KERNEL@ADDRESS", help="Give this load the oldest value that the fences allow."),
+]
+Winner = Annotated[
+    str | None,
+    Option(metavar="KERNEL@ADDRESS", help="Let another lane win where this store's lanes collide."),
+]
 Threads = Annotated[int | None, Option(metavar="N", help="Emulator threads.")]
 Everything = Annotated[bool, Option("--all", help="Show every finding in full.")]
 

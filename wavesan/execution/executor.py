@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, takewhile
 from math import prod
+from typing import Any
 
 from msgspec import structs
 
@@ -183,16 +184,16 @@ class Executor:
         loaded, launch, schedule = started.loaded, started.launch, self._timed(started.schedule)
         if loaded.session and loaded.checks(launch.kernel):
             loaded.launched.add(launch.kernel.name)
-            delay = (
-                self.job.delay if self.job.delay and launch.kernel.matches(self.job.delay.kernel) else None
-            )
-            if delay or self.job.recipe.witness:
+            steering: dict[str, Any] = {
+                key: site for key, site in self.job.steering.items() if launch.kernel.matches(site.kernel)
+            }
+            if steering or self.job.recipe.witness:
                 started = replace(started, schedule=replace(started.schedule, undoable=True))
             completion = self._check(loaded.session, started)
             self._describe(loaded.session, started, completion)
-            if delay and _can_undo(started, completion):
+            if steering and _can_undo(started, completion):
                 undo(loaded.device, completion)
-                completion = self._rerun(started, replace(schedule, delay=delay, peers=None))
+                completion = self._rerun(started, replace(schedule, peers=None, **steering))
         else:
             launch = replace(launch, kernel=loaded.module.code.kernel(launch.kernel.name))
             hooks = DispatchHooks(progress=loaded.options.progress, footprint=loaded.options.footprint)
@@ -246,9 +247,10 @@ class Executor:
         return conclude(self.job.recipe, self.result, self.job.suppressions)
 
     def _timed(self, schedule: Schedule) -> Schedule:
-        if schedule.seconds is not None or self._deadline is None:
+        if self._deadline is None:
             return schedule
-        return replace(schedule, seconds=max(self._deadline - time.monotonic(), 1e-3))
+        left = max(self._deadline - time.monotonic(), 1e-3)
+        return replace(schedule, seconds=min(left, schedule.seconds or left))
 
     def _check(self, session: Session, started: StartedLaunch) -> Completion:
         """Runs a launch as it was given, and then under the other schedules that it needs."""
@@ -321,7 +323,7 @@ class Executor:
             with undone(loaded.device, completion):
                 search = WitnessSearch(loaded.device, loaded.module.code, launch, names, usual, rerun)
                 for each in takewhile(lambda _: not self.out_of_time, wanted):
-                    witness, tries = search.search(each)
+                    witness, tries = search.search(each, hostile=started.schedule.hostile)
                     found[key_of(each)] = {"witness": witness, "tries": tries}
         return found
 

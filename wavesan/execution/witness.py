@@ -1,31 +1,41 @@
-"""Searches for a legal schedule under which a finding changes what a launch writes.
+"""Searches for a legal schedule under which a finding changes what a launch writes."""
 
-The search delays waves at one of the finding's own accesses, and lets loads deliver late. A GPU may do both.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import takewhile
 from shlex import quote
 from typing import Any
 
 import numpy as np
 
 from cdna.codeobject import CodeObject
-from cdna.device import Allocation, Completion, Delay, Device, Launch, Schedule
+from cdna.device import STEERING, Allocation, Completion, Device, KernelSite, Launch, Schedule, Stop
 from cdna.flow import FlowError
-from engines.findings import Finding, FindingKind, Missing, Witness
-from engines.locations import address_of
-from engines.sites import Class, discover
+from engines.findings import Ending, Finding, Witness
+from engines.sites import Class, Role, Sites, discover
 from wavesan.execution.launch_context import LaunchNames
 from wavesan.execution.orders import undo
+from wavesan.execution.steering import ways_to_steer
 from wavesan.launch.arrays import Array, dtype_of
 
 Writes = tuple[tuple[int, bytes], ...]  # the address and the new contents of each range
 
-_SEEDS = 4  # for each way of steering
-_STEADY_RUNS = 8  # that show which elements depend on the order of atomics
-_KINDS = (FindingKind.RACE, FindingKind.MISSING_WAIT, FindingKind.UNINITIALIZED_READ)
+_FEWEST_SEEDS, _MOST_SEEDS = 4, 16  # for each way of steering; the rest only while the search has cost little
+_SPARE_INSTRUCTIONS, _COST_OF_A_RUN = 1 << 23, 1 << 14
+_STEADY_SEEDS, _STEADY_SITES = 8, 8  # of the runs that show which elements depend on the order of atomics
+# A wrong value can make a kernel loop for ever. A run gets this long, and this many times the usual time.
+_GRACE_SECONDS, _SLOWDOWN = 20, 100
+_EXPONENT = 0x7F800000
+_ENDINGS = {None: Ending.FINISHED, Stop.HANG: Ending.HANG, Stop.TRAP: Ending.TRAP}
+
+
+@dataclass(frozen=True)
+class _Run:
+    writes: Writes
+    ending: Ending | None  # None if it was cut short
+    sync_order: int = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,7 @@ class _Output:
     allocation: Allocation
     span: range  # of bytes, from the first element that some run wrote to the last
     dtype: np.dtype[Any]
+    is_typed: bool
 
 
 class WitnessSearch:
@@ -49,46 +60,56 @@ class WitnessSearch:
     ) -> None:
         self._device, self._code, self._launch, self._names = device, code, launch, names
         self._usual, self._dispatch = usual, dispatch
-        self._rounds, self._takes_turns = _atomics(code, launch)
-        self._writes = cache(self._run)
-        self._witness = cache(self._compare)
+        self._sites = _discover(code, launch)
+        self._rounds = self._sites is None or any(site.kind is Class.ATOMIC for site in self._sites)
+        self._sync_sites = frozenset(_order_sensitive(self._sites)) if self._sites else frozenset()
+        self._seconds: float | None = None
+        self._spent = 0
+        self._runs: dict[Schedule, _Run] = {}
+        self.witness_under = cache(self._compare)
 
-    def search(self, finding: Finding) -> tuple[Witness | None, int]:
-        """The witness, if there is one, and the number of schedules that were tried."""
+    def search(self, finding: Finding, *, hostile: bool) -> tuple[Witness | None, int]:
+        """The witness, if any, and how many schedules were tried. `hostile` is how the finding showed."""
+        ways = ways_to_steer(finding, self._code, self._sites, replace(self._usual, hostile=hostile))
         tries = 0
-        for schedule in self._schedules(finding) if finding.kind in _KINDS else ():
+        for schedule in self._seeded(ways):
             tries += 1
-            if witness := self._witness(schedule):
+            if witness := self.witness_under(schedule):
                 return witness, tries
         return None, tries
 
-    def _schedules(self, finding: Finding) -> Iterator[Schedule]:
-        delays: Sequence[Delay | None] = [None]
-        if finding.kind is not FindingKind.UNINITIALIZED_READ and finding.space != "register":
-            sites = dict.fromkeys(address_of(self._code, each) for each in finding.accesses)
-            delays = [Delay(self._launch.kernel.name, site) for site in sites]
-        # A seed also picks the garbage in unwritten memory. Only a missing wait is shown by late loads.
-        hostile = self._usual.hostile or finding.missing is Missing.WAIT
-        for index in range(1, _SEEDS + 1):
-            for delay in delays:
-                yield replace(self._usual, seed=self._usual.seed + index, hostile=hostile, delay=delay)
+    def _seeded(self, ways: list[Schedule]) -> Iterator[Schedule]:
+        """Steered values come first in the usual order of waves, if they come first at all."""
+        yield from takewhile(lambda way: way.steers_values, ways)
+        for index in range(1, _MOST_SEEDS + 1):
+            if index > _FEWEST_SEEDS and self._spent > _SPARE_INSTRUCTIONS:
+                return
+            yield from (replace(way, seed=way.seed + index) for way in ways)
 
-    def _run(self, schedule: Schedule) -> Writes | None:
-        completion = self._dispatch(replace(schedule, undoable=True))
+    def _run(self, schedule: Schedule) -> _Run:
+        if schedule not in self._runs:
+            self._runs[schedule] = self._run_once(replace(schedule, sync_sites=self._sync_sites))
+        return self._runs[schedule]
+
+    def _run_once(self, schedule: Schedule) -> _Run:
+        start = time.monotonic()
+        completion = self._dispatch(replace(schedule, undoable=True, seconds=self._seconds))
+        self._seconds = self._seconds or _GRACE_SECONDS + _SLOWDOWN * (time.monotonic() - start)
+        self._spent += completion.wave_instructions + _COST_OF_A_RUN
         before = completion.overwritten or ()
         writes = tuple((address, self._device.read(address, len(data))) for address, data in before)
         undo(self._device, completion)
-        return writes if completion.finished else None
+        return _Run(writes, _ENDINGS.get(completion.stop), completion.sync_order)
 
     def _compare(self, schedule: Schedule) -> Witness | None:
-        usual, other = self._writes(self._usual), self._writes(schedule)
-        if usual is None or other is None or usual == other:
+        usual, other = self._run(self._usual), self._run(schedule)
+        if not (usual.ending and other.ending) or Ending.FINISHED not in (usual.ending, other.ending):
             return None
-        for output in self._outputs((*usual, *other)):
+        for output in self._outputs((*usual.writes, *other.writes)) if usual != other else ():
             first, second = self._values(output, usual), self._values(output, other)
-            differs = ~_same(first, second, roughly=self._rounds)
-            if differs.any() and self._takes_turns:
-                differs &= self._steady(output)
+            differs = ~_same(first, second, roughly=False)
+            if differs.any() and usual.ending is other.ending:
+                differs &= self._by_the_fault(output, schedule)
             if differs.any():
                 at, size = int(differs.argmax()), output.dtype.itemsize
                 offset = output.span.start + at * size
@@ -99,8 +120,26 @@ class WitnessSearch:
                     values=(_plain(first[at]), _plain(second[at])),
                     reproduce=_flags(schedule),
                     element=f"{array.name}[{(output.allocation.address + offset - array.address) // size}]",
+                    endings=(usual.ending, other.ending),
                 )
         return None
+
+    def _by_the_fault(self, output: _Output, schedule: Schedule) -> Array:
+        """The elements whose change cannot be put down to another order of atomics."""
+        usual, other = (self._values(output, self._run(each)) for each in (self._usual, schedule))
+        if schedule.steers_values:  # with the same order of waves, the steered values are all that differs
+            twin = self._run(replace(schedule, late=None, stale=None, winner=None))
+            return ~_same(self._values(output, twin), other, roughly=False)
+        differs = ~self._alike(output, usual, other)
+        if not differs.any() or (
+            self._sites and self._run(schedule).sync_order == self._run(self._usual).sync_order
+        ):
+            return differs
+        shown = self._steady(output)
+        for run in self._runs.values() if self._sites else ():
+            if run.ending is Ending.FINISHED and run.sync_order == self._run(schedule).sync_order:
+                shown |= ~self._alike(output, self._values(output, run), other)
+        return differs & shown
 
     def _outputs(self, writes: Writes) -> Iterator[_Output]:
         ranges: dict[Allocation, list[int]] = {}
@@ -113,31 +152,53 @@ class WitnessSearch:
             dtype = dtype_of(element) if element else np.dtype(np.uint8 if allocation.size % 4 else np.uint32)
             size = dtype.itemsize
             stop = min(-(-max(ends) // size), allocation.size // size) * size
-            yield _Output(allocation, range(min(ends) // size * size, stop), dtype)
+            yield _Output(allocation, range(min(ends) // size * size, stop), dtype, element is not None)
 
     def _steady(self, output: _Output) -> Array:
-        """The elements that other seeds leave alike, and so do not just follow the order of atomics."""
-        seeds = (replace(self._usual, seed=self._usual.seed + index) for index in range(_STEADY_RUNS))
-        first, *others = (self._values(output, self._writes(each) or ()) for each in seeds)
-        return np.asarray(np.all([_same(first, each, roughly=True) for each in others], axis=0))
+        """The elements that stay alike in other orders of the atomics: seeded ones, and extreme ones."""
+        sites = [KernelSite(self._launch.kernel.name, site) for site in sorted(self._sync_sites)]
+        delays = [None] * _STEADY_SEEDS + [
+            site for site in sites[:_STEADY_SITES] for _ in range(_FEWEST_SEEDS)
+        ]
+        usual = self._values(output, self._run(self._usual))
+        steady = np.ones(usual.shape, bool)
+        for index, delay in enumerate(delays):
+            run = self._run(replace(self._usual, seed=self._usual.seed + index, delay=delay))
+            steady &= self._alike(output, usual, self._values(output, run))
+        return steady
 
-    def _values(self, output: _Output, writes: Writes) -> Array:
+    def _alike(self, output: _Output, first: Array, second: Array) -> Array:
+        """Atomics may add floats in another order. Memory of an unknown type may hold floats too."""
+        same = _same(first, second, roughly=self._rounds)
+        if self._rounds and not output.is_typed and first.dtype == np.uint32:
+            normal = (first & _EXPONENT != 0) & (second & _EXPONENT != 0)
+            same |= normal & _same(first.view(np.float32), second.view(np.float32), roughly=True)
+        return same
+
+    def _values(self, output: _Output, run: _Run) -> Array:
         start = output.allocation.address + output.span.start
         data = bytearray(self._device.read(start, len(output.span)))
-        for address, written in writes:
+        for address, written in run.writes:
             if 0 <= address - start < len(data):
                 piece = written[: len(data) - (address - start)]
                 data[address - start : address - start + len(piece)] = piece
         return np.frombuffer(data, output.dtype)
 
 
-def _atomics(code: CodeObject, launch: Launch) -> tuple[bool, bool]:
-    """Whether the kernel has atomics, and whether their order can show in more than rounding."""
+def _discover(code: CodeObject, launch: Launch) -> Sites | None:
     try:
-        atomics = [site for site in discover(code, launch.kernel) if site.kind is Class.ATOMIC]
+        return discover(code, launch.kernel)
     except FlowError:
-        return True, True
-    return bool(atomics), any(site.observes or "swap" in site.instruction.mnemonic for site in atomics)
+        return None
+
+
+def _order_sensitive(sites: Sites) -> Iterator[int]:
+    """The accesses whose order can show in more than rounding, with no race."""
+    for site in sites:
+        if site.role in (Role.FLAG, Role.POLL):
+            replaces = site.kind is Class.STORE or site.compares or "swap" in site.instruction.mnemonic
+            if site.observes or replaces:
+                yield site.address
 
 
 def _same(first: Array, second: Array, *, roughly: bool) -> Array:
@@ -159,9 +220,6 @@ def _plain(value: Any) -> int | float | str:
 
 
 def _flags(schedule: Schedule) -> str:
-    delay = schedule.delay and quote(f"{schedule.delay.kernel}@{schedule.delay.site:#x}")
-    return (
-        f"--schedule {schedule.seed}"
-        + " --hostile" * schedule.hostile
-        + (f" --delay {delay}" if delay else "")
-    )
+    sites = ((key, site) for key in STEERING if (site := getattr(schedule, key)))
+    steering = (f"--{key} {quote(f'{site.kernel}@{site.site:#x}')}" for key, site in sites)
+    return " ".join([f"--schedule {schedule.seed}", *["--hostile"] * schedule.hostile, *steering])

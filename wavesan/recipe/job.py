@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec import structs
 
 from cdna.codeobject import TARGETS
-from cdna.device import Delay
+from cdna.device import STEERING, KernelSite
 from engines import engine as engines
 from wavesan.errors import MissingInput, UsageError, about, suggestion
 from wavesan.launch import grammar
@@ -37,7 +37,7 @@ class Job:
     arguments: tuple[tuple[Argument, ...], ...]  # of each launch
     outputs: tuple[tuple[Output, GeneratedBuffer | LoadedBuffer], ...]
     suppressions: tuple[Suppression, ...]
-    delay: Delay | None = None
+    steering: Mapping[str, KernelSite]  # by the field of a Schedule
 
     @property
     def file(self) -> Path:
@@ -87,14 +87,14 @@ def prepare(recipe: Recipe, folder: Folder) -> Job:
         ),
         outputs=tuple((output, _expected(output, folder)) for output in recipe.expect.outputs),
         suppressions=load_suppressions(folder.path(recipe.suppressions)) if recipe.suppressions else (),
-        delay=None if recipe.delay is None else _delay(recipe.delay),
+        steering={key: _site(key, text) for key in STEERING if (text := getattr(recipe, key)) is not None},
     )
     if job.target not in (None, *TARGETS):
         raise UsageError(f"The target must be {' or '.join(TARGETS)}, not {recipe.target!r}.")
     if job.engine == EXACT and recipe.device is not DeviceName.EMULATOR:
         raise UsageError(f"The {EXACT} engine runs only on the emulator; on a GPU, use {RECORD_REPLAY}.")
-    if (recipe.witness or job.delay) and job.default_engine != EXACT:
-        raise UsageError(f"A witness or a delay needs the {EXACT} engine, on the emulator.")
+    if (recipe.witness or job.steering) and job.default_engine != EXACT:
+        raise UsageError(f"A witness or a steered schedule needs the {EXACT} engine, on the emulator.")
     if recipe.command and job.program is None:
         raise MissingInput(f"There is no program {recipe.command[0]}.")
     return job
@@ -134,11 +134,11 @@ def find_engine(name: str) -> engines.Engine:
     return engines.find_engine(name)
 
 
-def _delay(text: str) -> Delay:
+def _site(key: str, text: str) -> KernelSite:
     parts = re.fullmatch(r"\s*(?:(.+)@)?(?:0x)?([0-9a-f]{1,15})\s*", text, re.IGNORECASE)
     if parts is None:
-        raise UsageError(f"A delay is KERNEL@ADDRESS or just the address, as in 0x17e8, not {text!r}.")
-    return Delay(parts[1] or "*", int(parts[2], 16))
+        raise UsageError(f"--{key} takes KERNEL@ADDRESS or just the address, as in 0x17e8, not {text!r}.")
+    return KernelSite(parts[1] or "*", int(parts[2], 16))
 
 
 def _check_driver(recipe: Recipe) -> None:

@@ -94,6 +94,9 @@ class Recipe(TomlTable, frozen=True, kw_only=True):
     schedules: Annotated[Count, Meta(description="How many schedules to try.")] = 1
     hostile: Annotated[bool, Meta(description="Loads land as late as their waits allow.")] = False
     delay: Annotated[str | None, Meta(description="KERNEL@ADDRESS: waves wait there for the others.")] = None
+    late: Annotated[str | None, Meta(description="KERNEL@ADDRESS: this LDS access comes late.")] = None
+    stale: Annotated[str | None, Meta(description="KERNEL@ADDRESS: this load gets the oldest value.")] = None
+    winner: Annotated[str | None, Meta(description="KERNEL@ADDRESS: another lane wins this store.")] = None
     witness: Annotated[bool, Meta(description="Searches for a schedule that changes the output.")] = False
     threads: Annotated[int, Meta(ge=1, le=1024)] = 1
     workgroups: Annotated[Count | None, Meta(description="Runs only this many of each grid.")] = None

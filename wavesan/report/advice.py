@@ -25,7 +25,8 @@ _INLINE_ASSEMBLY = (
 _BY_EDGE = {
     Missing.BARRIER: ("Put __syncthreads() before {place}.", "Put tl.debug_barrier() before {place}."),
     Missing.WAIT: (
-        "Use __syncthreads() or __threadfence(), which wait, or put an s_waitcnt before {place}.",
+        "Use __syncthreads() or __threadfence(), which wait, or put an s_waitcnt before {place}. "
+        "If the fence is there already, the compiler has dropped its wait, as clang 22 and older can.",
         _TRITONS_FAULT,
     ),
     Missing.RELEASE: (

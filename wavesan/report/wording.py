@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from cdna.device import WAVE_SIZE
-from engines.findings import Access, Finding, FindingKind, Frame, LaunchSite, Missing
+from engines.findings import Access, Ending, Finding, FindingKind, Frame, LaunchSite, Missing
 from wavesan.errors import counted
 from wavesan.report.advice import Language, language_of
 from wavesan.report.model import Report, Reports, Verdict
@@ -21,6 +21,7 @@ _MISSING = {
     Missing.STREAM_ORDER: "nothing orders the streams",
     Missing.ORDERING: "nothing orders the accesses",
 }
+_ENDINGS = {Ending.FINISHED: "", Ending.HANG: " (the kernel hangs)", Ending.TRAP: " (the kernel traps)"}
 # C0 and C1 controls, bidirectional overrides, and what XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -118,7 +119,8 @@ def witness(finding: Finding) -> str:
     """Empty unless one was searched for."""
     if found := finding.witness:
         usual, other = (f"{each:.9g}" if isinstance(each, float) else each for each in found.values)
-        return f"{found.element} is usually {usual}, but {other} with {found.reproduce}"
+        before, after = (_ENDINGS[each] for each in found.endings)
+        return f"{found.element} is usually {usual}{before}, but {other}{after} with {found.reproduce}"
     return f"none in {counted(finding.tries, 'schedule')}" if finding.tries else ""
 
 

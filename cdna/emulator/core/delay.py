@@ -5,11 +5,12 @@ switch point, which is slow, but lets the scheduler see where every wave stands.
 """
 
 from cdna import native
-from cdna.emulator.core.layout import EmulatorThread, ResidentWorkgroup
+from cdna.emulator.core.layout import EmulatorThread, Release, ResidentWorkgroup
 from cdna.emulator.core.reporting import mix
-from cdna.native import function, inline, u32, u64
+from cdna.native import boolean, function, inline, u32, u64
 
 _PATIENCE = 1 << 14  # turns of other waves, which may be spinning on a held one, before that one goes on
+_RANKED_RELEASES = 256  # for one random one, since the highest wave may be spinning through the delay
 
 
 @inline
@@ -31,6 +32,28 @@ def _give_turn(thread: EmulatorThread, position: u32, waves: u32, random: u64) -
     thread.current, thread.turn_start = slot, slot.passed
 
 
+@inline
+def _rank(thread: EmulatorThread, group: ResidentWorkgroup, wave: u32) -> u64:
+    dispatch, place = thread.dispatch, u64(group.index) << 8 | wave
+    if dispatch.release == Release.RANKED:
+        return mix(dispatch.seed + group.index) << 32 | mix(dispatch.seed ^ place) >> 32
+    return place if dispatch.release == Release.LAST else ~place
+
+
+@inline
+def _release_by_rank(thread: EmulatorThread) -> boolean:
+    """False if every wave only repeats a poll."""
+    best, position, chosen = u64(0), u32(0), u32(0)
+    for each in range(thread.resident):
+        group = thread.groups[each]
+        for wave in range(group.waves):
+            if (group.runnable & ~group.idle) >> wave & 1 and _rank(thread, group, u32(wave)) >= best:
+                best, position, chosen = _rank(thread, group, u32(wave)), u32(each), u32(1) << wave
+    if chosen:
+        _give_turn(thread, position, chosen, u64(0))
+    return chosen != 0
+
+
 @function
 def begin_delayed_turn(thread: EmulatorThread) -> None:
     thread.delayed_turns += 1
@@ -43,12 +66,6 @@ def begin_delayed_turn(thread: EmulatorThread) -> None:
         if free:
             _give_turn(thread, position, free, random)
             return
-    group = thread.groups[first]
-    held = _held(thread, group)
-    may_open = thread.dispatch.delay_spans_barrier != 0 and group.past_barrier == 0
-    if may_open and held == group.runnable and held != group.live and random & 1:
-        # The held access stays in flight across the barrier, so its wave has as good as arrived there.
-        group.past_barrier, group.runnable = held, group.live
-        _give_turn(thread, first, group.live & ~held, random)
-    else:
-        _give_turn(thread, first, group.runnable, random)
+    is_fair = thread.dispatch.release == Release.RANDOM or random % _RANKED_RELEASES == 0
+    if is_fair or thread.delayed_turns % _PATIENCE == 0 or not _release_by_rank(thread):
+        _give_turn(thread, first, thread.groups[first].runnable, random)

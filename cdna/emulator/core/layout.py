@@ -260,7 +260,6 @@ class ResidentWorkgroup(Struct):
     idle: u32  # the waves that only repeat a poll
     served: u32  # in an extreme order: the waves that have had their turn in this round
     preempted: u32  # and how many turns have ended only because they were used up
-    past_barrier: u32  # the delayed waves for which the next barrier has already opened
 
 
 class WaveOrder(IntEnum):
@@ -269,6 +268,15 @@ class WaveOrder(IntEnum):
     DESCENDING = 2
     LOCKSTEP = 3
     DELAYED = 4
+
+
+class Release(IntEnum):
+    """Which wave goes on when all are delayed. With a fixed rank, one gets many rounds ahead of another."""
+
+    RANKED = 0  # by the seed
+    RANDOM = 1
+    LAST = 2
+    FIRST = 3
 
 
 class Dispatch(Struct):
@@ -298,10 +306,11 @@ class Dispatch(Struct):
     first_window: u32
     wave_order: u32  # a WaveOrder
     reversed_run: u32  # workgroups start in runs of this many, each from its end; 0 for their own order
-    delay_spans_barrier: u32  # the delayed access may stay in flight across the next barrier
+    release: u32  # a Release
     backup_failed: u32
     is_concurrent: u32  # other threads update its memory while it runs
     delayed: u64  # the site at which waves are held back
+    steering: u64  # the address of its steering.hooks.Hooks, or 0
     backups: Ptr[u64]  # for each region, its former bytes; null if the dispatch need not be undone
     capacity: u32  # resident workgroups of one thread
     started: u64

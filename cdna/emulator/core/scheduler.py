@@ -143,9 +143,7 @@ def _end_turn(thread: EmulatorThread, slot: ResidentWave, status: u32) -> None:
     thread.current = native.at(ResidentWave, 0)
     thread.passed += passed
     thread.slice -= min(passed, thread.slice)
-    if status == WaveStatus.AT_BARRIER and group.past_barrier >> slot.index & 1:
-        group.past_barrier &= ~(u32(1) << slot.index)
-    elif status >= WaveStatus.AT_BARRIER:
+    if status >= WaveStatus.AT_BARRIER:
         group.runnable &= ~(u32(1) << slot.index)
     if status == WaveStatus.ENDED:
         group.live &= ~(u32(1) << slot.index)

@@ -102,7 +102,7 @@ def start_group(thread: EmulatorThread, group: ResidentWorkgroup, index: u32) ->
     seed = mix(dispatch.seed + index)
     group.index, group.waves, group.garbage = index, _waves_for(items), garbage_pattern(seed)
     group.live = group.runnable = (u32(1) << group.waves) - 1
-    group.turns, group.idle, group.served, group.preempted, group.past_barrier = 0, 0, 0, 0, 0
+    group.turns, group.idle, group.served, group.preempted = 0, 0, 0, 0
     fill_with_garbage(group, dispatch.lds_allocated)
     for observer in observers():
         observer.start_workgroup(thread, group)
