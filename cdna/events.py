@@ -17,6 +17,7 @@ from cdna.isa.memory import Scope as Scope
 from cdna.native import Struct, i32, u8, u16, u32, u64
 
 VERSION = 1
+MOST_PATTERNS = 1 << 16  # in one dispatch
 
 
 class EventKind(IntEnum):
@@ -52,6 +53,9 @@ class AddressForm(IntEnum):
     STRIDED = 0  # base + lane * stride; no payload
     OFFSETS = 1  # base + payload[lane]; 64 u32
     ABSOLUTE = 2  # payload[lane]; 64 u64
+    # Only for a sink that takes patterns, so never in a trace.
+    DEFINED = 3  # as OFFSETS, with the lowest at 0; from now on `Part.pattern` stands for them
+    REPEATED = 4  # base + the offsets of `Part.pattern`, which had the same lanes and width; no payload
 
 
 class Event(Struct):
@@ -88,9 +92,9 @@ class Part(Struct):
     effect: u8
     form: u8
     has_values: u8
-    reserved: u8
+    is_disjoint: u8  # with a pattern: no two lanes share a byte
     size: u16  # in bytes, payload included
-    padding: u32
+    pattern: u32
 
 
 @dataclass(frozen=True)
@@ -99,3 +103,4 @@ class Sink:
 
     consume: int
     context: int
+    takes_patterns: bool = False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 
 from cdna.codeobject import CodeObject, Kernel
 from cdna.device import Capability, Completion, Device, Launch, Schedule
@@ -12,7 +11,6 @@ from engines.communication import Communication
 from engines.engine import EngineError, EngineOptions
 from engines.faults import findings_of
 from engines.locations import manifest_of
-from engines.ordering import OrderingModel
 from engines.result import EngineResult
 from engines.result_builder import ResultBuilder
 
@@ -24,10 +22,7 @@ class _Session:
         self.module = device.load(code)
 
     def dispatch(self, launch: Launch, schedule: Schedule) -> Completion:
-        info = self._builder.dispatch_info(launch)
-        if info.global_flags:  # the model follows a flag only within one thread
-            schedule = replace(schedule, threads=1)
-        model = OrderingModel(info)
+        model = self._builder.model(launch)
         with self._probes_attached(launch):
             completion = self._device.dispatch(
                 self.module,

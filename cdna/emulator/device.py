@@ -4,8 +4,9 @@ import ctypes
 from array import array
 from collections.abc import Callable, Container, Iterable, Set
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from math import ceil, prod
-from typing import Any, cast
+from typing import Any
 
 from cdna import isa
 from cdna.codeobject import CodeObject
@@ -26,6 +27,7 @@ from cdna.emulator.core.layout import Release, WaveOrder
 from cdna.emulator.faults import StoppingFault
 from cdna.emulator.heap import DeviceHeap
 from cdna.emulator.hostcall import Hostcall, buffer_size
+from cdna.emulator.hot import HOT_AFTER
 from cdna.emulator.loader import LoadedModule
 from cdna.emulator.memory import ARENA, AllocationPart, DeviceMemory, MappedAllocation
 from cdna.emulator.run import DispatchRun, Supervision
@@ -45,6 +47,7 @@ class Emulator:
     defaults to those of the largest GPU of the target. `stack_bytes` is each lane's dynamic stack.
     `instruction_budget` stops a dispatch in which no wave has ended for so many instructions.
     `garbage_bits` is how many low bits of the garbage in new registers and scratch may be set.
+    `hot_after` is how many instructions a kernel runs before it gets its faster steps; None for never.
     """
 
     name = "emulator"
@@ -58,11 +61,13 @@ class Emulator:
         stack_bytes: int = 4096,
         instruction_budget: int = 2**31,
         garbage_bits: int = 32,
+        hot_after: int | None = HOT_AFTER,
     ) -> None:
         self.compute_units = compute_units
         self.stack_bytes = stack_bytes
         self.instruction_budget = instruction_budget
         self.garbage_bits = garbage_bits
+        self.hot_after = hot_after
         self._memory = DeviceMemory(shared)
         self._modules: dict[Allocation, LoadedModule] = {}
         self._own: dict[tuple[str, int], Allocation] = {}  # for arguments and packets, by name and size
@@ -212,9 +217,15 @@ class Emulator:
         host, services = self._open_hostcall(launch, resident)
         dispatch = self._set_up(module, launch, services)
         dispatch.entry, dispatch.steps = program.entry, program.table
+        peers, own = schedule.peers, self._own
+        record = peers.record if peers and peers.records else None
+        # The host and probes rely on one order of events, and so does a run that is only made to be undone.
+        is_watched = program.communicates and bool(host or interrupt or probes or record)
+        is_steered = schedule.order or schedule.delay or schedule.steers_values or schedule.sync_sites
+        if is_watched or is_steered or (schedule.undoable and not observer):
+            schedule = replace(schedule, threads=1)
         threads = _apply_schedule(dispatch, schedule, launch, resident, program.communicates)
         tables = [self._bind_regions(dispatch)]  # checkers may still point into the earlier ones
-        peers, own = schedule.peers, self._own
 
         def take_footprint() -> list[Touched]:
             every = results.collect_footprint(workers, tables[-1][1])
@@ -238,8 +249,9 @@ class Emulator:
         supervision = Supervision(
             seconds=schedule.seconds,
             instructions=self.instruction_budget,
+            hot_after=self.hot_after,
             progress=progress,
-            interrupts=cast(Any, tuple(each for each in (host and host.serve, interrupt) if each)),
+            interrupts=tuple(each for each in (host and host.serve, interrupt) if each),
             pause=pause if peers else None,
         )
         with ExitStack() as cleanup, ExitStack() as stack:
@@ -252,8 +264,8 @@ class Emulator:
                 from cdna.emulator.steering.session import steered  # noqa: PLC0415 (start-up: rarely needed)
 
                 steering = stack.enter_context(steered(dispatch, launch, schedule))
-            record = peers.record if peers and peers.records else None
             sinks = [observer(index) if observer else None for index in range(threads)]
+            dispatch.shares_sink = threads > 1 and sinks[0] is not None and sinks[0] == sinks[1]
             workers = [
                 stack.enter_context(closing(EmulatorWorker(dispatch, sink, footprint, record)))
                 for sink in sinks
@@ -275,7 +287,7 @@ class Emulator:
                 wave_instructions=run.executed,
                 faults=faults,
                 workgroups=run.finished,
-                threads=threads,
+                threads=run.threads_used,
                 footprint=tuple(touched) if footprint else None,
                 overwritten=backups.overwritten(touched) if backups else None,
                 sync_order=steering.sync_order if steering else 0,
@@ -340,12 +352,10 @@ def _apply_schedule(
     """Gives the number of threads."""
     total = prod(launch.workgroups)
     count = total if schedule.workgroups is None else max(min(total, schedule.workgroups), 0)
-    is_steered = schedule.delay or schedule.steers_values or schedule.sync_sites
-    serial = communicates or schedule.order or is_steered or schedule.undoable
-    threads = 1 if serial else max(min(schedule.threads, count), 1)
-    dispatch.workgroups, dispatch.capacity = count, -(-resident // threads)
+    threads = max(min(schedule.threads, count), 1)
+    dispatch.workgroups, dispatch.capacity, dispatch.threads = count, resident, threads
     window = _HOSTILE_WINDOW if schedule.hostile else _FIRST_WINDOW
-    dispatch.first_window = min(window, dispatch.capacity) if threads == 1 else 1
+    dispatch.first_window = min(window, dispatch.capacity) if threads == 1 or communicates else 1
     dispatch.seed = (schedule.seed + 1) * 0x9E3779B97F4A7C15
     dispatch.hostile = schedule.hostile and not schedule.late  # both would deliver the same load
     if delay := schedule.delay:

@@ -6,7 +6,7 @@ catalogue lists the packs, so each variant is compiled once and a warm start loa
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import Any, NoReturn
 
@@ -39,6 +39,11 @@ def load_handlers(variants: Iterable[HandlerVariant]) -> dict[HandlerVariant, in
     return {variant: _loaded[variant] for variant in wanted}
 
 
+def cached_handlers(variants: Collection[HandlerVariant]) -> dict[HandlerVariant, int]:
+    """`load_handlers`, for those of some handlers with hooks that need not be compiled."""
+    return load_handlers(_packs(_WITH_HOOKS).cached(variants))
+
+
 class _Packs:
     """The packs of one package. Linked code lasts as long as the process, and so does this."""
 
@@ -54,6 +59,12 @@ class _Packs:
             self._link(lacking, lambda: {key: wanted[key].make(*wanted[key].arguments) for key in lacking})
             self._write_catalogue([*self._read_catalogue(), lacking])
         return {variant: self._addresses[key] for key, variant in wanted.items()}
+
+    def cached(self, variants: Collection[HandlerVariant]) -> list[HandlerVariant]:
+        wanted = {_digest(variant.name): variant for variant in variants}
+        if wanted.keys() - self._addresses.keys():
+            self._link_cached(set(wanted))
+        return [variant for key, variant in wanted.items() if key in self._addresses]
 
     def _link_cached(self, keys: set[str]) -> None:
         packs, stale = self._read_catalogue(), set()

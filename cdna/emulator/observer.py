@@ -271,5 +271,15 @@ def observers() -> tuple[Observer, ...]:
     return installed().observers
 
 
+def stepped_tags() -> int:
+    """A tag takes a step off the fast path only if its observer has a hook around steps."""
+    plain = Observer.before_step, Observer.after_step
+    return sum(
+        each.handle.tag_bit
+        for each in observers()
+        if (type(each).before_step, type(each).after_step) != plain
+    )
+
+
 def _bytes(record: type[Struct] | None) -> int:
     return native.sizeof(record) + 63 & ~63 if record else 0

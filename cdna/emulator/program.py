@@ -38,7 +38,7 @@ class PreparedKernel:
         self._tgsplit = bool(kernel.descriptor.tg_split)
         self.instructions: dict[int, Instruction] = {}
         self.code = KernelCode(code, kernel, self.file, self.instructions)
-        self.communicates = False  # its workgroups may, so they must share one thread
+        self.communicates = False  # its workgroups may, through global memory
         self._reader = _Reader(code, kernel)
         self._pages, self.table = mapped(2 * code.image_size + 8)
         self._steps = memoryview(self._pages)[: code.image_size // 4 * 8].cast("Q")

@@ -9,6 +9,7 @@ from typing import Any
 
 from cdna import native, status
 from cdna.device import DeviceError, Dim3, Fault, Launch, StopDispatch
+from cdna.emulator import hot
 from cdna.emulator.core.layout import Step, WaveStatus
 from cdna.emulator.faults import BudgetSpent, Limit
 from cdna.emulator.memory import DeviceMemory
@@ -18,7 +19,8 @@ from cdna.emulator.worker import EmulatorWorker
 
 FUEL = 1 << 16  # instructions between returns to Python
 _SLICE, _POLLING_SLICE = 1 << 24, 1 << 20  # instructions with no wave ending, before others may run
-_ROUND_SECONDS = 0.25  # for which several threads run on their own
+_ROUND_SECONDS = 0.1  # for which several threads run on their own
+_ALONE = 1 << 18  # instructions that the first thread runs alone if workgroups may communicate
 _PROGRESS_SECONDS = 0.1
 
 
@@ -26,8 +28,9 @@ _PROGRESS_SECONDS = 0.1
 class Supervision:
     seconds: float | None
     instructions: int  # that may run with no wave starting or ending
+    hot_after: int | None
     progress: Callable[[int, int], None] | None
-    interrupts: tuple[Callable[[], None], ...]
+    interrupts: tuple[Callable[[], object], ...]
     # Lets others run, at a hang or else after a time slice. False if the hang is final.
     pause: Callable[[Fault | None], bool] | None = None
 
@@ -44,17 +47,26 @@ class DispatchRun:
         memory: DeviceMemory,
     ) -> None:
         self.launch, self.program, self.memory, self.dispatch = launch, program.code, memory, dispatch
-        self._workers, self._prepared = workers, program
+        self._prepared, self._workers, self._reserve = program, list(workers), list[EmulatorWorker]()
+        if program.communicates or dispatch.shares_sink:  # so that a short dispatch can be repeated
+            self._workers, self._reserve = self._workers[:1], self._workers[1:]
+            for worker in self._reserve:
+                worker.state.leader = workers[0].state.leader
         self.threads = [worker.state for worker in workers]
         self._stopping = Event()
         self._changes = -1
-        self._stalled_since = self._paused_at = 0
+        self._stalled_since = self._paused_at = self._counted = 0
+        self._lost_seconds = 0.0  # to compiling, which no time limit counts
         self._status_due = status.FIRST_REPORT_SECONDS
         self._monitors = self._new_monitors()
 
     @property
     def executed(self) -> int:
         return sum(worker.state.executed for worker in self._workers)
+
+    @property
+    def threads_used(self) -> int:
+        return len(self._workers)
 
     @property
     def finished(self) -> int:
@@ -69,6 +81,7 @@ class DispatchRun:
         finally:
             for worker in self._workers:
                 worker.flush()
+            hot.count(self._prepared, self.executed - self._counted)
         if supervision.progress:
             with suppress(StopDispatch):
                 supervision.progress(self.finished, self.dispatch.workgroups)
@@ -79,7 +92,8 @@ class DispatchRun:
         with ExitStack() as stack:
             advance = self._advancer(stack, supervision.seconds)
             while active := [worker for worker in self._workers if worker.status is not WaveStatus.DONE]:
-                advance(active)
+                if (fuel := self._warm_up(active[0], supervision.hot_after)) > 0:
+                    advance(active, fuel)
                 if not all(self._attend(worker, supervision) for worker in active):
                     return None
                 now = time.monotonic()
@@ -90,14 +104,37 @@ class DispatchRun:
                     self._tell_status(now - started)
                 if self.finished == self.dispatch.workgroups:
                     break
+                if self.executed >= _ALONE and self.dispatch.started < self.dispatch.workgroups:
+                    self._workers, self._reserve = self._workers + self._reserve, []
                 fault = self._check_stall(supervision.instructions)
                 if supervision.pause and (fault or self._has_used_its_slice()):
                     fault = self._pause(supervision.pause, fault)
                 if fault:
                     return fault
-                if supervision.seconds is not None and now - started > supervision.seconds:
+                if (
+                    supervision.seconds is not None
+                    and now - started - self._lost_seconds > supervision.seconds
+                ):
                     return self.spent("seconds")
         return None
+
+    def _warm_up(self, first: EmulatorWorker, hot_after: int | None) -> int:
+        """Starts a round, and pauses the first where the kernel gets hot. Gives the fuel that is left."""
+        self._speed_up(hot_after)
+        if self._counted or not hot_after or hot.is_hot(self._prepared):
+            return FUEL
+        first.run(min(hot_after, FUEL))
+        if first.status is not WaveStatus.OUT_OF_FUEL:
+            return 0
+        self._speed_up(hot_after)
+        return FUEL - self._counted
+
+    def _speed_up(self, hot_after: int | None) -> None:
+        hot.count(self._prepared, self.executed - self._counted)
+        self._counted, started = self.executed, time.monotonic()
+        if hot_after is not None:
+            hot.speed_up_if_due(self._prepared, hot_after)
+        self._lost_seconds += time.monotonic() - started
 
     def _has_used_its_slice(self) -> bool:
         """Some waits cannot be proved, such as one with a time limit. Others must get their turn anyway."""
@@ -130,15 +167,21 @@ class DispatchRun:
                 status.DispatchStatus(self.program.code, self.launch, seconds, self.finished, stalled, place)
             )
 
-    def _advancer(self, stack: ExitStack, seconds: float | None) -> Callable[[list[EmulatorWorker]], None]:
-        if len(self._workers) == 1:
-            return lambda active: active[0].run(FUEL)
+    def _advancer(
+        self, stack: ExitStack, seconds: float | None
+    ) -> Callable[[list[EmulatorWorker], int], None]:
+        if len(self.threads) == 1:
+            return lambda active, fuel: active[0].run(fuel)
         from concurrent.futures import ThreadPoolExecutor  # noqa: PLC0415 (one thread starts faster)
 
-        pool = stack.enter_context(ThreadPoolExecutor(len(self._workers), "wavesan-emulator"))
+        pool = stack.enter_context(ThreadPoolExecutor(len(self.threads), "wavesan-emulator"))
         stack.callback(self._stopping.set)  # before the pool waits for its threads, also on Ctrl-C
 
-        def advance(active: list[EmulatorWorker]) -> None:
+        def advance(active: list[EmulatorWorker], fuel: int) -> None:
+            if len(self._workers) == 1:
+                active[0].run(fuel)
+                return
+            self._stopping.clear()
             until = time.monotonic() + min(_ROUND_SECONDS, seconds or _ROUND_SECONDS)
             for future in [pool.submit(self._run_until, worker, until) for worker in active]:
                 future.result()
@@ -153,6 +196,8 @@ class DispatchRun:
             and not self._stopping.is_set()
         ):
             worker.run(FUEL)
+        if worker.status not in (WaveStatus.OUT_OF_FUEL, WaveStatus.DONE):  # it waits to be attended to
+            self._stopping.set()
 
     def _attend(self, worker: EmulatorWorker, supervision: Supervision) -> bool:
         """Does what a thread has stopped for; false if the dispatch cannot go on."""

@@ -1,5 +1,7 @@
 """A wave's registers and an instruction's record: all that the meaning of an ALU instruction can see."""
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Annotated
 
 from cdna import native
@@ -66,6 +68,11 @@ def write_pair(wave: Wave, index: int, value: u64) -> None:
 
 def active_lanes(wave: Wave) -> u64:
     return read_pair(wave, EXEC)
+
+
+def fold(combine: Callable[[Vector, Vector], Vector], *rows: Vector) -> Vector:
+    """Combines rows into 16 lanes. To test those costs less than to gather a bit from each of 64."""
+    return reduce(combine, [row[first : first + 16] for row in rows for first in range(0, LANES, 16)])
 
 
 @inline

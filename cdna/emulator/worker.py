@@ -31,7 +31,7 @@ def _copy_events(record: Callable[[bytes], None], consume: Any, context: int, ch
 
 
 @cache
-def _core() -> native.Library:
+def core_library() -> native.Library:
     return installed().load_library("emulator", scheduler.EXPORTS)
 
 
@@ -42,16 +42,18 @@ class EmulatorWorker:
         self, dispatch: Any, sink: Sink | None, footprint: bool, record: Callable[[bytes], None] | None = None
     ) -> None:
         """`record` gets a copy of each chunk of events."""
-        self._library = _core()
+        self._library = core_library()
         self._pages, start = mapped(installed().extent.thread + BUFFER_BYTES)
         self._groups = (ctypes.c_uint64 * dispatch.capacity)()
         self.state = state = native.ctype(EmulatorThread).from_address(start)
         state.dispatch, state.window = ctypes.addressof(dispatch), dispatch.first_window
+        state.leader = start
         state.groups = ctypes.addressof(self._groups)
         self.start_footprints(dispatch.region_count * footprint)
         state.chunk = state.cursor = start + installed().extent.thread
         if sink is not None:
             state.consume, state.context = sink.consume, sink.context
+            state.takes_patterns = sink.takes_patterns and record is None
         if record is not None:
             self._copier = _CONSUME(partial(_copy_events, record, _CONSUME(sink.consume) if sink else None))
             state.consume = ctypes.cast(self._copier, ctypes.c_void_p).value

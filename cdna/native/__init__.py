@@ -11,6 +11,7 @@ from cdna.native.memory import (
     address,
     at,
     atomic,
+    atomic_load,
     compare_exchange,
     copy,
     fill,
@@ -44,6 +45,7 @@ from cdna.native.operations import (
     reduce,
     select,
     shuffle,
+    shuffle2,
     splat,
     trailing_zeros,
     unlikely,
@@ -51,7 +53,7 @@ from cdna.native.operations import (
     unrolled,
 )
 from cdna.native.types import Array, CompileError, Ptr, Struct, offsetof, sizeof, vector
-from cdna.native.values import Value, convert, field_pointer, type_of
+from cdna.native.values import Value, assume, convert, field_pointer, type_of
 
 if TYPE_CHECKING:
     Vector: TypeAlias = Any
@@ -85,8 +87,10 @@ __all__ = [
     "address",
     "all_of",
     "any_of",
+    "assume",
     "at",
     "atomic",
+    "atomic_load",
     "bitcast",
     "boolean",
     "call",
@@ -132,6 +136,7 @@ __all__ = [
     "scatter",
     "select",
     "shuffle",
+    "shuffle2",
     "sizeof",
     "splat",
     "store",

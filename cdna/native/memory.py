@@ -118,6 +118,12 @@ def atomic(operation: str, place: Any, value: Any) -> Any:
     return emit(of, f"atomicrmw {operation} {place}, {assignable(value, of)} seq_cst")
 
 
+def atomic_load(place: Any) -> Any:
+    """A load that a loop repeats, and that acquires."""
+    of = place._type.target
+    return emit(of, f"load atomic {of.llvm}, {place} acquire, align {sizeof(of)}")
+
+
 def compare_exchange(place: Any, expected: Any, new: Any) -> Any:
     """Gives the old value, which equals `expected` if the exchange took place."""
     of = place._type.target

@@ -62,6 +62,11 @@ def shuffle(value: Any, indices: Iterable[int]) -> Any:
     return shuffled(value, None, list(indices))
 
 
+def shuffle2(first: Any, second: Any, indices: Iterable[int]) -> Any:
+    """The lanes of `second` are numbered on from those of `first`."""
+    return shuffled(first, second, list(indices))
+
+
 def concat(*parts: Any) -> Any:
     if len(parts) == 1:
         return parts[0]

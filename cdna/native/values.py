@@ -6,7 +6,7 @@ import math
 import operator
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from cdna.native.builder import current
 from cdna.native.types import (
@@ -25,6 +25,8 @@ from cdna.native.types import (
     held_type,
     sizeof,
 )
+
+R = TypeVar("R")
 
 
 class Value:
@@ -285,6 +287,28 @@ class Reference(Value):
 
     def __setattr__(self, name: str, value: Any) -> None:
         _write(field_pointer(self, name), value)
+
+
+class _Assumed(Reference):
+    __slots__ = ("_known",)
+
+    def __getattr__(self, name: str) -> Value:
+        known: dict[str, Value] = self._known  # type: ignore[assignment]
+        return known[name] if name in known else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._known:
+            raise CompileError(f"{name!r} is assumed not to change")
+        super().__setattr__(name, value)
+
+
+def assume(record: R, **fields: Any) -> R:
+    """The record, with some fields that inlined code takes from here and not from memory."""
+    given: Any = record
+    result, types = _Assumed(given._type, given._name), given._type.target.fields
+    known = {name: assignable(value, types[name][1]) for name, value in fields.items()}
+    object.__setattr__(result, "_known", known)
+    return cast(R, result)
 
 
 def offset(base: Reference, count: Value, target: Type, step: int = 1) -> Reference:

@@ -1,5 +1,7 @@
 """A copying garbage collector for access histories and clocks, so that memory follows the bytes touched."""
 
+from typing import Any
+
 from cdna import native
 from cdna.native import Ptr, boolean, function, inline, u32, u64
 from engines.memory_model import AccessTrait
@@ -12,6 +14,7 @@ from engines.ordering.state import (
     AccessRecord,
     ClockNode,
     ModelState,
+    PageFlags,
     RecordPool,
     WorkgroupState,
 )
@@ -41,7 +44,7 @@ def _move_tree(state: ModelState, tree: u32) -> u32:
 
 
 @inline
-def _actor(state: ModelState, entry: AccessRecord) -> u64:
+def actor_of(state: ModelState, entry: Any) -> u64:
     """Nothing is ordered after a workgroup that ended without writing a flag, so its waves count as one.
 
     For a read they do only if they ran the same stores, since those decide whether it was used.
@@ -55,12 +58,12 @@ def _actor(state: ModelState, entry: AccessRecord) -> u64:
 def _repeats(state: ModelState, old: Ptr[AccessRecord], index: u32) -> boolean:
     """Whether a newer record of this history stands for this one. A full table may fail to tell."""
     entry = old[index]
-    likeness, actor = history.likeness(entry, entry.bytes_and_stale), _actor(state, entry)
+    likeness, actor = history.likeness(entry, entry.bytes_and_stale), actor_of(state, entry)
     mixed = (likeness ^ actor * 0xD6E8FEB86659FD93) * _MIXER
     seen = state.seen[mixed >> _SLOT_SHIFT]
     if seen.stamp == state.stamp:
         newer = old[seen.record]
-        if history.likeness(newer, newer.bytes_and_stale) == likeness and _actor(state, newer) == actor:
+        if history.likeness(newer, newer.bytes_and_stale) == likeness and actor_of(state, newer) == actor:
             return True
     seen.stamp, seen.record = state.stamp, index
     return False
@@ -148,9 +151,12 @@ def collect(state: ModelState) -> None:
     native.fill(state.forward, 0, u64(state.records.used) * 4)
     _flip(state.records)
     _flip(state.nodes)
-    scanned = u64(state.pages_used) * PAGE_CELLS
+    scanned = u64(state.pages_used)
     for index in range(state.pages_used + 1):
-        _move_cells(state, state.pages[index].cells, PAGE_CELLS)
+        if state.page_info[index].flags & PageFlags.VISITED:
+            _move_cells(state, state.pages[index].cells, PAGE_CELLS)
+            scanned += PAGE_CELLS
+    state.incoming = _move_tree(state, state.incoming)  # the log of reads may be entered within an event
     state.grid.clock = _move_tree(state, state.grid.clock)
     group = state.live
     while group:
@@ -163,3 +169,9 @@ def collect(state: ModelState) -> None:
         pool.collect_at = min(
             u64(pool.used) * 2 + scanned // 16 + state.slack, (pool.used + pool.capacity) // 2
         )
+
+
+@inline
+def collect_if_due(state: ModelState) -> None:
+    if state.records.used > state.records.collect_at or state.nodes.used > state.nodes.collect_at:
+        collect(state)

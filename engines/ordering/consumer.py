@@ -1,17 +1,36 @@
 """Validates chunks of events, and applies each event to the model."""
 
 from itertools import product
+from typing import Any
 
 from cdna import native
-from cdna.events import AddressForm, Effect, Event, EventKind, Part, Queue, Scope, Space
+from cdna.events import MOST_PATTERNS, AddressForm, Effect, Event, EventKind, Part, Queue, Scope, Space
 from cdna.native import Ptr, boolean, function, inline, u8, u32, u64
 from engines.memory_model import ATOMICITY, WIDEST_ATOMIC, AccessTrait, traits_of
-from engines.ordering import collector, grid, shadow, usage, waves
-from engines.ordering.state import ENDED_PUBLISHED, MAX_WAVES, Loss, ModelState, SiteFlags, WorkgroupState
+from engines.ordering import collector, grid, lds_log, patterns, read_log, shadow, usage, waves
+from engines.ordering.state import (
+    ENDED_PUBLISHED,
+    LOG_ENTRIES,
+    MAX_WAVES,
+    Loss,
+    ModelState,
+    PatternTables,
+    ReadLog,
+    Row,
+    SiteFlags,
+    WorkgroupState,
+)
 from engines.ordering.vector_clock import union
 
 _TRAITS = [int(traits_of(*each)) for each in product(Effect, map(Scope, range(4)), (False, True))]
+_ADDRESS_ROWS = (0, 1, 2, 1, 0)  # of the payload, by AddressForm
 _LAST_OP = 0xFFFFFFFF
+_EVENT, _PART = native.sizeof(Event), native.sizeof(Part)
+# The first eight bytes of two kinds of event, the second with no part, and three bytes of a part.
+_WAIT = _EVENT | EventKind.WAIT << 32
+_DS_ACCESS = _EVENT | EventKind.ACCESS << 32 | Queue.DS << 40
+_REPEATED_READ = Space.LDS | Effect.LOAD << 8 | AddressForm.REPEATED << 16
+_PLAIN = SiteFlags.EXECUTED | SiteFlags.RECORDED  # a site with no role that has been seen before
 
 
 @inline
@@ -40,9 +59,11 @@ def _unaligned_lanes(part: Part) -> u64:
     return u64(native.pack(shadow.addresses_of(part) & size - 1 != 0) & part.lanes)
 
 
-@inline
-def _check_part(state: ModelState, event: Event, part: Part, role: u32) -> None:
-    traits, in_lds = _traits(event, part, role), part.space == Space.LDS
+@function
+def _check_part(state: ModelState, event: Event, part: Part, traits: u32) -> None:
+    in_lds = part.space == Space.LDS
+    if not in_lds:
+        read_log.before_unlogged(state, part)
     is_flag = traits & (AccessTrait.PAST_L1 | AccessTrait.POLL) != 0
     listened_to = state.lds_flags if in_lds else state.global_flags
     state.in_lds = in_lds
@@ -54,8 +75,6 @@ def _check_part(state: ModelState, event: Event, part: Part, role: u32) -> None:
     if listened_to and traits & AccessTrait.WRITES and (is_flag or in_lds):
         state.now.release = waves.publication(state, in_lds and event.queue == Queue.DS)
         state.group[0].published |= not in_lds
-    if part.effect != Effect.LOAD:
-        usage.note_store(state)
     if listened_to and not in_lds:
         grid.before_access(state, part, shadow.addresses_of(part), traits)
     elsewhere = state.incoming
@@ -74,26 +93,56 @@ def _check_part(state: ModelState, event: Event, part: Part, role: u32) -> None:
 
 
 @inline
+def _is_deferred(state: ModelState, part: Part, traits: u32) -> boolean:
+    """Whether a log has taken the access, so that it needs no check now."""
+    is_eligible = (part.form >= AddressForm.DEFINED) & (traits & ATOMICITY == 0) & state.shortcuts
+    if part.space == Space.GLOBAL:
+        return is_eligible and not state.global_flags and read_log.defer(state, part, traits)
+    if is_eligible and not state.lds_flags:
+        return lds_log.defer(state, part, traits)
+    lds_log.before_unlogged(state)
+    return False
+
+
+@inline
+def _take_part(state: ModelState, event: Event, part: Part, role: u32) -> None:
+    traits = _traits(event, part, role)
+    if part.effect != Effect.LOAD:
+        usage.note_store(state)
+    if _is_deferred(state, part, traits):
+        return
+    if part.form >= AddressForm.DEFINED:
+        given, part = part, native.at(Part, native.local(u8, patterns.EXPANDED_BYTES))
+        values = patterns.values_of(given) if given.has_values else native.pointer(Row, 0)
+        patterns.expand(state, part, given.pattern, given.base, values)
+        part.space, part.effect = given.space, given.effect
+    _check_part(state, event, part, traits)
+
+
+@inline
 def _is_valid(part: Part, available: u64) -> boolean:
     if available < native.sizeof(Part) or part.size > available or not 0 < part.width <= 64:
         return False
-    if part.form > AddressForm.ABSOLUTE or part.space > Space.GLOBAL or part.effect > Effect.FAILED_EXCHANGE:
+    if part.form > AddressForm.REPEATED or part.space > Space.GLOBAL or part.effect > Effect.FAILED_EXCHANGE:
         return False
     rows = (part.width + 3) // 4 if part.has_values else 0
-    return part.size == native.sizeof(Part) + (part.form + rows) * 256
+    address_rows: u32 = native.table(u32, _ADDRESS_ROWS)[part.form]
+    return part.size == _PART + (address_rows + rows) * 256
 
 
-@function
+@inline
 def _access(state: ModelState, event: Event) -> None:
     role, offset = state.sites + (event.site >> 2), u64(native.sizeof(Event))
     for _ in range(event.parts):
         part = native.at(Part, native.address(event) + offset)
-        if not _is_valid(part, event.size - offset):
+        if not _is_valid(part, event.size - offset) or (
+            part.form >= AddressForm.DEFINED and not patterns.is_known(state, part)
+        ):
             state.losses |= Loss.DAMAGED
             return
         if part.lanes:
             role[0] |= SiteFlags.RECORDED
-            _check_part(state, event, part, role[0])
+            _take_part(state, event, part, role[0])
         offset += part.size
 
 
@@ -149,6 +198,51 @@ def _apply(state: ModelState, event: Event) -> None:
     waves.issue(state, event.queue)
 
 
+def _bytes_at(record: Any, field: str, kind: Any) -> Any:
+    """Several small fields as one number."""
+    return native.load(kind, native.field_pointer(record, field))
+
+
+@inline
+def _is_repeated_read(state: ModelState, part: Part) -> boolean:
+    is_read = (_bytes_at(part, "width", u32) >> 8 == _REPEATED_READ) & (part.has_values == 0)
+    fits = is_read & (part.size == _PART) & (part.base >> 31 == 0) & (part.pattern < MOST_PATTERNS)
+    return fits and patterns.fits(state, part)
+
+
+@function
+def _take_reads(state: ModelState, start: u64, end: u64) -> u64:
+    """Takes the current wave's next events, while they are waits or reads that need only be logged.
+
+    These are most of the events of a loop over a tile in LDS. Gives the address of the first other one.
+    """
+    wave, log, mine = state.wave[0], state.group[0].log[0], waves.own(state)
+    who = u64(state.now.wave_and_queue >> 2) << 32 | state.now.workgroup
+    wave_and_queue, first_op, taken = state.now.wave_and_queue & ~3 | Queue.DS, mine.issued, u64(0)
+    while start + _EVENT + 2 * _PART <= end and mine.issued != _LAST_OP and log.count + 2 <= LOG_ENTRIES:
+        event = native.at(Event, start)
+        if _bytes_at(event, "workgroup", u64) << 16 != who << 16 or event.site >= state.site_limit:
+            break
+        head, role, parts = _bytes_at(event, "size", u64), state.sites[event.site >> 2], u64(event.parts)
+        if head == _WAIT and role & SiteFlags.EXECUTED:
+            waves.wait(state, event.operand & 0xFF, event.operand >> 8)
+        else:
+            first, last = (native.at(Part, start + _EVENT + each * _PART) for each in (0, parts >> 1 & 1))
+            is_access = (head == _DS_ACCESS + parts * (_PART | 1 << 56)) & (parts - 1 < 2) & (role == _PLAIN)
+            if not (is_access and _is_repeated_read(state, first) and _is_repeated_read(state, last)):
+                break
+            mine.issued += 1
+            now = native.assume(state.now, op=mine.issued, site=event.site, wave_and_queue=wave_and_queue)
+            lds_log.append(log, now, first, 0)
+            if parts == 2:
+                lds_log.append(log, now, last, 0)
+            waves.enqueue(state, wave.ds, Queue.DS, now.op, 0)
+        start, taken = start + event.size, taken + 1
+    state.events += taken
+    state.accesses += mine.issued - first_op
+    return start
+
+
 @function
 def consume(state: ModelState, chunk: Ptr[u8], size: u64) -> None:
     """Checks a chunk. It stops once an edge may have been lost, since it could then invent races."""
@@ -162,12 +256,23 @@ def consume(state: ModelState, chunk: Ptr[u8], size: u64) -> None:
         state.events += 1
         _apply(state, event)
         offset += event.size
-        if state.records.used > state.records.collect_at or state.nodes.used > state.nodes.collect_at:
-            collector.collect(state)
+        is_live = event.kind != EventKind.END
+        if is_live and not state.global_flags and lds_log.takes_reads(state.group[0]):
+            start = native.address(chunk)
+            offset = _take_reads(state, start + offset, start + size) - start
+        collector.collect_if_due(state)
 
 
 @function
 def close(state: ModelState) -> None:
-    """Frees the workgroups that never ended."""
+    """Frees the workgroups that never ended, and the logs."""
     while state.live:
         waves.close_group(state, state.live[0])
+    while state.patterned and state.patterned[0].free_log:
+        log = state.patterned[0].free_log
+        state.patterned[0].free_log = log[0].next_free
+        native.external("free", None, log)
+    native.external("free", None, state.patterned)
+    native.external("free", None, state.reads.entries)
+    state.patterned = native.pointer(PatternTables, 0)
+    native.fill(state.reads, 0, native.sizeof(ReadLog))

@@ -3,7 +3,7 @@
 from cdna import native
 from cdna.native import Ptr, function, inline, u32, u64
 from engines.memory_model import AccessTrait
-from engines.ordering import history
+from engines.ordering import history, read_log
 from engines.ordering.state import PAGE_BITS, PAGE_CELLS, ModelState
 
 
@@ -24,9 +24,10 @@ def ranges(state: ModelState, traits: u32, out: Ptr[u64], available: u64) -> u64
 
     The runs are in no order. Gives how many there are, which may be more than there is space for.
     """
+    read_log.enter_all(state)
     count, end = u64(0), ~u64(0)
     for page in range(1, state.pages_used + 1):
-        cells, base = state.pages[page].cells, u64(state.page_numbers[page]) << PAGE_BITS
+        cells, base = state.pages[page].cells, u64(state.page_info[page].number) << PAGE_BITS
         last, touched = u32(0), u32(0)
         for cell in range(PAGE_CELLS):
             if cells[cell] != last:

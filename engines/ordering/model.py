@@ -153,7 +153,7 @@ class _ThreadState:
         state.groups = self._reserve(native.u64, info.workgroups)
         state.directory = self._reserve(native.u32, state.table_capacity * layout.TABLE_ENTRIES)
         state.pages = self._reserve(layout.Page, state.page_capacity)
-        state.page_numbers = self._reserve(native.u32, state.page_capacity)
+        state.page_info = self._reserve(layout.PageInfo, state.page_capacity)
         for pool, entry in ((state.records, layout.AccessRecord), (state.nodes, layout.ClockNode)):
             pool.base, pool.spare = self._reserve(entry, capacity), self._reserve(entry, capacity)
             pool.used, pool.capacity, pool.collect_at = 1, capacity, slack
@@ -252,7 +252,8 @@ def _without_read_backs(conflicts: list[Conflict]) -> list[Conflict]:
 class OrderingModel:
     """Checks one dispatch.
 
-    Several threads may feed it, each with whole workgroups, only if no workgroup reads a global flag.
+    Several threads may feed it, each with whole workgroups. If a workgroup may read a global flag, they all
+    get one sink, which they must feed one at a time and in causal order.
     The keyword arguments are for tests: `shortcuts=False` takes the plain path for every byte, `slack` is
     how much garbage may gather, and `capacity` bounds the tables.
     """
@@ -269,6 +270,7 @@ class OrderingModel:
         self._threads: dict[int, _ThreadState] = {}
 
     def sink(self, thread: int = 0) -> Sink:
+        thread = 0 if self._info.global_flags else thread
         while thread not in self._threads:
             try:
                 self._threads[thread] = _ThreadState(self._info, self._shortcuts, self._slack, self._capacity)
@@ -276,7 +278,9 @@ class OrderingModel:
                 if self._capacity <= self._slack:
                     raise MemoryError("there is no address space for the ordering model") from None
                 self._capacity //= 2
-        return Sink(_library().address("consume"), ctypes.addressof(self._threads[thread].state))
+        return Sink(
+            _library().address("consume"), ctypes.addressof(self._threads[thread].state), takes_patterns=True
+        )
 
     def consume(self, chunk: bytes, thread: int = 0) -> None:
         _library()["consume"](self.sink(thread).context, chunk, len(chunk))

@@ -15,7 +15,7 @@ from engines.ordering.state import (
     TABLE_ENTRIES,
     Loss,
     ModelState,
-    Page,
+    PageFlags,
     Transition,
 )
 
@@ -43,21 +43,21 @@ def find_page(state: ModelState, number: u32) -> u32:
 
 
 @function
-def _page(state: ModelState, number: u32) -> Page:
-    """Finds or makes a page. Page 0 absorbs what there is no space for."""
+def make_page(state: ModelState, number: u32) -> u32:
+    """Finds or makes a page, and gives its index. Page 0 absorbs what there is no space for."""
     index = find_page(state, number)
     if not index:
         if state.tables + 1 >= state.table_capacity or state.pages_used + 1 >= state.page_capacity:
             state.losses |= Loss.MEMORY
-            return state.pages[0]
+            return 0
         if not state.directory[number >> 16]:
             state.tables += 1
             state.directory[number >> 16] = state.tables
         state.pages_used += 1
         index = state.pages_used
         state.directory[u64(state.directory[number >> 16]) * TABLE_ENTRIES + number % TABLE_ENTRIES] = index
-        state.page_numbers[index] = number
-    return state.pages[index]
+        state.page_info[index].number = number
+    return index
 
 
 @inline
@@ -67,7 +67,11 @@ def _locate(state: ModelState, address: u64) -> tuple[Ptr[u32], Ptr[u32], u64]:
         index = min(address >> 2, state.lds_cells)
         cell = state.group[0].cells + index
         return cell, cell + state.lds_cells, state.lds_cells - index
-    page, index = _page(state, u32(address >> PAGE_BITS)), (address >> 2) % PAGE_CELLS
+    made = make_page(state, u32(address >> PAGE_BITS))
+    state.page_info[made].flags |= (
+        u32(has(state.now, AccessTrait.WRITES)) * PageFlags.WRITTEN | PageFlags.VISITED
+    )
+    page, index = state.pages[made], (address >> 2) % PAGE_CELLS
     return page.cells + index, page.values + index, PAGE_CELLS - index
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from enum import IntFlag
 from typing import Annotated
 
-from cdna.native import Array, Ptr, Struct, boolean, u8, u16, u32, u64
+from cdna.events import MOST_PATTERNS
+from cdna.native import Array, Ptr, Struct, Vector, boolean, u8, u16, u32, u64
 
 MAX_WAVES = 16
 PAGE_BITS = 16
@@ -15,6 +16,11 @@ MEMO_ENTRIES = 256
 SEEN_ENTRIES = 1 << 16
 PAIR_SLOTS = 1 << 20
 LINES_KEPT = 8
+DISTINCT_ACCESSES, BLOCK_BITS = 1 << 12, 512  # a set of them is some blocks of bits
+LOG_ENTRIES, LOG_ROWS = 1 << 11, 1 << 10
+
+Row = Annotated[Vector, u32, 64]
+Block = Annotated[Vector, u64, BLOCK_BITS // 64]
 
 # What the table of groups holds for a workgroup that has ended.
 ENDED_SILENT = 1  # it wrote no flag, so nothing in this dispatch can be ordered after it
@@ -30,6 +36,12 @@ class SiteFlags(IntFlag):
     RECORDED = 8  # with at least one lane
     VOLATILE = 16
     SIGNALS = 32  # a flag's read has seen what it wrote
+
+
+class PageFlags(IntFlag):
+    VISITED = 1  # it has cells that are not 0
+    WRITTEN = 2
+    LOGGED = 4  # the log of reads may have some of it
 
 
 class Loss(IntFlag):
@@ -128,6 +140,91 @@ class GridBarrier(Struct):
     skipped: u64
 
 
+class AddressPattern(Struct):
+    offsets: Row
+    lanes: u64  # 0 until it is defined
+    extent: u32
+    width: u32
+
+
+class LoggedRead(Struct):
+    """A read of global memory that has a pattern. See read_log.py."""
+
+    base: u64
+    op: u32
+    workgroup: u32
+    site: u32
+    pattern: u16
+    traits: u16
+    wave_and_queue: u8
+
+
+class LdsEntry(Struct):
+    """An LDS access that has a pattern. See lds_log.py."""
+
+    base: u32
+    op: u32
+    site: u32
+    pattern: u16
+    traits: u16
+    first_row: u16  # of a pending store's values
+    wave_and_queue: u8
+    is_pending: boolean  # the shadow memory lacks it
+
+
+class DistinctAccess(Struct):
+    low: u32
+    high: u32
+    pattern: u16
+    first_twin: u16  # or itself
+    wave_and_queue: u8
+    writes: boolean
+
+
+class Twins(Struct):
+    """The stores in a log that have one first twin."""
+
+    epoch: u64  # there are none unless this is the log's
+    latest: u16  # its position
+    waves: u16  # a bit for each
+    are_equal: boolean  # and they are all pending
+
+
+class LdsLog(Struct):
+    """A workgroup's accesses with a pattern that no barrier has settled, oldest first."""
+
+    present: Annotated[Array[Block], DISTINCT_ACCESSES // BLOCK_BITS]  # those of the first `indexed` entries
+    count: u32
+    indexed: u32
+    rows_used: u32
+    has_stores: boolean
+    has_direct_loads: boolean
+    epoch: u64
+    next_free: Ptr[LdsLog]
+    entries: Annotated[Array[LdsEntry], LOG_ENTRIES]
+    twins: Annotated[Array[Twins], DISTINCT_ACCESSES]
+    values: Annotated[Array[Row], LOG_ROWS]
+
+
+class ReadLog(Struct):
+    entries: Ptr[LoggedRead]
+    count: u32
+    capacity: u32
+    pages: u32  # that are LOGGED
+
+
+class PatternTables(Struct):
+    """What only a dispatch with patterns needs."""
+
+    free_log: Ptr[LdsLog]
+    distinct_count: u32
+    distinct: Annotated[Array[DistinctAccess], DISTINCT_ACCESSES]
+    keys: Annotated[Array[u64], 2 * DISTINCT_ACCESSES]  # with `indices`, a hash table of those
+    indices: Annotated[Array[u16], 2 * DISTINCT_ACCESSES]
+    clashes: Annotated[Array[Block], DISTINCT_ACCESSES // BLOCK_BITS, DISTINCT_ACCESSES]  # a set for each
+    patterns: Annotated[Array[AddressPattern], MOST_PATTERNS]
+
+
 class WaveState(Struct):
     clock: Annotated[Array[Progress], MAX_WAVES]  # the workgroup clock; its own entry is its own progress
     # The agent clock: what flags have told it, and that as it stood at its last invalidation of each kind.
@@ -140,6 +237,7 @@ class WaveState(Struct):
     flat: Pending
     vector_drained: u32  # its last instruction before a vmcnt(0)
     ended: boolean
+    unlogged: Annotated[Array[u32], 4]  # by Queue, its latest LDS access that the log lacks
     ds: InstructionQueue
     vector: InstructionQueue
     # Its latest acquires, with what each covered, for the waves that hear of them through a flag.
@@ -160,6 +258,8 @@ class WorkgroupState(Struct):
     arrived: u32
     ended: u32
     published: boolean
+    has_unlogged: boolean  # some such access is not settled
+    log: Ptr[LdsLog]
     arrival: Arrival  # at the next grid barrier
     grid_round: u32  # the latest that some wave has passed
     previous: Ptr[WorkgroupState]
@@ -174,6 +274,11 @@ class Page(Struct):
 
     cells: Annotated[Array[u32], PAGE_CELLS]
     values: Annotated[Array[u32], PAGE_CELLS]
+
+
+class PageInfo(Struct):
+    number: u32
+    flags: u32
 
 
 class Pair(Struct):
@@ -239,7 +344,7 @@ class ModelState(Struct):
     tgsplit: boolean
     global_flags: boolean  # something reads flags there, so writes to them must keep what they publish
     lds_flags: boolean
-    shortcuts: boolean  # tests turn off the vector paths, the memo and pruning, to compare
+    shortcuts: boolean  # tests turn off the vector paths, the memo, pruning and the logs, to compare
 
     # Tables, all of them zeroed and mapped lazily.
     sites: Ptr[u8]  # SiteFlags for each dword of code
@@ -251,7 +356,7 @@ class ModelState(Struct):
     tables: u32
     table_capacity: u32
     pages: Ptr[Page]
-    page_numbers: Ptr[u32]
+    page_info: Ptr[PageInfo]
     pages_used: u32
     page_capacity: u32
     records: RecordPool
@@ -264,6 +369,8 @@ class ModelState(Struct):
     pair_slots: Ptr[u32]
     pairs_used: u32
     grid: GridBarrier
+    patterned: Ptr[PatternTables]
+    reads: ReadLog
 
     # The part being checked.
     group: Ptr[WorkgroupState]

@@ -2,9 +2,9 @@
 
 from cdna.native import function, inline, u32, u64
 from engines.memory_model import AccessTrait
-from engines.ordering import history, pairs, rule
+from engines.ordering import collector, history, pairs, read_log, rule
 from engines.ordering.shadow import differing_bytes, find_page
-from engines.ordering.state import PAGE_BITS, PAGE_CELLS, AccessRecord, ModelState
+from engines.ordering.state import PAGE_BITS, PAGE_CELLS, AccessRecord, ModelState, PageFlags
 
 
 @inline
@@ -35,12 +35,25 @@ def _compare_histories(
 
 
 @function
+def _enter_reads(reader: ModelState, writer: ModelState) -> None:
+    for index in range(1, writer.pages_used + 1):
+        page = writer.page_info[index]
+        is_logged = reader.page_info[find_page(reader, page.number)].flags & PageFlags.LOGGED
+        if page.flags & PageFlags.WRITTEN and is_logged:
+            read_log.enter_all(reader)
+            collector.collect(reader)
+
+
+@function
 def compare(state: ModelState, other: ModelState) -> None:
     """Adds to `state` the conflicts between its accesses and those of `other`."""
+    _enter_reads(state, other)
+    _enter_reads(other, state)
     state.in_lds = False
     for index in range(1, other.pages_used + 1):
-        number = other.page_numbers[index]
-        if not find_page(state, number):
+        number, flags = other.page_info[index].number, other.page_info[index].flags
+        own_flags = state.page_info[find_page(state, number)].flags
+        if not find_page(state, number) or not (flags | own_flags) & PageFlags.WRITTEN:
             continue
         ours, theirs = state.pages[find_page(state, number)], other.pages[index]
         last, harmless = u64(0), True

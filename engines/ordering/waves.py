@@ -4,7 +4,7 @@ from cdna import native
 from cdna.events import Queue, Scope
 from cdna.isa.waitcnt import IN_ORDER
 from cdna.native import Ptr, Vector, boolean, function, inline, u32, u64
-from engines.ordering import grid
+from engines.ordering import grid, lds_log
 from engines.ordering.state import (
     ENDED_PUBLISHED,
     ENDED_SILENT,
@@ -70,6 +70,7 @@ def close_group(state: ModelState, group: WorkgroupState) -> None:
     if group.following:
         group.following[0].previous = group.previous
     state.groups[group.index] = ENDED_PUBLISHED if group.published else ENDED_SILENT
+    lds_log.give_back(state, group)
     native.external("free", None, group)
 
 
@@ -154,6 +155,8 @@ def _observe(state: ModelState, clock: u32) -> None:
 
 @inline
 def _retire(state: ModelState, counter: InstructionQueue, queue: Queue, leave: u32) -> None:
+    if counter.issued - counter.retired > leave and state.nodes.used == 1:  # none brings a clock
+        counter.retired = counter.issued - leave - 1
     while counter.issued - counter.retired > leave:
         oldest = counter.ring[counter.retired % 64]
         counter.retired += 1
@@ -165,9 +168,9 @@ def _retire(state: ModelState, counter: InstructionQueue, queue: Queue, leave: u
 
 
 @inline
-def _enqueue(state: ModelState, counter: InstructionQueue, queue: Queue) -> None:
+def enqueue(state: ModelState, counter: InstructionQueue, queue: Queue, op: u32, incoming: u32) -> None:
     newest = counter.ring[counter.issued % 64]
-    newest.op, newest.incoming = state.now.op, state.incoming
+    newest.op, newest.incoming = op, incoming
     counter.issued += 1
     _retire(state, counter, queue, IN_ORDER[queue].capacity)
 
@@ -180,9 +183,9 @@ def issue(state: ModelState, queue: u32) -> None:
     """
     wave = state.wave[0]
     if queue == Queue.DS:
-        _enqueue(state, wave.ds, Queue.DS)
+        enqueue(state, wave.ds, Queue.DS, state.now.op, state.incoming)
     elif queue == Queue.VECTOR or (queue == Queue.FLAT and state.tgsplit):
-        _enqueue(state, wave.vector, Queue.VECTOR)
+        enqueue(state, wave.vector, Queue.VECTOR, state.now.op, state.incoming)
     elif state.incoming:
         if queue == Queue.SCALAR:
             wave.scalar_incoming = union(state, wave.scalar_incoming, state.incoming)
@@ -292,6 +295,7 @@ def _leave_barrier(state: ModelState, group: WorkgroupState) -> None:
     if not state.tgsplit:
         for field in ("acquired_for_l1", "acquired_for_scalars"):
             _share(state, group, field)
+    lds_log.settle(state, group)
     group.arrived = 0
 
 

@@ -12,7 +12,7 @@ from cdna.emulator.core.regions import clip_to_scratch, next_span
 from cdna.emulator.observer import observers
 from cdna.emulator.state import LANES, Wave, active_lanes, read_pair, scalar32
 from cdna.isa.registers import M0
-from cdna.native import Vector, function, i64, inline, u32, u64
+from cdna.native import Vector, boolean, function, i64, inline, u32, u64
 
 Operate = Callable[[ResidentWave, Step, Span], None]
 
@@ -122,6 +122,12 @@ def buffer_stride(wave: Wave, step: Step) -> u32:
     return wave.scalars[step.saddr + 1] >> 16 & 0x3FFF
 
 
+def is_raw_buffer(wave: Wave, step: Step) -> boolean:
+    """Whether an address is just the base plus the offsets."""
+    flags = wave.scalars[step.saddr + 3] & _ADD_LANE | wave.scalars[step.saddr + 1] & _SWIZZLE
+    return flags | step.idxen == 0
+
+
 @inline
 def visit_buffer(slot: ResidentWave, step: Step, writes: bool, operate: Operate) -> None:
     """The range check is made dword by dword, but is all or nothing for atomics and formats."""
@@ -160,7 +166,7 @@ def _locate_in_buffer(slot: ResidentWave, step: Step, extra: u32) -> u64:
     inside = native.pack(offsets <= u32(last)) if last >= 0 else u64(0)
     start = buffer_base(wave, step) + soffset
     swizzled = wave.scalars[step.saddr + 1] & _SWIZZLE
-    if native.likely(not (step.idxen | flags & _ADD_LANE | swizzled)):
+    if native.likely(is_raw_buffer(wave, step)):
         span.addresses = u64(offsets) + (start + extra)
         if failed := active_lanes(wave) & ~inside:
             for observer in observers():

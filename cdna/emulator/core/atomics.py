@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cdna import native
+from cdna.emulator.core import locking
 from cdna.emulator.core.lanes import offsets_of
 from cdna.emulator.core.layout import EmulatorThread, ResidentWave, Span, Step
 from cdna.emulator.core.regions import announce, back_up, notice_poll
@@ -116,14 +117,18 @@ def make_atomic(atomic: Atomic, element: str) -> Any:
     def operate(slot: ResidentWave, step: Step, span: Span) -> None:
         thread = slot.thread
         data, returned = thread.data + span.row, thread.loaded + span.row
+        if span.space == Space.GLOBAL:
+            locking.acquire(thread)
         for observer in observers():
             observer.before_atomic(slot, step, span, update)
         if native.unlikely(native.address(thread.dispatch.backups)) and span.space == Space.GLOBAL:
-            back_up(thread.dispatch, span)
+            back_up(thread, span)
         thread.changed = 0
         failed = update(thread, span.base, span, data, returned)
         for observer in observers():
             observer.after_atomic(slot, step, span)
+        if span.space == Space.GLOBAL:
+            locking.release(thread)
         if failed:
             announce(slot, step, span, failed, Effect.FAILED_EXCHANGE)
         if failed != span.lanes:

@@ -91,21 +91,30 @@ def _land(slot: ResidentWave, entry: IssuedAccess, rows: Ptr[Row]) -> None:
 
 
 @function
+def _land_all(slot: ResidentWave, queue: u32, end: u64) -> None:
+    for position in range(slot.rings[queue].head, end):
+        entry = slot.rings[queue].entries[position % RING]
+        if entry.lanes:
+            _land(slot, entry, slot.staged[queue][position % RING])
+
+
+@function
 def _complete(slot: ResidentWave, queue: u32, end: u64) -> None:
     """Completes the instructions of a queue that come before position `end`."""
     ring = slot.rings[queue]
+    if native.unlikely(slot.thread.dispatch.hostile):
+        _land_all(slot, queue, end)
+    rows, scalars = slot.pending.rows, slot.pending.scalars
     for position in range(ring.head, end):
         entry = ring.entries[position % RING]
         if entry.lanes:
-            sets.exclude(slot.pending, entry.step.writes)
-            if native.unlikely(slot.thread.dispatch.hostile):
-                _land(slot, entry, slot.staged[queue][position % RING])
-    ring.head = end
+            rows, scalars = rows & ~entry.step.writes.rows, scalars & ~entry.step.writes.scalars
+    slot.pending.rows, slot.pending.scalars, ring.head = rows, scalars, end
     if native.unlikely(slot.overlapped):
         _recount(slot)
 
 
-@inline
+@function
 def _recount(slot: ResidentWave) -> None:
     sets.clear(slot.pending)
     slot.overlapped = 0

@@ -1,21 +1,23 @@
 """Runs one wave until its turn is over."""
 
 from cdna import native
-from cdna.emulator.core import counters, sets
+from cdna.emulator.core import counters, locking, runs, sets
 from cdna.emulator.core.layout import (
     FIRST_SCALAR,
     Action,
+    EmulatorThread,
     ResidentWave,
     SlowPath,
     Step,
     WaveStatus,
 )
-from cdna.emulator.core.reporting import close_event, emit, open_event, report
+from cdna.emulator.core.reporting import emit, flush, report
+from cdna.emulator.core.transfers import begin_step, end_step
 from cdna.emulator.observer import observers
 from cdna.emulator.state import ALL_LANES, EXECZ, VCCZ, active_lanes, read_pair, scalar64, write_pair
-from cdna.events import EventKind
+from cdna.events import EventKind, Queue
 from cdna.isa.registers import COUNT, M0, VCC, VGPR0
-from cdna.native import function, inline, u32, u64
+from cdna.native import boolean, function, inline, u32, u64
 
 # A wave that takes this many branches with no switch point between them loses its turn.
 _PREEMPTION_LAPS = 1 << 16
@@ -34,6 +36,9 @@ def run_wave(slot: ResidentWave, deadline: u64) -> u32:
             slot.quantum -= 1
             slot.passed += 1
             slot.laps = 0
+        elif runs.may_run(slot, step):
+            step = runs.run(slot, step)
+            continue
         slot.executed += 1
         if native.unlikely(slot.slow_path & step.slow_path):
             step = _slow_step(slot, step, deadline)
@@ -44,10 +49,22 @@ def run_wave(slot: ResidentWave, deadline: u64) -> u32:
                 native.call(step.handler, None, slot, step)
                 step = step.next
                 continue
+            if _has_run_hot(slot, step):
+                step = step.next
+                continue
+            if step.action == Action.WAIT:
+                _wait(slot, step)
+                step = step.next
+                continue
             step = _perform(slot, step, deadline)
         if slot.status != WaveStatus.RUNNING:
             slot.step = step
             return slot.status
+
+
+@inline
+def _has_run_hot(slot: ResidentWave, step: Step) -> boolean:
+    return step.hot_handler != 0 and native.call(step.hot_handler, boolean, slot, step)
 
 
 @function
@@ -68,8 +85,7 @@ def _perform(slot: ResidentWave, step: Step, deadline: u64) -> Step:
     if step.action == Action.MEMORY:
         _access(slot, step)
     elif step.action == Action.WAIT:
-        emit(slot, EventKind.WAIT, step.site, step.operand)
-        counters.wait(slot, step.operand & 0xFF, step.operand >> 8)
+        _wait(slot, step)
     elif step.action == Action.BRANCH:
         if step.handler:
             native.call(step.handler, None, slot, step)
@@ -96,24 +112,39 @@ def _perform(slot: ResidentWave, step: Step, deadline: u64) -> Step:
     return step.next
 
 
+@inline
+def _wait(slot: ResidentWave, step: Step) -> None:
+    emit(slot, EventKind.WAIT, step.site, step.operand)
+    counters.wait(slot, step.operand & 0xFF, step.operand >> 8)
+
+
 @function
 def _drain(slot: ResidentWave) -> None:
     counters.wait(slot, u32(0), u32(0))
 
 
 @inline
+def _needs_lock(thread: EmulatorThread, step: Step) -> boolean:
+    """With no shared sink, an atomic takes the lock itself, and for less time."""
+    if step.queue == Queue.DS or step.event != EventKind.ACCESS:
+        return False
+    return thread.dispatch.shares_sink != 0 if step.atomic else step.scope != 0
+
+
+@inline
 def _access(slot: ResidentWave, step: Step) -> None:
     thread = slot.thread
-    counters.wait_if_full(slot, step)
-    if thread.consume:
-        open_event(slot, step.event, step.site, 0, step.named_queue, step.scope)
+    is_locked = native.unlikely(thread.dispatch.threads > 1) and _needs_lock(thread, step)
+    if is_locked:
+        locking.acquire(thread)
+    begin_step(slot, step)
     if step.handler:
         native.call(step.handler, None, slot, step)
-    if thread.consume:
-        close_event(thread)
-    for observer in observers():
-        observer.after_memory(slot, step)
-    counters.issue(slot, step)
+    end_step(slot, step)
+    if is_locked:
+        if thread.dispatch.shares_sink:
+            flush(thread)
+        locking.release(thread)
     if step.interrupts:
         slot.status = WaveStatus.INTERRUPT
 
@@ -162,7 +193,7 @@ def _slow_step(slot: ResidentWave, step: Step, deadline: u64) -> Step:
     for observer in observers():
         if reasons & (observer.handle.follow_bit | observer.handle.tag_bit):
             observer.before_step(slot, step)
-    following = _perform(slot, step, deadline)
+    following = step.next if _has_run_hot(slot, step) else _perform(slot, step, deadline)
     for observer in observers():
         if reasons & (observer.handle.follow_bit | observer.handle.tag_bit):
             observer.after_step(slot, step, lanes)

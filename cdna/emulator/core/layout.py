@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from cdna.emulator.state import LANES, Op, Row, Wave
 from cdna.events import Event
-from cdna.native import Array, Ptr, Struct, Vector, i32, u8, u16, u32, u64
+from cdna.native import Array, Ptr, Struct, Vector, boolean, i32, u8, u16, u32, u64
 
 if TYPE_CHECKING:
     T = TypeVar("T")
@@ -20,6 +20,8 @@ DATA_ROWS = 4  # no lane moves more than 16 bytes at once
 RING = 64
 MAX_OBSERVERS = 28
 FAULT_CAPACITY = 1 << 16
+PATTERNS, PATTERN_SLOTS = 1 << 11, 1 << 12  # of one thread
+HINTS = 1 << 10
 FOOTPRINTS = 3  # for each region: of loads, stores and atomics, in the order of cdna.events.Effect
 
 # The upper halves of FLAT addresses that mean LDS and scratch.
@@ -101,8 +103,12 @@ class Step(Struct):
     slow_path: u64
     site: u64
     touches: RegisterSet
+    hot_handler: u64  # of a memory instruction: tried first, see hot_transfers.py
+    run: u64  # how many steps from this one on are plain arithmetic, see runs.py
     target: Ref["Step"]
     tags: Ptr[u64]  # one for each observer; null if none has tagged it
+    padding: Annotated[Array[u64], 2]  # so that `writes` starts a cache line, as `touches` does
+    writes: RegisterSet
 
     # Memory instructions. `op.sources[0]` is soffset, and `op.sdst` or `op.vdst` the result.
     offset: i32
@@ -141,7 +147,8 @@ class Step(Struct):
     named_queue: u8  # that of its encoding, which events give; `queue` is where it is counted
     family: u8  # a handler.OperationFamily
     reads: RegisterSet
-    writes: RegisterSet
+    run_touches: RegisterSet
+    tail: Annotated[Array[u64], 2]
 
 
 class ShadowMemory(Struct):
@@ -172,6 +179,24 @@ class Footprint(Struct):
     high: u64
 
 
+class Pattern(Struct):
+    """Where the lanes of an access lie, relative to the lowest. See patterns.py."""
+
+    offsets: Row  # 0 for a lane that is off
+    places: Row  # the dword of each lane in the window that starts at the first of its 16 lanes
+    lanes: u64
+    extent: u32  # from the lowest byte to the end of the highest
+    number: u32  # unique in the dispatch
+    width: u8
+    lowest_lane: u8
+    run: u8  # lanes are contiguous in aligned runs of this many
+    has_windows: boolean  # every lane lies in its window
+    is_disjoint: boolean  # no two lanes share a byte
+    is_defined: boolean  # the sink knows it
+    is_aligned: boolean  # every offset is a multiple of 4
+    padding: Annotated[Array[u8], 41]
+
+
 class Span(Struct):
     """Lanes of one instruction that reach one block of host memory."""
 
@@ -185,6 +210,9 @@ class Span(Struct):
     space: u32
     width: u32
     row: u32  # its first of the thread's rows of data
+    # A hot handler supplies these with `native.assume`, so only inlined code sees them. They are else 0.
+    pattern: Ref[Pattern]
+    lowest: u32  # of the offsets
 
 
 class IssuedAccess(Struct):
@@ -240,6 +268,7 @@ class ResidentWave(Struct):
     idle_until: u64  # it counts as waiting until it has passed so many switch points
     flat_vector_tail: u64  # the FLAT ring's tail at the last vmcnt(0)
     flat_scalar_tail: u64  # and at the last lgkmcnt(0)
+    hints: Annotated[Array[u16], HINTS]  # by site, the pattern that was last met there
     rings: Annotated[Array[Ring], 4]
     staged: Annotated[Array[Row], 4, RING, DATA_ROWS]  # what a hostile schedule holds back
 
@@ -312,8 +341,15 @@ class Dispatch(Struct):
     delayed: u64  # the site at which waves are held back
     steering: u64  # the address of its steering.hooks.Hooks, or 0
     backups: Ptr[u64]  # for each region, its former bytes; null if the dispatch need not be undone
-    capacity: u32  # resident workgroups of one thread
+    capacity: u32  # resident workgroups
+    threads: u32
+    shares_sink: u32  # all threads feed one
+    # Threads change the rest, so it lies apart from what they only read.
+    padding: Annotated[Array[u64], 8]
+    lock: u32  # see locking.py
+    resident: u32
     started: u64
+    patterns: u64  # how many have got a number
 
 
 class EmulatorThread(Struct):
@@ -322,6 +358,7 @@ class EmulatorThread(Struct):
     data: Annotated[Array[Row], DATA_ROWS]  # what an instruction stores
     loaded: Annotated[Array[Row], DATA_ROWS]
     saved: Annotated[Array[Row], DATA_ROWS]
+    patterns: Annotated[Array[Pattern], PATTERNS]  # the first matches nothing
     span: Span
     dispatch: Ref[Dispatch]
     changed: u32  # by the last atomic
@@ -330,6 +367,9 @@ class EmulatorThread(Struct):
 
     consume: u64
     context: u64
+    takes_patterns: u64
+    lock_depth: u64
+    leader: Ref["EmulatorThread"]  # the first thread if workgroups may communicate, and else itself
     chunk: u64
     cursor: u64
     event: Ref[Event]
@@ -351,6 +391,10 @@ class EmulatorThread(Struct):
     executed: u64
     changes: u64  # waves that have started or ended
     finished: u64  # workgroups
+
+    pattern_count: u32
+    pattern_slots: Annotated[Array[u16], PATTERN_SLOTS]  # a hash table of their indices
+    patterns_made: Annotated[Array[u8], HINTS]  # by site
 
     shifted: Step
     fault_count: u64

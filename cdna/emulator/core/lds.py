@@ -36,8 +36,9 @@ def fill_with_garbage(group: ResidentWorkgroup, size: u32) -> None:
         native.pointer(Row, group.lds)[row] = garbage_row(group, row)
 
 
-def may_be_garbage(group: ResidentWorkgroup, row: Vector) -> Vector:
-    return row & ~_BY_ADDRESS == group.garbage
+def distance_from_garbage(group: ResidentWorkgroup, row: Vector) -> Vector:
+    """0 for a lane that may be garbage."""
+    return row & ~_BY_ADDRESS ^ group.garbage
 
 
 @inline

@@ -1,11 +1,15 @@
 """Finds the allocation of each global address, tells observers of accesses, and keeps the footprint."""
 
+from collections.abc import Callable
+
 from cdna import native
+from cdna.emulator.core import locking
 from cdna.emulator.core.lanes import offsets_of
 from cdna.emulator.core.layout import (
     FOOTPRINTS,
     SCRATCH,
     Dispatch,
+    EmulatorThread,
     Footprint,
     MappedRegion,
     ResidentWave,
@@ -90,26 +94,34 @@ def clip_to_scratch(slot: ResidentWave, step: Step, span: Span, offsets: Vector,
 
 @inline
 def announce(
-    slot: ResidentWave, step: Step, span: Span, lanes: u64, effect: u32, values: Ptr[Row] | None = None
+    slot: ResidentWave,
+    step: Step,
+    span: Span,
+    lanes: u64,
+    effect: u32,
+    values: Ptr[Row] | None = None,
+    describe: Callable[..., None] = add_part,
 ) -> None:
     """Tells the sink and the observers of an access. A store is announced before it is made."""
     thread, stored = slot.thread, native.pointer(Row, 0 if values is None else values)
     if thread.consume and span.space != SCRATCH and (span.space == Space.LDS or not span.region.silent):
-        add_part(thread, span, lanes, effect, stored)
+        describe(thread, span, lanes, effect, stored)
     if native.unlikely(native.address(thread.footprints)) and span.space == Space.GLOBAL:
         region = native.pointer(MappedRegion, span.region) - thread.dispatch.regions
         _mark(thread.footprints[FOOTPRINTS * region + min(effect, Effect.UPDATE)], span, lanes)
         if effect == Effect.STORE:
-            back_up(thread.dispatch, span)
+            back_up(thread, span)
     for observer in observers():
         observer.access(slot, step, span, lanes, effect, stored)
 
 
 @function
-def back_up(dispatch: Dispatch, span: Span) -> None:
+def back_up(thread: EmulatorThread, span: Span) -> None:
     """Copies each page that a global span is the first to write. A flag for each page follows the copy."""
+    dispatch = thread.dispatch
     if not dispatch.backups or span.region.tool:
         return
+    locking.acquire(thread)
     start, size = span.region.start, span.region.end - span.region.start
     region = native.pointer(MappedRegion, span.region) - dispatch.regions
     if dispatch.backups[region] == 0:
@@ -124,6 +136,7 @@ def back_up(dispatch: Dispatch, span: Span) -> None:
                 copy[size + page] = 1
                 first = page * _PAGE
                 native.copy(copy + first, start + first, min(size - first, _PAGE))
+    locking.release(thread)
 
 
 def reach(span: Span, offsets: Vector, lanes: u64) -> tuple[u64, u64]:

@@ -1,6 +1,7 @@
 """Writes events to a thread's sink, and counts faults."""
 
 from cdna import native
+from cdna.emulator.core import locking
 from cdna.emulator.core.layout import FAULT_CAPACITY, EmulatorThread, ResidentWave, Span
 from cdna.emulator.state import LANES, Row
 from cdna.events import AddressForm, Event, Part, Space
@@ -47,7 +48,11 @@ def report(slot: ResidentWave, kind: u32, site: u64, other: u64, detail: u64, si
 @function
 def flush(thread: EmulatorThread) -> None:
     if thread.cursor != thread.chunk:
+        if thread.dispatch.shares_sink:
+            locking.acquire(thread)
         native.call(thread.consume, None, thread.context, thread.chunk, thread.cursor - thread.chunk)
+        if thread.dispatch.shares_sink:
+            locking.release(thread)
         thread.cursor = thread.chunk
 
 
@@ -100,8 +105,35 @@ def add_part(thread: EmulatorThread, span: Span, lanes: u64, effect: u32, values
         part.form, part.stride, part.base = AddressForm.OFFSETS, 0, base
         native.store(end, span.offsets)
         end += ROW_BYTES
+    part.is_disjoint, part.pattern = 0, 0
+    _finish_part(thread, span, lanes, effect, values, end)
+
+
+@inline
+def add_patterned_part(thread: EmulatorThread, span: Span, lanes: u64, effect: u32, values: Ptr[Row]) -> None:
+    """`add_part`, for all the lanes of a span that has a pattern."""
+    if native.unlikely(not thread.takes_patterns):
+        add_part(thread, span, lanes, effect, values)
+        return
+    thread.event.parts += 1
+    part, pattern, end = native.at(Part, thread.cursor), span.pattern, thread.cursor + native.sizeof(Part)
+    part.base = (u64(0) if span.space == Space.LDS else span.base) + span.lowest
+    part.form, part.stride = AddressForm.REPEATED, 0
+    part.is_disjoint, part.pattern = pattern.is_disjoint, pattern.number
+    if native.unlikely(not pattern.is_defined):
+        part.form, pattern.is_defined = AddressForm.DEFINED, True
+        native.store(end, pattern.offsets)
+        end += ROW_BYTES
+    _finish_part(thread, span, lanes, effect, values, end)
+
+
+@inline
+def _finish_part(
+    thread: EmulatorThread, span: Span, lanes: u64, effect: u32, values: Ptr[Row], end: u64
+) -> None:
+    part = native.at(Part, thread.cursor)
     part.lanes, part.width, part.space, part.effect = lanes, span.width, span.space, effect
-    part.has_values, part.reserved, part.padding = 0, 0, 0
+    part.has_values = 0
     if values:
         part.has_values = 1
         for row in range(span.width + 3 >> 2):

@@ -22,6 +22,7 @@ from cdna.emulator.core.layout import (
 )
 from cdna.emulator.core.regions import list_ranges
 from cdna.emulator.core.reporting import flush, mix
+from cdna.emulator.core.runs import link_runs
 from cdna.emulator.core.workgroups import give_back, release_groups, start_group, take_group
 from cdna.native import boolean, function, inline, u32, u64
 
@@ -57,8 +58,13 @@ def run(thread: EmulatorThread, fuel: u64) -> u32:
 def _admit(thread: EmulatorThread) -> boolean:
     dispatch = thread.dispatch
     while thread.resident < thread.window and dispatch.started < dispatch.workgroups:
+        if _count_resident(dispatch, 1) >= dispatch.capacity:  # other threads have the rest
+            _count_resident(dispatch, -1)
+            break
         index = native.atomic("add", native.field_pointer(dispatch, "started"), 1)
-        if index < dispatch.workgroups:
+        if index >= dispatch.workgroups:
+            _count_resident(dispatch, -1)
+        else:
             group = take_group(thread)
             if not group:
                 return False
@@ -67,6 +73,11 @@ def _admit(thread: EmulatorThread) -> boolean:
             thread.resident += 1
             _note_change(thread)
     return True
+
+
+def _count_resident(dispatch: Dispatch, change: int) -> u32:
+    before: u32 = native.atomic("add", native.field_pointer(dispatch, "resident"), change)
+    return before
 
 
 @inline
@@ -89,7 +100,8 @@ def widen(thread: EmulatorThread) -> boolean:
     dispatch = thread.dispatch
     thread.window = min(max(2 * thread.resident, thread.window), dispatch.capacity)
     thread.idle_slices, thread.passed_at_change = 0, thread.passed
-    return thread.resident < thread.window and dispatch.started < dispatch.workgroups
+    has_room = thread.resident < thread.window and dispatch.resident < dispatch.capacity
+    return has_room and dispatch.started < dispatch.workgroups
 
 
 def _skewed(random: u64, bits: int) -> u64:
@@ -183,6 +195,7 @@ def _end_slice(thread: EmulatorThread) -> None:
 @inline
 def _retire(thread: EmulatorThread, group: ResidentWorkgroup) -> None:
     thread.resident -= 1
+    _count_resident(thread.dispatch, -1)
     place = thread.groups + thread.position
     native.copy(place, place + 1, 8 * (thread.resident - thread.position))
     give_back(thread, group)
@@ -197,6 +210,7 @@ EXPORTS = {
     "run": run,
     "widen": widen,
     "flush": flush,
+    "link_runs": link_runs,
     "release_groups": release_groups,
     "list_ranges": list_ranges,
 }

@@ -8,15 +8,8 @@ from cdna.native import function, inline, u32, u64
 
 
 def overlap(first: RegisterSet, second: RegisterSet) -> Any:
-    return rows_overlap(first, second) | scalars_overlap(first, second)
-
-
-def rows_overlap(first: RegisterSet, second: RegisterSet) -> Any:
-    return native.any_of(first.rows & second.rows != 0)
-
-
-def scalars_overlap(first: RegisterSet, second: RegisterSet) -> Any:
-    return native.any_of(first.scalars & second.scalars != 0)
+    scalars = native.shuffle2(first.scalars & second.scalars, native.splat(u64(0), 2), [0, 1, *[2] * 6])
+    return native.any_of(first.rows & second.rows | scalars != 0)
 
 
 def clear(target: RegisterSet) -> None:
@@ -27,11 +20,6 @@ def clear(target: RegisterSet) -> None:
 def include(target: RegisterSet, other: RegisterSet) -> None:
     target.rows |= other.rows
     target.scalars |= other.scalars
-
-
-def exclude(target: RegisterSet, other: RegisterSet) -> None:
-    target.rows &= ~other.rows
-    target.scalars &= ~other.scalars
 
 
 def holds(members: RegisterSet, register: u32) -> Any:

@@ -1,17 +1,17 @@
 """Handlers of vector loads, stores and atomics: one for each way to address and each operation."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from cdna import native
-from cdna.emulator.core import addressing, formats
+from cdna.emulator.core import addressing, counters, formats
 from cdna.emulator.core.atomics import make_atomic
-from cdna.emulator.core.counters import direct_load_base
 from cdna.emulator.core.lanes import read_lanes, write_lanes
 from cdna.emulator.core.layout import DATA_ROWS, EmulatorThread, ResidentWave, Span, Step
 from cdna.emulator.core.lds import clip_to_lds, direct_load_offsets
 from cdna.emulator.core.permutes import transpose
 from cdna.emulator.core.regions import announce, notice_poll
+from cdna.emulator.core.reporting import close_event, open_event
 from cdna.emulator.observer import observers
 from cdna.emulator.state import Row, active_lanes, write_row
 from cdna.events import Effect
@@ -54,7 +54,7 @@ def _begin(thread: EmulatorThread, step: Step) -> None:
 
 
 @inline
-def _collect_data(slot: ResidentWave, step: Step) -> None:
+def collect_data(slot: ResidentWave, step: Step) -> None:
     thread = slot.thread
     for row in range(step.stored):
         thread.data[row] = slot.wave.rows[step.data[row]]
@@ -64,7 +64,7 @@ def _collect_data(slot: ResidentWave, step: Step) -> None:
 
 
 @function
-def _widen(step: Step, rows: Ptr[Row]) -> None:
+def widen(step: Step, rows: Ptr[Row]) -> None:
     """With SRAM ECC, which these GPUs have, a d16 load clears the other half of its register."""
     value = rows[0]
     if step.signed:
@@ -78,30 +78,57 @@ def _widen(step: Step, rows: Ptr[Row]) -> None:
 
 
 @inline
-def _deliver(slot: ResidentWave, step: Step) -> None:
+def deliver(slot: ResidentWave, step: Step) -> None:
     lanes = active_lanes(slot.wave)
     for row in range(step.results):
         write_row(slot.wave, step.op.vdst + row, slot.thread.loaded[row], lanes)
 
 
-def load_handler(mode: AddressMode, transposed_bits: int) -> Any:
+@inline
+def begin_step(slot: ResidentWave, step: Step) -> None:
+    """What comes before the accesses of any memory instruction."""
+    counters.wait_if_full(slot, step)
+    if slot.thread.consume:
+        open_event(slot, step.event, step.site, 0, step.named_queue, step.scope)
+
+
+@inline
+def end_step(slot: ResidentWave, step: Step) -> None:
+    if slot.thread.consume:
+        close_event(slot.thread)
+    for observer in observers():
+        observer.after_memory(slot, step)
+    counters.issue(slot, step)
+
+
+@cache
+def reshaper(transposed_bits: int) -> Any:
     @function
     def reshape(step: Step, rows: Ptr[Row]) -> None:
         if transposed_bits:
             transpose(rows, transposed_bits)
         else:
-            _widen(step, rows)
+            widen(step, rows)
 
+    return reshape
+
+
+@inline
+def reshape_loaded(slot: ResidentWave, step: Step, reshape: Any) -> None:
+    reshape(step, slot.thread.loaded)
+    for observer in observers():
+        observer.reshape(slot, step, partial(reshape, step))
+
+
+def load_handler(mode: AddressMode, transposed_bits: int) -> Any:
     @function
     def load(slot: ResidentWave, step: Step) -> None:
         thread = slot.thread
         _begin(thread, step)
         _VISITORS[mode](slot, step, False, _load_span)
         if transposed_bits or step.width < 4:
-            reshape(step, thread.loaded)
-            for observer in observers():
-                observer.reshape(slot, step, partial(reshape, step))
-        _deliver(slot, step)
+            reshape_loaded(slot, step, reshaper(transposed_bits))
+        deliver(slot, step)
 
     return load
 
@@ -113,9 +140,9 @@ def direct_load_handler(mode: AddressMode) -> Any:
         _begin(thread, step)
         _VISITORS[mode](slot, step, False, _load_span)
         if step.width < 4:
-            _widen(step, thread.loaded)
+            widen(step, thread.loaded)
         span.width, span.row = 4 * step.results, 0
-        offsets = direct_load_offsets(step, direct_load_base(slot, step))
+        offsets = direct_load_offsets(step, counters.direct_load_base(slot, step))
         clip_to_lds(slot, step, span, offsets, active_lanes(slot.wave))
         thread.lds_lanes = span.lanes
         if span.lanes:
@@ -130,7 +157,7 @@ def store_handler(mode: AddressMode) -> Any:
     @function
     def store(slot: ResidentWave, step: Step) -> None:
         _begin(slot.thread, step)
-        _collect_data(slot, step)
+        collect_data(slot, step)
         _VISITORS[mode](slot, step, True, store_span)
 
     return store
@@ -142,9 +169,9 @@ def atomic_handler(mode: AddressMode, atomic: Atomic, element: str) -> Any:
     @function
     def update(slot: ResidentWave, step: Step) -> None:
         _begin(slot.thread, step)
-        _collect_data(slot, step)
+        collect_data(slot, step)
         _VISITORS[mode](slot, step, True, operate)
-        _deliver(slot, step)
+        deliver(slot, step)
 
     return update
 
@@ -162,6 +189,6 @@ def formatted_handler(stores: bool) -> Any:
             addressing.visit_buffer(slot, step, stores, store_span if stores else _load_span)
         if not stores:
             formats.unpack(slot.wave, step, layout, thread.loaded)
-            _deliver(slot, step)
+            deliver(slot, step)
 
     return transfer

@@ -14,7 +14,7 @@ from cdna.emulator.core.layout import (
 from cdna.emulator.core.lds import fill_with_garbage, garbage_pattern
 from cdna.emulator.core.reporting import emit, mix
 from cdna.emulator.host_memory import NO_RESERVE
-from cdna.emulator.observer import Observer, installed, observers
+from cdna.emulator.observer import installed, observers, stepped_tags
 from cdna.emulator.state import LANES, SCC, Row, write_pair
 from cdna.events import EventKind, Queue
 from cdna.isa.registers import EXEC, FLAT_SCRATCH, TTMP0
@@ -133,19 +133,9 @@ def _quotient(dividend: Vector, divisor: u32) -> Vector:
     return u32(i32((f32(i32(dividend)) + 0.5) / f32(divisor)))
 
 
-def _stepped_tags() -> int:
-    """A tag takes a step off the fast path only if its observer has a hook around steps."""
-    plain = Observer.before_step, Observer.after_step
-    return sum(
-        each.handle.tag_bit
-        for each in observers()
-        if (type(each).before_step, type(each).after_step) != plain
-    )
-
-
 @inline
 def _reset(slot: ResidentWave, dispatch: Dispatch) -> None:
-    slot.slow_path = u64(dispatch.hostile) * SlowPath.HOSTILE | SlowPath.ALWAYS | _stepped_tags()
+    slot.slow_path = u64(dispatch.hostile) * SlowPath.HOSTILE | SlowPath.ALWAYS | stepped_tags()
     slot.step, slot.wave.mode = dispatch.entry, dispatch.mode
     slot.executed, slot.passed, slot.laps, slot.overlapped = 0, 0, 0, 0
     slot.polls[0], slot.polls[1], slot.polled_at, slot.idle_until = 0, 0, 0, 0

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from cdna import native
 from cdna.device import Fault
+from cdna.emulator.core import locking
 from cdna.emulator.core.lanes import offsets_of, read_lanes
 from cdna.emulator.core.layout import DATA_ROWS, SCRATCH, Action, ResidentWave, Span, Step
 from cdna.emulator.core.regions import reach
@@ -165,11 +166,7 @@ class _LaneRaces(Observer):
     def access(
         self, slot: ResidentWave, step: Step, span: Span, lanes: u64, effect: u32, rows: Ptr[Row]
     ) -> None:
-        if (
-            native.unlikely(_HANDLE.thread(slot.thread).high)
-            and span.space == Space.GLOBAL
-            and not step.probe
-        ):
+        if native.unlikely(_table(slot).high) and span.space == Space.GLOBAL and not step.probe:
             _visit_choices(slot, step, span, lanes, effect == Effect.STORE)
         if native.unlikely(_HANDLE.is_tagged(step)):
             if effect == Effect.LOAD:
@@ -181,7 +178,7 @@ class _LaneRaces(Observer):
     def after_store(self, slot: ResidentWave, step: Step, span: Span, rows: Ptr[Row]) -> None:
         if span.space != SCRATCH and not step.probe:
             _HANDLE.wave(slot).terms.is_stored = 1
-            if not _is_ascending(span):
+            if not (span.pattern and span.pattern.is_disjoint) and not _is_ascending(span):
                 _check_store(slot, step, span, rows)
 
 
@@ -257,7 +254,9 @@ def _check_store(slot: ResidentWave, step: Step, span: Span, rows: Ptr[Row]) -> 
         origin = _LDS_CHOICE.origin(slot, step.site, _address(span, losers), span.width)
         poison.mark_stored(slot, span, losers, kept, origin)
     elif not span.region.tool:
+        locking.acquire(slot.thread)
         _add_choices(slot, step, span, losers, kept)
+        locking.release(slot.thread)
 
 
 @inline
@@ -267,14 +266,19 @@ def _address(span: Span, lanes: u64) -> u64:
     ]
 
 
+def _table(slot: ResidentWave) -> _ThreadChoices:
+    """Threads whose workgroups communicate share one, since each may read what another chose."""
+    return _HANDLE.thread(slot.thread.leader)
+
+
 def _choice_at(slot: ResidentWave, address: u64) -> _Choice:
-    return _HANDLE.thread(slot.thread).choices[(address >> 2) * 0x9E3779B97F4A7C15 >> 40 & _CHOICES - 1]
+    return _table(slot).choices[(address >> 2) * 0x9E3779B97F4A7C15 >> 40 & _CHOICES - 1]
 
 
 @inline
 def _add_choices(slot: ResidentWave, step: Step, span: Span, lanes: u64, bits: Ptr[Row]) -> None:
     """Of two that meet in the table, the one that would still be reported stays."""
-    state, (low, high) = _HANDLE.thread(slot.thread), reach(span, span.offsets, lanes)
+    state, (low, high) = _table(slot), reach(span, span.offsets, lanes)
     state.low, state.high = min(state.low, low & ~3) if state.high else low & ~3, max(state.high, high + 3)
     while lanes:
         lane, start = native.trailing_zeros(lanes), _address(span, lanes)
@@ -293,10 +297,13 @@ def _add_choices(slot: ResidentWave, step: Step, span: Span, lanes: u64, bits: P
 
 @function
 def _visit_choices(slot: ResidentWave, step: Step, span: Span, lanes: u64, overwrites: boolean) -> None:
-    state = _HANDLE.thread(slot.thread)
+    state = _table(slot)
     lanes &= native.pack(
         u64(span.offsets) + (span.base + span.width - state.low) < state.high - state.low + span.width
     )
+    if not lanes:
+        return
+    locking.acquire(slot.thread)
     while lanes:
         lane, start = lanes & -lanes, _address(span, lanes)
         lanes ^= lane
@@ -311,6 +318,7 @@ def _visit_choices(slot: ResidentWave, step: Step, span: Span, lanes: u64, overw
                 choice.was_read = 1
                 origin = _GLOBAL_CHOICE.origin(slot, choice.site, choice.address, 4)
                 poison.mark_rows(slot, step, span.row + row, lane, choice.bits >> shift & within, origin)
+    locking.release(slot.thread)
 
 
 CHECKER = _LaneRaces(_HANDLE)

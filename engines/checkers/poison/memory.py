@@ -10,14 +10,15 @@ from cdna import native
 from cdna.emulator.core import shadow_memory
 from cdna.emulator.core.lanes import offsets_of, read_lanes, write_lanes
 from cdna.emulator.core.layout import DATA_ROWS, SCRATCH, ResidentWave, Span, Step
-from cdna.emulator.core.lds import garbage_row, may_be_garbage
+from cdna.emulator.core.lds import distance_from_garbage, garbage_row
 from cdna.emulator.core.reporting import ROW_BYTES, mix
 from cdna.emulator.handler import OperandUse, OperationFamily
-from cdna.emulator.state import LANES, Row
+from cdna.emulator.state import ALL_LANES, LANES, Row, fold
 from cdna.events import Space
 from cdna.native import Ptr, Vector, boolean, function, inline, u16, u32, u64
 from engines.checkers.poison.state import (
     CAUSE,
+    CLEAN_ENTRIES,
     COMPUTED,
     ELEMENT,
     FROM_LDS,
@@ -54,10 +55,38 @@ def is_tracked(slot: ResidentWave, span: Span, rows: Ptr[Row]) -> Any:
         return span.region.shadow.base != 0
     if span.space == SCRATCH or HANDLE.group(slot.group).has_bits or span.width < 4:
         return True
+    if span.pattern and span.lanes == ALL_LANES:
+        nearest = native.splat(u32(1), 16)
+        for row in range(span.width >> 2):
+            nearest = min(nearest, fold(min, distance_from_garbage(slot.group, rows[row])))
+        return ~span.pattern.is_aligned | (span.lowest & 3 != 0) | native.any_of(nearest == 0)
     found = native.pack(span.offsets & 3 != 0)
     for row in range(span.width >> 2):
-        found |= native.pack(may_be_garbage(slot.group, rows[row]))
+        found |= native.pack(distance_from_garbage(slot.group, rows[row]) == 0)
     return found & span.lanes != 0
+
+
+def _clean_entry(slot: ResidentWave, span: Span) -> tuple[Ptr[u64], u64]:
+    """The place in the workgroup's table for a span that has a pattern, and what stands for it there."""
+    key = u64(span.pattern.number + 1) << 32 | span.lowest
+    return HANDLE.group(slot.group).clean + (key * 0x9E3779B97F4A7C15 >> 65 - CLEAN_ENTRIES.bit_length()), key
+
+
+@inline
+def is_known_clean(slot: ResidentWave, span: Span) -> boolean:
+    """Until poison is stored in a workgroup's LDS, bytes that are clean stay so."""
+    group = HANDLE.group(slot.group)
+    if span.space != Space.LDS or not span.pattern or not group.has_bits or group.has_origins:
+        return False
+    entry, key = _clean_entry(slot, span)
+    return entry[0] == key
+
+
+@inline
+def note_clean(slot: ResidentWave, span: Span) -> None:
+    if span.space == Space.LDS and span.pattern:
+        entry, key = _clean_entry(slot, span)
+        entry[0] = key
 
 
 @function
@@ -70,6 +99,7 @@ def _bits_plane(slot: ResidentWave, span: Span) -> u64:
     group = slot.group
     if not HANDLE.group(group).has_bits:
         HANDLE.group(group).has_bits = 1
+        native.fill(HANDLE.group(group).clean, 0, 8 * CLEAN_ENTRIES)
         for row in range(slot.thread.dispatch.lds_allocated // ROW_BYTES):
             unwritten = native.pointer(Row, group.lds)[row] == garbage_row(group, row)
             native.pointer(Row, HANDLE.lds_plane(slot))[row] = native.select(unwritten, u32(0xFFFFFFFF), 0)
@@ -125,8 +155,8 @@ def mark_loaded(slot: ResidentWave, step: Step, source: Source, lanes: u64, deta
 
 
 @function
-def load(slot: ResidentWave, step: Step, span: Span) -> None:
-    """Adds the poison of a span's memory to what the instruction loads."""
+def load(slot: ResidentWave, step: Step, span: Span) -> boolean:
+    """Adds the poison of a span's memory to what the instruction loads. False if there is none."""
     masks, values = native.local(Row, SCALAR_ROWS), native.local(Row, SCALAR_ROWS)
     masks[_rows(span) - 1] = 0  # a scalar load may end within a dword
     read_lanes(_bits_plane(slot, span), span, masks)
@@ -151,6 +181,7 @@ def load(slot: ResidentWave, step: Step, span: Span) -> None:
                 origins = native.select(origins == 0, origin, origins)
             origins |= u32((mask == _within(span)) & (span.width < 4)) * ELEMENT
             mark_rows(slot, step, span.row + row, lanes, bits, origins)
+    return has_values
 
 
 @function

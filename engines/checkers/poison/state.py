@@ -32,6 +32,7 @@ FROM_LDS = 1 << 25  # it is from unwritten LDS
 _MARK_NUMBER = 0xFFFF
 MARK = 255  # the kind of report that records a mark
 
+CLEAN_ENTRIES = 1 << 10
 SCALAR_ROWS = 16  # a scalar load gives lane 0 of this many rows
 FILLS = (0x7B7B7B7B, 0xFB7BFB7B, 0)  # large, very negative and least, in every format
 
@@ -66,6 +67,7 @@ class _WavePoison(Struct):
 class _GroupPoison(Struct):
     has_bits: u64
     has_origins: u64
+    clean: Annotated[Array[u64], CLEAN_ENTRIES]  # patterned accesses whose LDS is known to have no bits
 
 
 class _ThreadPoison(Struct):

@@ -49,14 +49,20 @@ class PoisonTracker(Observer):
     ) -> None:
         state = HANDLE.thread(slot.thread)
         if effect == Effect.LOAD:
-            if native.unlikely(memory.is_tracked(slot, span, slot.thread.loaded + span.row)):
-                memory.load(slot, step, span)
+            if memory.is_known_clean(slot, span):
+                return
+            is_tracked = native.unlikely(memory.is_tracked(slot, span, slot.thread.loaded + span.row))
+            if is_tracked and not memory.load(slot, step, span):
+                memory.note_clean(slot, span)
         elif effect == Effect.STORE:
             poison = state.loaded if step.to_lds else state.stored
+            if not poison.present and memory.is_known_clean(slot, span):
+                return
             # In a hostile schedule the LDS keeps its garbage until the load lands, yet counts as written.
             is_late = step.to_lds and span.space == Space.LDS and slot.thread.dispatch.hostile
             if native.unlikely(poison.present or is_late or memory.is_tracked(slot, span, rows)):
                 memory.store(slot, step, span, poison)
+                memory.note_clean(slot, span)
 
     @inline
     def before_atomic(self, slot: ResidentWave, step: Step, span: Span, update: Any) -> None:

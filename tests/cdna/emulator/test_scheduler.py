@@ -115,7 +115,7 @@ def test_threads_share_the_grid_and_their_faults_add_up():
     assert (result.fault.count, result.fault.workgroup) == (10, (990, 0, 0))
 
 
-def test_workgroups_that_may_communicate_share_one_thread():
+def test_a_short_dispatch_whose_workgroups_may_communicate_stays_on_one_thread():
     result = run("global_atomic_add v2, v1, s[8:9]", zeros(), groups=8, schedule=Schedule(threads=2))
     assert result.execution.threads == 1
 

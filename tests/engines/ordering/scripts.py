@@ -20,7 +20,7 @@ class Script:
             "site_limit": 1 << 20,
             **info,
         }
-        self.events = []
+        self.events, self.patterns = [], {}
         self.waves = [(group, wave) for group in range(workgroups) for wave in range(waves)]
         for who in self.waves:
             self.event(who, EventKind.START, operand=waves)
@@ -33,18 +33,27 @@ class Script:
         self.events.append((who[0], bytes(header) + body))
         return site
 
-    def access(self, who, queue, space, effect, at=0, width=4, value=None, scope=0, site=None):
+    def access(
+        self, who, queue, space, effect, at=0, width=4, value=None, scope=0, site=None, patterned=False
+    ):
         """`at` and `value` are one lane's, or lists with one entry a lane."""
         at = np.atleast_1d(at).astype(np.uint64) + np.uint64(GLOBAL_BASE if space == Space.GLOBAL else 0)
-        payload = np.resize(at, 64).tobytes()
+        part = native.ctype(Part)((1 << len(at)) - 1, 0, 0, width, space, effect, AddressForm.ABSOLUTE)
+        payload = self._give_pattern(who, part, at) if patterned else np.resize(at, 64).tobytes()
         if effect == Effect.STORE:
             value = len(self.events) % 256 * 0x01010101 if value is None else value
             payload += np.resize(np.array(value, np.uint32), 64).tobytes() * -(-width // 4)
-        part = native.ctype(Part)(
-            (1 << len(at)) - 1, 0, 0, width, space, effect, AddressForm.ABSOLUTE, effect == Effect.STORE
-        )
+        part.has_values = effect == Effect.STORE
         part.size = native.sizeof(Part) + len(payload)
         return self.event(who, EventKind.ACCESS, queue, scope, parts=[bytes(part) + payload], site=site)
+
+    def _give_pattern(self, who, part, at):
+        offsets = (at - at.min()).astype(np.uint32)
+        key = who[0], part.width, offsets.tobytes()
+        part.form = AddressForm.REPEATED if key in self.patterns else AddressForm.DEFINED
+        part.base, part.pattern = int(at.min()), self.patterns.setdefault(key, len(self.patterns))
+        part.is_disjoint = bool((np.diff(np.sort(offsets)) >= part.width).all())
+        return np.resize(offsets, 64).tobytes() * (part.form == AddressForm.DEFINED)
 
     def lds(self, who, effect, at=0, queue=Queue.DS, **options):
         return self.access(who, queue, Space.LDS, effect, at, **options)
