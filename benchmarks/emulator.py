@@ -6,8 +6,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,20 @@ _AS_OPENCL = """
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
 __kernel"""
 
+_HISTOGRAM = """
+#include <hip/hip_runtime.h>
+extern "C" __global__ void histogram(const float *samples, unsigned *bins) {
+  __shared__ unsigned counts[256];
+  counts[threadIdx.x] = 0;
+  __syncthreads();
+  float own = samples[blockIdx.x * 256 + threadIdx.x];
+  for (int other = threadIdx.x; other < 16384; other += 256)
+    atomicAdd(counts + (unsigned(fabsf(own - samples[other]) * 128) & 255), 1);
+  __syncthreads();
+  atomicAdd(bins + threadIdx.x, counts[threadIdx.x]);
+}
+"""
+
 _SMOOTH = """
 extern "C" __attribute__((global)) void smooth(const float *in, float *out, int rounds) {
   __attribute__((shared)) float tile[256];
@@ -109,7 +124,7 @@ def _best(command: Sequence[object], folder: Path = _CHECKOUT) -> _Cost:
 
 
 def _row(what: str, ours: str, peer: str, ratio: str, goal: str) -> None:
-    print(f"{what:<52}{ours:>10}{peer:>10}{ratio:>9}  {goal}", flush=True)
+    print(f"{what:<58}{ours:>10}{peer:>10}{ratio:>9}  {goal}", flush=True)
 
 
 def _times(what: str, ours: float, peer: float, ratio: float, goal: str = "") -> None:
@@ -123,6 +138,10 @@ def _oclgrind(folder: Path) -> _Cost:
     (folder / "matmul.cl").write_text(_AS_OPENCL + _MATMUL)
     (folder / "matmul.sim").write_text("\n".join(["matmul.cl", "tiled_matmul", *launch, *arguments, ""]))
     return _best(["oclgrind-kernel", "--num-threads", 1, "--data-races", "matmul.sim"], folder)
+
+
+def _two_threads(what: str, one: float, two: float) -> None:
+    _times(f"{what}, two threads against one", two, one, one / two, "at least 1.8x")
 
 
 def _tiled_matmul(folder: Path) -> None:
@@ -140,49 +159,76 @@ def _tiled_matmul(folder: Path) -> None:
     alone = {size: check(size, 1) for size in (512, 1024)}
     if shutil.which("oclgrind-kernel"):
         peer = _oclgrind(folder)
-        ours, work = alone[512], (512 / _OCLGRIND_SIZE) ** 3
-        title = "tiled_matmul, work a second against oclgrind"
-        _times(title, ours.seconds, peer.seconds, work * peer.seconds / ours.seconds, "at least 300x")
-        _times(
-            "  by CPU time", ours.cpu_seconds, peer.cpu_seconds, work * peer.cpu_seconds / ours.cpu_seconds
-        )
+        for size, ours in alone.items():
+            work = (size / _OCLGRIND_SIZE) ** 3
+            title = f"tiled_matmul, n = {size}, work a second against oclgrind"
+            _times(title, ours.seconds, peer.seconds, work * peer.seconds / ours.seconds, "at least 1000x")
+            ratio = work * peer.cpu_seconds / ours.cpu_seconds
+            _times("  by CPU time", ours.cpu_seconds, peer.cpu_seconds, ratio)
     else:
         print("oclgrind is not installed, so there is nothing to hold tiled_matmul against.")
     for size, one in alone.items():
-        two = check(size, 2)
-        title = f"tiled_matmul, n = {size}, two threads against one"
-        _times(title, two.seconds, one.seconds, one.seconds / two.seconds, "at least 1.7x")
+        _two_threads(f"tiled_matmul, n = {size}", one.seconds, check(size, 2).seconds)
 
 
-def time_triton_matmul(threads: int) -> None:
-    """Prints the seconds of a whole check, from loading the object on, and those of NumPy."""
-    example = triton.matmul(1024, 1024, 1024, tile=(128, 128, 64))
-    left, right = (np.asarray(example.arguments[name], np.float32) for name in "ab")
-    ours, peer = [], []
-    for _ in range(5):
-        device = Emulator()
-        buffers = example.upload(device)
-        started = time.perf_counter()
+def _seconds(action: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
+def _check_seconds(example: triton.Example, threads: int) -> float:
+    """One dispatch under `exact`, from reading the object to having the findings."""
+    device = Emulator()
+    buffers = example.upload(device)
+
+    def check() -> None:
         code = CodeObject(example.path.read_bytes())
         session = ENGINE.open(code, device, EngineOptions())
-        session.dispatch(example.launch(code, buffers), Schedule(threads=threads))
-        assert not session.result().findings
-        ours.append(time.perf_counter() - started)
-        example.check(example.download(device, buffers))
-    for _ in range(20):  # afterwards, as the threads of BLAS spin for a while
-        started = time.perf_counter()
-        np.matmul(left, right)
-        peer.append(time.perf_counter() - started)
-    print(min(ours), min(peer))
+        completion = session.dispatch(example.launch(code, buffers), Schedule(threads=threads))
+        assert completion.finished and not session.result().findings
+
+    seconds = _seconds(check)
+    example.check(example.download(device, buffers))
+    return seconds
 
 
-def _triton_matmul() -> None:
-    for threads in (1, 2):
-        call = f"from benchmarks.emulator import time_triton_matmul; time_triton_matmul({threads})"
-        output = _run([sys.executable, "-c", call], OPENBLAS_NUM_THREADS=str(threads)).output
-        ours, peer = map(float, output.split()[-2:])
-        title = f"Triton matmul, 1024 cubed, against NumPy, {threads} thread{'s' * (threads > 1)}"
-        _times(title, ours, peer, ours / peer, "at most 25x")
+def _attend(queries: np.ndarray, keys: np.ndarray, values: np.ndarray, *, causal: bool) -> np.ndarray:
+    scores = queries @ keys.swapaxes(1, 2) * np.float32(queries.shape[-1] ** -0.5)
+    if causal:
+        scores = np.where(np.tri(scores.shape[-1], dtype=bool), scores, np.float32(-np.inf))
+    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=-1, keepdims=True) @ values)
+
+
+def _against_numpy(what: str, example: triton.Example, peer: Callable[..., object], goal: int) -> None:
+    arrays = [np.asarray(each, np.float32) for each in example.arguments.values() if each.ndim][:-1]
+    rounds = [
+        (_check_seconds(example, 1), _check_seconds(example, 2), _seconds(lambda: peer(*arrays)))
+        for _ in range(5)
+    ]
+    one, two, numpy = map(min, zip(*rounds, strict=True))
+    _times(f"{what}, against NumPy", one, numpy, one / numpy, f"at most {goal}x")
+    _two_threads(what, one, two)
+
+
+def triton_rows() -> None:
+    """For a process whose BLAS has one thread."""
+    _against_numpy("Triton matmul", triton.matmul(1024, 1024, 1024, tile=(128, 128, 64)), np.matmul, 5)
+    for what, causal, tile in (("causal flash attention", True, 64), ("flash attention", False, 128)):
+        example = triton.attention(8, 2048, 64, causal=causal, tile=(tile, 64))
+        _against_numpy(what, example, partial(_attend, causal=causal), 2)
+    example = triton.split_k(512, 512, 8192, tile=(64, 64, 64))
+    one, two = (min(_check_seconds(example, threads) for _ in range(3)) for threads in (1, 2))
+    _two_threads("split-K under a spin lock", one, two)
+
+
+def _atomics(folder: Path) -> None:
+    path, groups = folder / "histogram.hsaco", 4096
+    path.write_bytes(compile_hip(_HISTOGRAM).data)
+    arguments = ["--arg", "f32[1048576]", "--arg", "u32[256]=0", "--grid", groups, "--block", 256]
+    one, two = (_best([*_CHECK, path, *arguments, "--threads", threads]) for threads in (1, 2))
+    _two_threads("histogram with global atomics", one.seconds, two.seconds)
 
 
 def _start_and_memory(folder: Path) -> None:
@@ -212,7 +258,9 @@ def main() -> None:
     _row("", "wavesan", "peer", "ratio", "goal")
     with tempfile.TemporaryDirectory() as scratch:
         _tiled_matmul(Path(scratch))
-        _triton_matmul()
+        call = "from benchmarks.emulator import triton_rows; triton_rows()"
+        print(_run([sys.executable, "-c", call], OPENBLAS_NUM_THREADS="1").output, end="")
+        _atomics(Path(scratch))
         _start_and_memory(Path(scratch))
 
 
