@@ -193,7 +193,8 @@ def _slow_step(slot: ResidentWave, step: Step, deadline: u64) -> Step:
     for observer in observers():
         if reasons & (observer.handle.follow_bit | observer.handle.tag_bit):
             observer.before_step(slot, step)
-    following = step.next if _has_run_hot(slot, step) else _perform(slot, step, deadline)
+    is_done = not thread.dispatch.steering and _has_run_hot(slot, step)  # steering may change a span
+    following = step.next if is_done else _perform(slot, step, deadline)
     for observer in observers():
         if reasons & (observer.handle.follow_bit | observer.handle.tag_bit):
             observer.after_step(slot, step, lanes)
