@@ -105,10 +105,14 @@ def test_the_doctor_tests_the_gpu_and_writes_one_file(tmp_path):
 
 def test_the_driver_is_asked_to_keep_probe_buffers_coherent():
     script = """
-from cdna.hip import HipDevice
+import ctypes
+from cdna.hip import HipDevice, runtime, runtime_main
 from tools.real_runtime.gpu import mappings
+library = ctypes.CDLL(runtime.find_runtime())
+class InThisProcess(runtime.Runtime):
+    invoke = peek = poke = lambda self, *request: runtime_main._answer(library, *request)
 for name in ("wavesan trace buffer", "arg0"):
-    address = HipDevice().allocate(64, name).address
+    address = HipDevice(InThisProcess()).allocate(64, name).address
     print(*(flags >> 24 & 3 for start, size, flags in mappings() if start <= address < start + size))
 """
     tool, own = map(int, on_rig(sys.executable, "-c", script).stdout.split())

@@ -77,7 +77,7 @@ class _Driver:
         for source in build.sources:
             if (
                 build.output
-                and build.output.exists()
+                and build.output.is_file()  # build systems try a flag on /dev/null, and send the result there
                 and source.path.exists()
                 and build.output.samefile(source.path)
             ):
@@ -191,7 +191,8 @@ class _Driver:
             words += self._link_device_code(words)
         output = build.output or Path("a.out")
         if build.archive:
-            output.unlink(missing_ok=True)
+            if output.is_file():
+                output.unlink()
             return subprocess.call(
                 [zig(), "ar", "rcs", output, *(each for each in words if each.endswith(".o"))]
             )

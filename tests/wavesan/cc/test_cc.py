@@ -128,6 +128,11 @@ def test_mistakes_are_named_and_cost_nothing(arguments, said, capfd):
     assert not Path("main.o").exists()
 
 
+@pytest.mark.parametrize(("flag", "status"), [("-Wno-switch-bool", 0), ("-fno-such-flag", 1)])
+def test_a_build_system_can_try_a_flag(flag, status):
+    assert driver.run([flag, "-x", "hip", "-E", "-P", "/dev/null", "-o", "/dev/null"]) == status
+
+
 def test_a_flag_with_an_h_in_it_does_not_ask_for_help():
     Path("plain.c").write_text("int one(void) { return 1; }\n")
     subprocess.run([BIN / "wavesan", "cc", "-shared", "-pthread", "plain.c", "-o", "plain.so"], check=True)
