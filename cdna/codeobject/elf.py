@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from struct import Struct
 from typing import NamedTuple
 
+import msgspec
+
 MAGIC = b"\x7fELF"
 
 HEADER = Struct("<4sBBBBB7xHHIQQQIHHHHHH")
@@ -66,8 +68,7 @@ class Header(NamedTuple):
     e_shstrndx: int
 
 
-@dataclass(frozen=True, slots=True)
-class Segment:
+class Segment(msgspec.Struct, frozen=True, gc=False):
     type: int
     flags: int
     offset: int
@@ -93,8 +94,7 @@ class Segment:
         return self.address + self.memory_size
 
 
-@dataclass(frozen=True, slots=True)
-class Section:
+class Section(msgspec.Struct, frozen=True, gc=False):
     index: int
     name: str
     type: int

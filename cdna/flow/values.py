@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from heapq import heappop, heappush
 from itertools import islice
+
+import msgspec
 
 from cdna.flow.graph import Block
 from cdna.flow.text import Text
@@ -32,8 +33,7 @@ class ValueKind(Enum):
     LINK = auto()  # either half of a return address
 
 
-@dataclass(frozen=True, slots=True)
-class ValueSet:
+class ValueSet(msgspec.Struct, frozen=True, gc=False):
     kind: ValueKind
     members: frozenset[int] = frozenset()
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-import msgspec
+from msgspec import structs
 
 from cdna.codeobject import CodeObject, Descriptor, Kernel, Note, Section, Segment, elf
 from cdna.codeobject.metadata import KERNELS_KEY, decode_document, encode_document, metadata_notes
@@ -47,7 +47,7 @@ class KernelImage:
         """The kernel as a reader of the file should find it."""
         old = self.kernel.metadata
         counts = {key[1:]: max(count, getattr(old, key[1:])) for key, count in self.metadata.items()}
-        metadata = msgspec.structs.replace(old, **counts)
+        metadata = structs.replace(old, **counts)
         return replace(self.kernel, entry=self.entry, descriptor=self.placed_descriptor, metadata=metadata)
 
 
@@ -133,7 +133,7 @@ class _Writer:
             last = section.size // elf.SYMBOL.size
             for index, content in self._symbol_tables(section, moved, table, last).items():
                 self._append(self.sections[index], content)
-        about = msgspec.structs.replace(about, undo=tuple(self.undo))
+        about = structs.replace(about, undo=tuple(self.undo))
         # A mutant's own manifest stays in the bytes that `undo` gives back.
         holder = self.code.section(manifest.SECTION) or self._new(manifest.SECTION, elf.SHT_PROGBITS, 0, 1)
         self._append(holder, about.encode())
@@ -145,7 +145,7 @@ class _Writer:
             return None
         address, size, offset = table_address(self.code), abi.TABLE_SIZE, self._pad(_PAGE)
         section = self._new(TABLE_SECTION, elf.SHT_NOBITS, elf.SHF_ALLOC | elf.SHF_WRITE, 64)
-        self.sections[section.index] = replace(section, address=address, offset=offset, size=size)
+        self.sections[section.index] = structs.replace(section, address=address, offset=offset, size=size)
         self._load(Segment(elf.PT_LOAD, elf.PF_R | elf.PF_W, offset, address, 0, size, _PAGE))
         return SymbolPlace(section.index, address, size)
 
@@ -155,7 +155,7 @@ class _Writer:
         offset = self._pad(_PAGE)
         flags = elf.SHF_ALLOC | elf.SHF_EXECINSTR
         section = self._new(TEXT_SECTION, elf.SHT_PROGBITS, flags, _CODE_ALIGNMENT)
-        self.sections[section.index] = replace(section, address=address, offset=offset, size=size)
+        self.sections[section.index] = structs.replace(section, address=address, offset=offset, size=size)
         self.tail, self.tail_offset = bytearray(), offset + size
         self._load(Segment(elf.PT_LOAD, elf.PF_R | elf.PF_X, offset, address, size, size, _PAGE))
         # Pointers keep their values, so a symbol that a relocation reads stays where it is.
@@ -205,7 +205,7 @@ class _Writer:
             notes = [
                 self._note(each, counts) for each in self.code.notes if section.offset < each.offset <= end
             ]
-            self._append(replace(section, align=4, flags=elf.SHF_ALLOC), b"".join(notes), bias)
+            self._append(structs.replace(section, align=4, flags=elf.SHF_ALLOC), b"".join(notes), bias)
         extra = [segment for segment in self.segments if segment.type == elf.PT_NOTE][1:]
         self.segments = [segment for segment in self.segments if segment not in extra]
         self._move_segment(elf.PT_NOTE, start, self._end - start, bias)
@@ -311,7 +311,9 @@ class _Writer:
         """Moves a section to the file's end. `bias` is a loaded one's address less its offset."""
         offset = self._pad(max(1, section.align))
         address = 0 if bias is None else offset + bias
-        self.sections[section.index] = replace(section, address=address, offset=offset, size=len(content))
+        self.sections[section.index] = structs.replace(
+            section, address=address, offset=offset, size=len(content)
+        )
         self.tail += content
 
     def _load(self, segment: Segment) -> None:

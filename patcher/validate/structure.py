@@ -91,9 +91,18 @@ _structs = cache(_Structs)
 
 
 class _File(ELFFile):
-    """It keeps to the shared layouts."""
+    """It keeps to the shared layouts, and reads each section's header once."""
 
     structs: Any = property(lambda self: _structs(), lambda self, fresh: None)
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._headers: dict[int, Any] = {}
+        super().__init__(stream)
+
+    def _get_section_header(self, n: int) -> Any:
+        if n not in self._headers:
+            self._headers[n] = super()._get_section_header(n)
+        return self._headers[n]
 
 
 def _second_opinion(code: CodeObject) -> Iterator[str]:
