@@ -3,11 +3,13 @@
 import importlib.util
 import math
 import random
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from fuzz.targets.process import Runner, run_process
 from fuzz.targets.session import Settings, Summary, fuzz
 from fuzz.targets.target import load_target
 from wavesan_support.cache import cache_folder
@@ -20,6 +22,7 @@ from wavesan_support.commandline import (
     printable,
     progress_bar,
 )
+from wavesan_support.limits import MIB
 
 HELP = {
     "patcher": "Fuzz the patcher with changed code objects, and compare what they compute.",
@@ -38,19 +41,36 @@ def run_target(
     corpus: Annotated[
         Path | None, typer.Option(metavar="DIR", help="By default, a folder in the cache.")
     ] = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Processes at once; by default one, or a cluster's threads."),
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to fuzz on.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> ExitCode:
-
     if not 0 < seconds < math.inf:
         raise UsageError(f"--seconds must be a positive number, not {seconds:g}.")
-    if importlib.util.find_spec("atheris") is None:
+    if scheduler is None and importlib.util.find_spec("atheris") is None:
         raise UsageError("Fuzzing needs atheris; install it with `pip install 'wavesan[fuzz]'`.")
     name = str(context.info_name)
     seed = random.randrange(1, 1 << 31) if seed is None else seed
     settings = Settings(name, corpus or cache_folder("fuzz") / name, seconds, seed, runs)
-    with progress_bar() as progress:
-        summary = fuzz(settings, progress)
-    document = {"target": name, "seed": seed, **_figures(summary, load_target(name).STAGES)}
+    with progress_bar() as progress, ExitStack() as stack:
+        runner: Runner = run_process
+        if scheduler is not None:
+            from fuzz.targets.cluster import Cluster  # noqa: PLC0415 (optional: Dask)
+
+            cluster = stack.enter_context(closing(Cluster(scheduler)))
+            runner, jobs = cluster.run, jobs or cluster.threads()
+        summary = fuzz(settings, progress, jobs or 1, runner)
+    document = {
+        "target": name,
+        "seed": seed,
+        "jobs": jobs or 1,
+        **_figures(summary, load_target(name).STAGES),
+    }
     document |= {"corpus": str(settings.corpus), "corpus_inputs": len(list(settings.corpus.iterdir()))}
     if as_json:
         print_json(document)
@@ -60,13 +80,16 @@ def run_target(
 
 
 def _figures(summary: Summary, stages: tuple[str, ...]) -> dict[str, Any]:
+    counts = summary.counts
     reached = {
-        stage: sum(summary.stages[each] for each in stages[index:]) for index, stage in enumerate(stages)
+        stage: sum(counts.stages[each] for each in stages[index:]) for index, stage in enumerate(stages)
     }
     return {
-        "seconds": round(summary.seconds, 1),
+        "seconds": round(counts.seconds, 1),
         "executions": summary.executions,
-        "executions_per_second": round(summary.executions / max(summary.seconds, 0.001), 1),
+        "executions_per_second": round(summary.executions / max(counts.seconds, 0.001), 1),
+        "cpu_seconds": round(counts.cpu_seconds, 2),
+        "memory_mib": counts.memory // MIB,
         "edges": summary.edges,
         "reached": {stage: round(reached[stage] / max(summary.executions, 1), 4) for stage in stages[1:]},
         "findings": [
@@ -89,6 +112,10 @@ def _print(document: dict[str, Any]) -> None:
     for stage, share in document["reached"].items():
         print(f"  {share:6.1%} {stage}")
     print(f"  coverage: {counted(document['edges'], 'edge')}")
+    print(
+        f"  cost: {document['cpu_seconds']:,.0f} s of CPU in {counted(document['jobs'], 'job')}, "
+        f"and at most {document['memory_mib']:,} MiB in a process"
+    )
     print(f"  corpus: {counted(document['corpus_inputs'], 'input')} in {document['corpus']}")
     for each in document["findings"]:
         known = "" if each["state"] == "open" else f" [{each['state']}]"

@@ -14,22 +14,22 @@ from random import Random
 import msgspec
 import psutil
 
-from fuzz.targets.target import GUIDES, check_case, load_target
+from fuzz.targets.collector import Collector
+from fuzz.targets.target import GUIDES, UNGUIDED, check_case, load_target
 from quarantine.entry import entry_id
 from wavesan_support.files import write_atomically
 
 CURRENT = "current"  # the input being checked, in case that ends the process
 COUNTS = "counts"
 FINDING = ".finding"
-# Interned instructions pile up, so a process makes way for another when it holds this many bytes.
-MEMORY = 4 << 30
+# Should the code under test leak, a process makes way for another when it holds this many bytes.
+MEMORY = 2 << 30
 
 # The share of mutations left to libFuzzer, which knows what the code compared its input with.
 _BLIND = 0.03
-_PASSED_OVER = 0.85
+_PASSED_OVER = 0.95
 _RECENT = 256
-# It assembles the engines' probes, whatever the input, and instrumenting it only slows the run.
-_UNGUIDED = ("patcher.assembly",)
+_WEIGH_EVERY = 64  # inputs
 
 
 @dataclass
@@ -38,6 +38,14 @@ class Counts:
 
     stages: Counter[str] = field(default_factory=Counter)
     seconds: float = 0
+    cpu_seconds: float = 0  # with the compilers that the process ran
+    memory: int = 0  # the most resident bytes
+
+    def add(self, other: Counts) -> None:
+        self.stages += other.stages
+        self.seconds += other.seconds
+        self.cpu_seconds += other.cpu_seconds
+        self.memory = max(self.memory, other.memory)
 
 
 class _Loop:
@@ -49,10 +57,12 @@ class _Loop:
         for seed in self._seeds:
             check_case(name, self._target.unpack(seed))
         self._counts = Counts()
-        self._started: float | None = None
+        self._started: tuple[float, float] | None = None  # by the clock, and in CPU time
+        self._is_new = False  # libFuzzer also runs what other processes add to the corpus
         self._deep = deque(self._seeds, _RECENT)  # recent inputs that got all the way
         self._shallow: set[int] = set()
         self._files = {each: os.open(work / each, os.O_WRONLY | os.O_CREAT) for each in (CURRENT, COUNTS)}
+        self._collector = Collector()
 
     def check(self, data: bytes) -> None:
         _rewrite(self._files[CURRENT], data)
@@ -66,22 +76,31 @@ class _Loop:
             path = self._work / f"{entry_id(self._name, outcome.failure)}{FINDING}"
             if not path.exists():
                 write_atomically(path, pickle.dumps((case, outcome)))
-        if self._started is not None:
-            self._counts.stages[outcome.stage] += 1
-            self._counts.seconds = time.monotonic() - self._started
-            _rewrite(self._files[COUNTS], msgspec.json.encode(self._counts))
+        self._collector.after_input()
+        if self._started and self._is_new:
+            self._is_new = False
+            self._count(outcome.stage, *self._started)
+
+    def _count(self, stage: str, clock: float, cpu: float) -> None:
+        counts = self._counts
+        if counts.stages.total() % _WEIGH_EVERY == 0:
+            counts.memory = max(counts.memory, psutil.Process().memory_info().rss)
+        counts.stages[stage] += 1
+        counts.seconds, counts.cpu_seconds = time.monotonic() - clock, _cpu_seconds() - cpu
+        _rewrite(self._files[COUNTS], msgspec.json.encode(counts))
 
     def _is_done(self) -> bool:
-        seconds, inputs = self._counts.seconds, self._counts.stages.total()
-        is_full = inputs % _RECENT == _RECENT - 1 and psutil.Process().memory_info().rss > MEMORY
-        return seconds >= self._seconds or inputs >= self._runs or is_full
+        counts = self._counts
+        return (
+            counts.seconds >= self._seconds or counts.stages.total() >= self._runs or counts.memory > MEMORY
+        )
 
     def mutate(self, data: bytes, most: int, seed: int) -> bytes:
         import atheris  # noqa: PLC0415 (optional)
 
         if self._is_done():
             os._exit(0)  # libFuzzer has saved all that it learnt, and takes any exception for a crash
-        self._started = self._started or time.monotonic()
+        self._started, self._is_new = self._started or (time.monotonic(), _cpu_seconds()), True
         chance = Random(seed)
         # Each new way to be refused enters the corpus, and the children of such inputs are refused too.
         if hash(data) in self._shallow and chance.random() < _PASSED_OVER:
@@ -100,7 +119,7 @@ def read_counts(work: Path) -> Counts:
         fields = msgspec.json.decode((work / COUNTS).read_bytes())
     except (OSError, msgspec.DecodeError):
         return Counts()
-    return Counts(Counter(fields["stages"]), fields["seconds"])
+    return Counts(Counter(fields.pop("stages")), **fields)
 
 
 def main(name: str, work: str, seconds: str, runs: str, *flags: str) -> None:
@@ -110,6 +129,11 @@ def main(name: str, work: str, seconds: str, runs: str, *flags: str) -> None:
         loop = _Loop(name, Path(work), float(seconds), float(runs))
     atheris.Setup([sys.argv[0], *flags], loop.check, custom_mutator=loop.mutate)
     atheris.Fuzz()
+
+
+def _cpu_seconds() -> float:
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
 
 
 def _rewrite(descriptor: int, data: bytes) -> None:
@@ -123,7 +147,7 @@ def _roots(name: str) -> set[str]:
 
 
 def _others(name: str) -> set[str]:
-    others = set(_UNGUIDED)
+    others = set(UNGUIDED.get(name, ()))
     top = Path(__file__).parents[2]
     for root in _roots(name):
         for path in (top / root).rglob("*.py"):

@@ -6,10 +6,11 @@ or the seed of a program to compile. A refusal of compiled code is a finding too
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 from random import Random
 
 from cdna.codeobject import CodeObject, CodeObjectError
+from engines.analysis import shared_program
 from fuzz.targets import objects
 from fuzz.targets.compiled import compiled_object
 from fuzz.targets.differential import computes_the_same
@@ -28,7 +29,7 @@ STAGES = ("read", "analysed", "planned and emitted", "compared on the emulator")
 
 _CONTROLS = 4
 _PROGRAM = b"HIP seed"
-_COMPILED_SHARE = 0.004  # compiling and patching a program takes as long as a hundred other inputs
+_COMPILED_SHARE = 0.002  # a program takes as long as fifty other inputs, so there are about three a minute
 _SOURCES = (None, *map(str, RegisterSource))
 _CHANGES = {
     change_instructions: 66,
@@ -40,6 +41,7 @@ _CHANGES = {
 
 _instrumenter = cache(find_instrumenter)
 _engines = cache(instrumenter_names)
+_read = lru_cache(maxsize=8)(CodeObject)  # libFuzzer mostly mutates the input that it has just run
 
 
 @cache
@@ -59,7 +61,7 @@ def mutate(data: bytes, chance: Random) -> bytes:
     if chance.random() < _COMPILED_SHARE:
         return bytes([controls[0], 0, *controls[2:]]) + _PROGRAM + chance.randbytes(4)
     try:
-        code = CodeObject(body)
+        code = _read(body)
     except CodeObjectError:
         # Changing a broken object further would seldom get past the reader again.
         return controls + change_instructions(chance.choice(_seed_objects()), chance)
@@ -86,14 +88,15 @@ def unpack(data: bytes) -> FailureCase:
 def check(case: FailureCase) -> str:
     options = case.options
     try:
-        code = CodeObject(case.data)
+        code = _read(case.data)
     except CodeObjectError:
         return STAGES[0]
     must_patch = bool(options.get("compiled")) and options["force"] is None
     kernels = tuple(options.get("kernels", ()))
     request = PatchRequest(_instrumenter(options["engine"]), kernels, must_patch, options["force"])
     try:
-        result = patch_code(code, request, Reporter())
+        program = shared_program(code)  # for as long as it is kept, the engines use it too
+        result = patch_code(code, request, Reporter(), program=program)
     except CodeObjectError:
         return STAGES[0]
     if result.failure is not None and (must_patch or result.outcome is Outcome.INVALID):

@@ -41,9 +41,9 @@ def change_instructions(code: CodeObject, chance: Random) -> bytes:
 
 
 def _edit(lines: list[_Line], target: isa.Target, chance: Random) -> None:
-    # Seeds set up registers at their start and store them at their end, so the middle is worth the most.
-    index = min(int(chance.triangular(0, len(lines))), len(lines) - 1)
-    line, other = lines[index], chance.choice(lines)
+    # Seeds set up their pointers first and store last. Most changes there leave nothing to compare.
+    index, second = (int(chance.betavariate(4, 2.5) * len(lines)) % len(lines) for _ in range(2))
+    line, other = lines[index], lines[second]
     match chance.randrange(16):
         case 0:
             del lines[index : index + chance.randint(1, 3)]

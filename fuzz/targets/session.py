@@ -1,88 +1,57 @@
-"""One fuzzing run: bounded atheris processes over a corpus that persists, and findings to the quarantine."""
+"""One fuzzing run: jobs that share a corpus which persists, and their findings to the quarantine."""
 
 from __future__ import annotations
 
-import hashlib
 import math
-import os
-import pickle
-import re
-import sys
-import tempfile
-import time
-from collections import Counter
-from dataclasses import dataclass, field, replace
+import threading
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from fuzz.targets import loop
-from fuzz.targets.target import TargetResult, load_target
-from fuzz.triage import CHECK_SECONDS, HANDLER_NAME, check_case_bounded
+from fuzz.targets.loop import Counts
+from fuzz.targets.process import Runner, Task, TaskResult, add_input, corpus_file, run_process
+from fuzz.targets.target import load_target
+from fuzz.triage import HANDLER_NAME
 from quarantine import triage
-from quarantine.entry import EntryState, Failure, FailureCase, QuarantineEntry, entry_id
+from quarantine.entry import EntryState, QuarantineEntry, entry_id
 from quarantine.store import QuarantineStore
-from wavesan_support.bounded import BoundedRun, Limits, Progress, run_command
-from wavesan_support.commandline import ToolError
-from wavesan_support.files import write_atomically
-from wavesan_support.limits import GIB
+from wavesan_support.bounded import Progress
 
-_LIBFUZZER = {
-    "max_len": 1 << 16,
-    "len_control": 0,
-    "timeout": 10**6,  # never: the session watches for stalls itself
-    "rss_limit_mb": 0,  # the runner watches memory
-    "mutate_depth": 3,  # longer chains of mutations seldom get far
-    "cross_over": 0,
-    "reload": 0,
-    "detect_leaks": 0,  # it would run inputs twice
-}
-# For instrumenting, for compiling native code with cold caches, and for running the corpus.
-_START_SECONDS = 3600
-# Longer than a check may take alone, since instrumented code is slower.
-_STALL_SECONDS = 2 * CHECK_SECONDS
-_STATUS = re.compile(r"^#\d+\s.*?cov: (\d+)", re.MULTILINE)
+_SHOW_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
 class Settings:
     target: str
     corpus: Path
-    seconds: float = 60
+    seconds: float = 60  # of each job
     seed: int = 1
-    runs: int | None = None  # stop after so many inputs; with the same seed and corpus, they are the same
+    # Of all jobs. With one job and the same seed and corpus, they are the same inputs.
+    runs: int | None = None
     minimize_seconds: float = 20
 
 
 @dataclass
 class Summary:
-    stages: Counter[str] = field(default_factory=Counter)  # how many inputs got no further than each
-    seconds: float = 0
-    edges: int = 0
+    counts: Counts = field(default_factory=Counts)  # its seconds are those of the longest job
+    edges: int = 0  # the most that one process covered
     findings: dict[str, QuarantineEntry] = field(default_factory=dict)
 
     @property
     def executions(self) -> int:
-        return self.stages.total()
+        return self.counts.stages.total()
 
     @property
     def open_findings(self) -> list[QuarantineEntry]:
         return [entry for entry in self.findings.values() if entry.state is EntryState.OPEN]
 
 
-def fuzz(settings: Settings, progress: Progress) -> Summary:
+def fuzz(settings: Settings, progress: Progress, jobs: int = 1, runner: Runner = run_process) -> Summary:
     progress("preparing", 0, 1)
     for data in load_target(settings.target).seeds():
-        write_atomically(settings.corpus / _name(data), data)
-    summary, store = Summary(), QuarantineStore()
-    seed = settings.seed
-    while summary.seconds < settings.seconds and (
-        settings.runs is None or summary.executions < settings.runs
-    ):
-        with tempfile.TemporaryDirectory(prefix="wavesan-fuzz-") as folder:
-            try:
-                _slice(replace(settings, seed=seed), Path(folder), summary, progress)
-            finally:  # Ctrl-C loses no finding
-                _record(settings.target, Path(folder), summary, store)
-        seed += 1
+        add_input(settings.corpus, data)
+    store = QuarantineStore()
+    summary = _Session(settings, jobs, runner, store).run(progress)
     for done, entry in enumerate(summary.open_findings):
         progress("minimizing", done, len(summary.open_findings))
         if entry.minimized is None and entry.sample.input is not None and settings.minimize_seconds:
@@ -90,72 +59,60 @@ def fuzz(settings: Settings, progress: Progress) -> Summary:
     return summary
 
 
-def _name(data: bytes) -> str:
-    """As libFuzzer names a file of the corpus."""
-    return hashlib.sha1(data, usedforsecurity=False).hexdigest()
+class _Session:
+    """Each job is a thread that runs one process after another, until it has had its time or its inputs."""
 
+    def __init__(self, settings: Settings, jobs: int, runner: Runner, store: QuarantineStore) -> None:
+        self._settings, self._jobs, self._runner, self._store = settings, jobs, runner, store
+        self._summary = Summary()
+        self._seconds = [0.0] * jobs  # for how long each job has fuzzed
+        self._lock, self._stopped = threading.Lock(), threading.Event()
 
-def _slice(settings: Settings, work: Path, summary: Summary, progress: Progress) -> None:
-    seconds = settings.seconds - summary.seconds
-    runs = math.inf if settings.runs is None else settings.runs - summary.executions
-    flags = _LIBFUZZER | {"seed": settings.seed % (1 << 32) or 1 << 31}  # it takes 0 for "any"
-    command = [sys.executable, "-m", loop.__name__, settings.target, str(work), str(seconds), str(runs)]
-    command += [str(settings.corpus.absolute()), *(f"-{name}={value}" for name, value in flags.items())]
-    environment = {"PYTHONHASHSEED": "0", "PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(work)}
+    def run(self, progress: Progress) -> Summary:
+        with ThreadPoolExecutor(self._jobs) as threads:
+            try:
+                jobs = [threads.submit(self._job, index) for index in range(self._jobs)]
+                while wait(jobs, _SHOW_SECONDS, FIRST_EXCEPTION).not_done:
+                    for job in jobs:
+                        if job.done():
+                            job.result()
+                    spent = sum(self._seconds) / self._jobs
+                    progress(
+                        "fuzzing" if spent else "running the corpus", int(spent), int(self._settings.seconds)
+                    )
+            finally:  # after Ctrl-C or an error too, each job still records its findings
+                self._stopped.set()
+        for job in jobs:
+            job.result()
+        self._summary.counts.seconds = max(self._seconds)
+        return self._summary
 
-    def show() -> bool:
-        """True once the process has stalled on one input."""
-        if spent := loop.read_counts(work).seconds:
-            progress("fuzzing", int(summary.seconds + spent), int(settings.seconds))
-        else:
-            progress("running the corpus", 0, 1)
-        current = work / loop.CURRENT
-        return current.exists() and time.time() - current.stat().st_mtime > _STALL_SECONDS
+    def _job(self, index: int) -> None:
+        settings, done, seed = self._settings, Counts(), self._settings.seed + index
+        runs = math.inf if settings.runs is None else len(range(index, settings.runs, self._jobs))
 
-    limits = Limits(seconds + _START_SECONDS, loop.MEMORY + 2 * GIB, None)
-    run = run_command(command, limits, env=os.environ | environment, cwd=work, stop=show)
-    if not (work / loop.CURRENT).exists():
-        last = run.log.strip().rpartition("\n")[2]
-        raise ToolError(f"The fuzzer did not start: {last or run.reason}.")
-    counts = loop.read_counts(work)
-    summary.stages += counts.stages
-    summary.seconds += counts.seconds
-    summary.edges = max(summary.edges, *map(int, _STATUS.findall(run.log)), 0)
-    if run.value != 0:
-        # Counted too, so that a process that always dies cannot be started for ever.
-        summary.stages[""] += 1
-        summary.seconds += run.seconds - counts.seconds
-        _blame(settings, work, run)
+        def watch(seconds: float) -> bool:
+            self._seconds[index] = done.seconds + seconds
+            return self._stopped.is_set()
 
+        while not watch(0) and done.seconds < settings.seconds and done.stages.total() < runs:
+            left = settings.seconds - done.seconds, runs - done.stages.total()
+            result = self._runner(Task(settings.target, seed, *left, self._jobs > 1), settings.corpus, watch)
+            done.add(result.counts)
+            with self._lock:
+                self._record(result)
+            seed += self._jobs
 
-def _blame(settings: Settings, work: Path, run: BoundedRun[int]) -> None:
-    """The process died, and the input that it was checking is the suspect."""
-    data = (work / loop.CURRENT).read_bytes()
-    # One from the corpus would end every later process too.
-    (settings.corpus / _name(data)).unlink(missing_ok=True)
-    case = load_target(settings.target).unpack(data)
-    outcome = check_case_bounded(settings.target, case)
-    if outcome.failure is None:
-        what = run.reason or f"exited with status {run.value}"
-        reason = f"The {settings.target} fuzzer {what}, but its last input passes when checked alone."
-        outcome = TargetResult(
-            "", Failure("aborted", reason, f"not repeatable: {run.cause or run.value}"), run.log
-        )
-    write_atomically(work / f"last{loop.FINDING}", pickle.dumps((case, outcome)))
-
-
-def _record(target: str, work: Path, summary: Summary, store: QuarantineStore) -> None:
-    for path in sorted(work.glob(f"*{loop.FINDING}")):
-        case: FailureCase
-        case, outcome = pickle.loads(path.read_bytes())
-        if entry_id(HANDLER_NAME, outcome.failure) not in summary.findings:
-            options = case.options | {"fuzz": target}
-            entry = store.record(
-                HANDLER_NAME,
-                outcome.failure,
-                case.data,
-                options,
-                log=outcome.log,
-                output=outcome.output,
-            )
-            summary.findings[entry.id] = entry
+    def _record(self, result: TaskResult) -> None:
+        summary = self._summary
+        summary.counts.add(result.counts)
+        summary.edges = max(summary.edges, result.edges)
+        if result.fatal is not None:  # one from the corpus would end every later process too
+            corpus_file(self._settings.corpus, result.fatal).unlink(missing_ok=True)
+        for case, outcome in result.findings:
+            failure, options = outcome.failure, case.options | {"fuzz": self._settings.target}
+            if failure and entry_id(HANDLER_NAME, failure) not in summary.findings:
+                entry = self._store.record(
+                    HANDLER_NAME, failure, case.data, options, log=outcome.log, output=outcome.output
+                )
+                summary.findings[entry.id] = entry

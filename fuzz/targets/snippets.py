@@ -2,7 +2,7 @@
 
 Every seed sets up the same registers, so that a snippet mostly works wherever it is put: v1 is the lane's
 own offset and v[12:13] its address in the output; s[8:9] is the input, s[10:11] the output and s[4:7] a
-buffer over it. Snippets compute in v2 to v11 and in s12 to s19, all of which a seed stores at its end.
+buffer over it. Snippets compute in v2 to v11 and in s12 to s19, and a seed ends by storing their digest.
 """
 
 from __future__ import annotations
@@ -11,8 +11,10 @@ import re
 from dataclasses import replace
 from random import Random
 
-from cdna.asmkernel import AsmKernel, build_kernels
-from cdna.toolchain import compile_hip
+from cdna.asmkernel import AsmKernel, build_kernels, kernels_source
+from cdna.codeobject import CodeObject
+from cdna.target import DEFAULT_TARGET
+from cdna.toolchain import assemble, compile_hip
 
 _WAIT = "s_waitcnt vmcnt(0) lgkmcnt(0)"
 # $v and $s are any register to compute in, $V and $S a pair, $n a small number and $o an offset.
@@ -76,28 +78,35 @@ _STARTS = (
 )
 _ENDS = (
     *("s_setvskip 0, 0", _WAIT, "s_mov_b64 s[20:21], exec", "s_mov_b64 exec, -1", "s_addc_u32 s12, s12, m0"),
+    # Each site costs as much to patch as fifty other instructions, so there is one store. A change in any
+    # one register changes the digest.
+    *(f"v_xad_u32 v2, v2, v{number}, v{number + 1}" for number in range(4, 12, 2)),
     *(
-        f"v_xad_u32 v2, v2, {name}, v3"
+        f"v_xad_u32 v3, v3, {name}, v0"
         for name in ("vcc_lo", "vcc_hi", *(f"s{each}" for each in range(12, 22)))
     ),
-    *(f"global_store_dwordx2 v1, v[{n}:{n + 1}], s[10:11] offset:{4 * n + 16}" for n in range(2, 12, 2)),
+    "global_store_dwordx2 v1, v[2:3], s[10:11] offset:24",
     "s_endpgm",
 )
 # These need more than every seed allocates, or stop a kernel before it has stored anything.
 _NOT_IN_SEEDS = re.compile("v255|s101|scratch|endpgm|trap|sendmsg")
 _ROOM = ".fill 96, 4, 0xbf800000"  # s_nop, for insertions to take
 
-_COMPILED = """
+_CALLS = """
 #include <hip/hip_runtime.h>
 __device__ __noinline__ int bump(int *p, int n) { return n > 0 ? bump(p + 1, n - 1) * 3 + *p : 1; }
 __device__ __noinline__ int first(int *p, int n) { return p[n]; }
 __device__ int (*const table[])(int *, int) = {bump, first};
 __global__ void calls(int *in, int *out, int n) { out[threadIdx.x] = table[n & 1](in, n) + first(in, 1); }
+"""
+_SUMS = """
+#include <hip/hip_runtime.h>
 __global__ void sums(int *in, int *out, int n) {
   __shared__ int tile[128];
   tile[threadIdx.x] = in[threadIdx.x];
   __syncthreads();
   int sum = 0;
+#pragma nounroll
   for (int i = 0; i < n; ++i) sum += tile[(threadIdx.x + i) % blockDim.x];
   atomicAdd(out, sum);
 }
@@ -139,21 +148,28 @@ def _kernel(name: str, chance: Random, count: int) -> AsmKernel:
     )
 
 
+def _built(*kernels: AsmKernel, target: str = DEFAULT_TARGET) -> CodeObject:
+    """With no DWARF. One seed has it, since every reader of an object pays for its sections."""
+    return assemble(kernels_source(kernels), target=target, flags=["-g0"])
+
+
 def seed_objects() -> list[bytes]:
     chance = Random(0)
     preload = {"user_sgpr_kernarg_preload_length": 2, "user_sgpr_kernarg_preload_offset": 2}
-    prologue = f"s_load_dwordx2 s[2:3], s[0:1], 8\n{_WAIT}\ns_branch .Lin\n.p2align 8\n.Lin:\n"
+    load = f"s_load_dwordx2 s[2:3], s[0:1], 8\n{_WAIT}\n"
+    prologue = f"{load}s_branch .Lin\n.p2align 8\n.Lin:\n"
     store = f"v_lshlrev_b32 v1, 2, v0\nglobal_store_dword v1, v0, s[2:3]\ns_endpgm\n{_ROOM}"
     built = [
-        build_kernels([_kernel("roomy", chance, 4)]),
-        build_kernels([replace(_kernel("older", chance, 6), scratch=32)], "gfx942"),
-        build_kernels([replace(_kernel("full", chance, 6), vgprs=256, agprs=256, sgprs=102)]),
-        build_kernels(
-            [replace(_kernel("wide", chance, 2), vgprs=124, max_block=1024), _kernel("twin", chance, 0)]
+        _built(_kernel("roomy", chance, 4)),
+        _built(replace(_kernel("older", chance, 6), scratch=32), target="gfx942"),
+        _built(replace(_kernel("full", chance, 6), vgprs=256, agprs=256, sgprs=102)),
+        _built(
+            replace(_kernel("wide", chance, 2), vgprs=124, max_block=1024),
+            AsmKernel(load + store, "twin", ("ptr", "ptr"), end=False),
         ),
         build_kernels(
             [AsmKernel(prologue + store, "preloads", ("ptr", "ptr"), directives=preload, end=False)]
         ),
-        compile_hip(_COMPILED, flags=["-fdebug-compilation-dir=.", "-g0"]),
+        *(compile_hip(text, flags=["-fdebug-compilation-dir=.", "-g0"]) for text in (_CALLS, _SUMS)),
     ]
     return [code.data for code in built]

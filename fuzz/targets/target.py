@@ -19,6 +19,16 @@ GUIDES = {
     "trace": ("engines",),
     "recipe": ("wavesan",),
 }
+# The modules of those packages that are left out, since counting their branches is slow and tells little.
+UNGUIDED = {
+    "patcher": (
+        # They assemble and execute the engines' probes, and see an input only through the planner's choices.
+        "patcher.assembly",
+        *(f"patcher.validate.{name}" for name in ("semantics", "stretch", "terms")),
+        # Their branches are refusals, which the target `containers` explores.
+        *("cdna.codeobject.elf", "cdna.codeobject.layout"),
+    )
+}
 
 
 class Broken(Exception):

@@ -43,3 +43,10 @@ def test_the_fuzzer_finds(bug, tmp_path, monkeypatch):
             print(f"\n{bug.__name__}: found in {executions:,} runs, {time.monotonic() - started:.0f} s")
             return
     pytest.fail(f"not found in {executions:,} executions")
+
+
+def test_two_jobs_fuzz_one_corpus(tmp_path, monkeypatch):
+    monkeypatch.setenv("WAVESAN_QUARANTINE", str(tmp_path / "quarantine"))
+    summary = fuzz(Settings("decoder", tmp_path / "corpus", 3600, 1, 2001), lambda *progress: None, jobs=2)
+    assert (summary.executions, summary.findings) == (2001, {})
+    assert len(list((tmp_path / "corpus").iterdir())) > len(load_target("decoder").seeds())

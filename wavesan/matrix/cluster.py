@@ -20,6 +20,14 @@ _CONNECT_SECONDS = 30
 _CAPACITY = 512
 
 
+def connect(cluster: Any) -> Any:
+    """A Dask client. `cluster` is an address or a Dask cluster."""
+    try:
+        return distributed().Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot reach a Dask scheduler at {cluster}.") from error
+
+
 class DaskPool:
     """A task whose worker dies is run again elsewhere, by Dask. `cluster` is an address or a Dask cluster."""
 
@@ -27,10 +35,7 @@ class DaskPool:
 
     def __init__(self, cluster: Any, *, grows: bool = False) -> None:
         """With `grows`, workers are expected to join later, so having none with a GPU is no failure."""
-        try:
-            self._client = _distributed().Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise UsageError(f"Cannot reach a Dask scheduler at {cluster}.") from error
+        self._client = connect(cluster)
         self._grows = grows
         self._lock = threading.RLock()
         # An input is sent once for as long as some task needs it. It lives in the scheduler's graph,
@@ -102,12 +107,12 @@ class _Errand:
 
     def run(self, contents: dict[str, bytes]) -> tuple[str, CellOutcome]:
         outcome = worker.perform_remotely(self._task, self._sick, contents, self._modes)
-        return _distributed().get_worker().address, outcome
+        return distributed().get_worker().address, outcome
 
 
 def slurm_cluster(slurm: Slurm, logs: Path) -> Any:
     """A cluster that has submitted nothing yet. Each job is one worker, with a thread for each core."""
-    _distributed()
+    distributed()
     from dask_jobqueue import SLURMCluster  # noqa: PLC0415 (optional)
 
     return SLURMCluster(
@@ -128,9 +133,9 @@ def slurm_cluster(slurm: Slurm, logs: Path) -> Any:
     )
 
 
-def _distributed() -> Any:
+def distributed() -> Any:
     try:
-        import distributed  # noqa: PLC0415 (optional)
+        import distributed as library  # noqa: PLC0415 (optional)
     except ImportError:
         raise UsageError("A cluster needs Dask: install wavesan with its `cluster` extra.") from None
-    return distributed
+    return library
