@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 import msgspec
 import zstandard
 
-from patcher.spool import OnDemand
+from patcher.spool import OnDemand, chunks
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -28,7 +28,6 @@ SECTION = ".wavesan.manifest"
 _MAGIC = b"WAVESAN\0"
 _HEADER = struct.Struct("<8sI")
 _LARGEST = 1 << 31
-_CHUNK = 1 << 20
 
 
 class ManifestError(Exception):
@@ -186,16 +185,10 @@ class Manifest(msgspec.Struct, frozen=True, dict=True):
         """The original object, from the patched one alone."""
         return b"".join(self.restored_parts(patched))
 
-    def restored_parts(self, patched: bytes) -> Iterator[bytearray]:
+    def restored_parts(self, patched: bytes) -> Iterator[bytes | bytearray]:
         """The same in parts. After the last it raises ManifestError if they are not the original."""
         digest, size = hashlib.sha256(), min(self.input_size, len(patched))
-        for start in range(0, size, _CHUNK):
-            part = bytearray(patched[start : min(start + _CHUNK, size)])
-            stop = start + len(part)
-            for offset, content in self.undo:
-                if start - len(content) < offset < stop:
-                    inside = content[max(0, start - offset) : stop - offset]
-                    part[max(0, offset - start) : offset + len(content) - start] = inside
+        for part in chunks(patched, self.undo, size):
             digest.update(part)
             yield part
         fits = all(0 <= offset <= size - len(content) for offset, content in self.undo)

@@ -24,7 +24,7 @@ from patcher.emit.code import Emitted
 from patcher.manifest import KernelMap
 from patcher.probes import Instrumenter
 from patcher.rewrite import Copy, Refusal, RewriteOptions, Rewritten
-from patcher.spool import Spool
+from patcher.spool import Spool, joined
 from patcher.validate import Problem
 
 Progress = Callable[[str, int, int], None]  # a step's name, how much of it is done, and its total
@@ -130,7 +130,7 @@ class _LargeObject:
         self, instrumenter: Instrumenter, kernels: Sequence[Kernel], options: RewriteOptions
     ) -> tuple[Rewritten | Refusal, list[Problem]]:
         copies = self._copies(rewrite.Copier(self._program, instrumenter, options), kernels)
-        answer = rewrite.link(self._code, instrumenter, copies, options, self._write)
+        answer = rewrite.link(self._code, instrumenter, copies, options, partial(joined, folder=self._folder))
         del copies
         if isinstance(answer, Refusal) or answer.data is None:
             return answer, []
@@ -177,12 +177,6 @@ class _LargeObject:
         claim = copy.emitted.map_at(address)
         patched = image.KernelImage(kernel, claim.entry, claim.end, copy.descriptor, copy.metadata).as_read()
         return copy, self._validation.prove(claim, patched, bytes(copy.emitted.code_at(address)))
-
-    def _write(self, parts: Iterator[bytes | bytearray]) -> bytes:
-        file = Spool(self._folder)
-        for part in parts:
-            file.add(part)
-        return file.contents()
 
     def _validate(self, data: bytes) -> list[Problem]:
         problems, pair = validate.check_file(self._code, data)

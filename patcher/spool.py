@@ -6,11 +6,12 @@ import mmap
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast, overload
 
 Item = TypeVar("Item")
+Edits = Sequence[tuple[int, bytes]]  # offsets, each with the bytes to write there
 
 _CHUNK = 1 << 20
 
@@ -49,8 +50,29 @@ class _Mapping(mmap.mmap):
         return super().__getitem__(key)
 
 
-def chunks(data: bytes) -> Iterator[bytes]:
-    return (data[start : start + _CHUNK] for start in range(0, len(data), _CHUNK))
+def joined(parts: Iterable[bytes | bytearray], folder: Path | None) -> bytes:
+    """As `b"".join`, but in a temporary file. Read the result in slices, or with `chunks`."""
+    spool = Spool(folder)
+    for part in parts:
+        spool.add(part)
+    return spool.contents()
+
+
+def chunks(data: bytes, edits: Edits = (), size: int | None = None) -> Iterator[bytes | bytearray]:
+    """The first `size` bytes, or all, with the edits made."""
+    size = len(data) if size is None else min(size, len(data))
+    return (edited(data, range(start, min(start + _CHUNK, size)), edits) for start in range(0, size, _CHUNK))
+
+
+def edited(data: bytes, span: range, edits: Edits) -> bytearray:
+    """A slice of the data as it would be after the edits."""
+    start, stop = span.start, span.stop
+    part = bytearray(data[start:stop])
+    for offset, content in edits:
+        if offset < stop and start < offset + len(content):
+            inside = content[max(0, start - offset) : stop - offset]
+            part[max(0, offset - start) : offset + len(content) - start] = inside
+    return part
 
 
 class OnDemand(Sequence[Item]):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from cdna.codeobject import CodeObject, CodeObjectError, Malformed, NoSuchObject, Unreadable
@@ -16,7 +17,7 @@ from patcher.manifest import RegisterSource
 from patcher.outcome import KernelOutcome, ObjectOutcome, Outcome, PatchRequest, RequestError, Result
 from patcher.probes import Instrumenter, UnknownInstrumenter, find_instrumenter
 from patcher.refusals import Reason
-from patcher.spool import chunks
+from patcher.spool import chunks, joined
 from patcher.validate import ValidationCheck
 from quarantine.entry import Failure
 from wavesan_support.limits import Limits
@@ -24,6 +25,7 @@ from wavesan_support.serve import Reporter, describe_exception
 
 # An object that is patched already fails its whole file, with or without `fail_closed`.
 _REPATCHED = (Reason.ALREADY_PATCHED.code, Reason.UNREADABLE_MANIFEST.code)
+_LARGEST_IN_MEMORY = 4 << 20
 
 
 def patch_code(
@@ -201,7 +203,7 @@ class _Job:
     def _patch(self, member: Member, path: Path) -> None:
         """Writes the object's new contents, unless its failure is the whole file's."""
         try:
-            code = member.code()
+            code = self._read(member)
             self.matched.update(glob for glob in self.request.kernels if code.select([glob]))
             result = patch_code(code, self.request, self.reporter, self.draft.parent)
         except CodeObjectError as error:
@@ -213,6 +215,11 @@ class _Job:
             with path.open("wb") as file:
                 file.writelines(member.content.chunks() if result.data is None else chunks(result.data))
             self.written[member.index] = path
+
+    def _read(self, member: Member) -> CodeObject:
+        if member.size <= _LARGEST_IN_MEMORY:
+            return member.code()
+        return member.code(partial(joined, folder=self.draft.parent))
 
     def _assemble(self, outcome: Outcome) -> None:
         if self.container.kind is ContainerKind.OBJECT:

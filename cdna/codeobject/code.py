@@ -15,6 +15,7 @@ from cdna.codeobject.elf import Note, Relocation, Section, Segment, Symbol
 from cdna.codeobject.errors import Malformed
 from cdna.codeobject.lines import LineTable, SourceFrame
 from cdna.codeobject.metadata import KernelArgument, KernelMetadata, metadata_notes, read_kernels
+from cdna.codeobject.regions import CHUNK
 from cdna.codeobject.tables import Tables
 from cdna.target import target_name
 
@@ -107,7 +108,10 @@ class CodeObject:
 
     @cached_property
     def sha256(self) -> str:
-        return hashlib.sha256(self.data).hexdigest()
+        digest = hashlib.sha256()
+        for start in range(0, len(self.data), CHUNK):  # so that a mapping need not become resident
+            digest.update(self.data[start : start + CHUNK])
+        return digest.hexdigest()
 
     @property
     def image_size(self) -> int:

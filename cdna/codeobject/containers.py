@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -61,14 +61,15 @@ class Member:
             digest.update(chunk)
         return digest.hexdigest()
 
-    def data(self) -> bytes:
+    def data(self, join: Callable[[Iterator[bytes]], bytes] | None = None) -> bytes:
+        """`join` makes one of the chunks, for a caller that wants a mapping."""
         limits.enforce("size of the code object in bytes", self.size, limits.OBJECT_BYTES)
-        return self.content.head(self.size)
+        return join(self.content.chunks()) if join else self.content.head(self.size)
 
-    def code(self) -> CodeObject:
+    def code(self, join: Callable[[Iterator[bytes]], bytes] | None = None) -> CodeObject:
         """Reads and checks the object anew; keep the result if you need it twice."""
-        data = self.data()
-        if data.startswith(_BITCODE):
+        data = self.data(join)
+        if data[: len(_BITCODE)] == _BITCODE:
             raise Unsupported(f"The entry for {self.target} is LLVM bitcode, not machine code.", self.target)
         code = CodeObject(data)
         if code.target != self.target:

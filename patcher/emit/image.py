@@ -19,6 +19,7 @@ from patcher import abi, manifest
 from patcher.emit import symbols
 from patcher.emit.symbols import SymbolPlace
 from patcher.refusals import CannotPatch, Reason
+from patcher.spool import chunks, edited
 
 TEXT_SECTION = ".wavesan.text"
 TABLE_SECTION = ".wavesan.bss"
@@ -117,9 +118,10 @@ class _Writer:
     def __init__(self, code: CodeObject, additions: Additions) -> None:
         self.code = code
         self.additions = additions
-        # The file is `head`, the new code, and `tail`. The code is most of it, so it is copied only once.
-        self.head = self.tail = bytearray(code.data)
-        self.tail_offset = 0
+        # The file is the original with `edits` made, `gap`, the new code, and `tail`.
+        self.edits: list[tuple[int, bytes]] = []
+        self.gap = self.tail = bytearray()
+        self.tail_offset = len(code.data)
         self.sections = list(code.sections)
         self.segments = list(code.segments)
         self.undo = [(0, code.data[: elf.HEADER.size])]
@@ -138,7 +140,7 @@ class _Writer:
         holder = self.code.section(manifest.SECTION) or self._new(manifest.SECTION, elf.SHT_PROGBITS, 0, 1)
         self._append(holder, about.encode())
         self._write_headers(headers)
-        return chain([self.head], self.additions.text, [self.tail])
+        return chain(chunks(self.code.data, self.edits), [self.gap], self.additions.text, [self.tail])
 
     def _add_table(self) -> SymbolPlace | None:
         if not self.additions.has_table:
@@ -294,14 +296,18 @@ class _Writer:
             e_shoff=section_headers,
             e_shnum=len(self.sections),
         )
-        elf.HEADER.pack_into(self.head, 0, *header)
+        self.edits.append((0, elf.HEADER.pack(*header)))
 
     def _of_type(self, kind: int) -> list[Section]:
         return [section for section in self.code.sections if section.type == kind]
 
     def _content(self, section: Section) -> bytes:
-        part, start = (self.head, 0) if section.offset < self.tail_offset else (self.tail, self.tail_offset)
-        return bytes(part[section.offset - start : section.offset - start + section.size])
+        if section.offset < self.tail_offset:
+            return bytes(
+                edited(self.code.data, range(section.offset, section.offset + section.size), self.edits)
+            )
+        start = section.offset - self.tail_offset
+        return bytes(self.tail[start : start + section.size])
 
     def _new(self, name: str, kind: int, flags: int, align: int) -> Section:
         self.sections.append(Section(len(self.sections), name, kind, flags, 0, 0, 0, 0, 0, align, 0))
@@ -330,7 +336,7 @@ class _Writer:
 
     def _overwrite(self, offset: int, content: bytes) -> None:
         self.undo.append((offset, self.code.data[offset : offset + len(content)]))
-        self.head[offset : offset + len(content)] = content
+        self.edits.append((offset, content))
 
     @property
     def _end(self) -> int:

@@ -8,14 +8,16 @@ import pytest
 
 from cdna.asmkernel import AsmKernel, build_kernels
 from cdna.codeobject import CodeObject
-from patcher import manifest, parallel, processes, spool
+from patcher import parallel, processes, spool, worker
 from patcher.emit import image
 from patcher.emit.code import Emitter
+from patcher.outcome import Outcome, PatchRequest
 from patcher.probes import find_instrumenter
 from patcher.rewrite import RewriteOptions, rewrite
 from patcher.validate import ValidationCheck, untouched, validate
 from patcher.validate.kernel import Validation
 from tests.patcher.harness import STORE_V1
+from wavesan_support.serve import Reporter
 
 ENGINE = find_instrumenter("record-replay")
 CALL = "s_getpc_b64 s[8:9]\ns_add_u32 s8, s8, f@rel32@lo+4\ns_addc_u32 s9, s9, f@rel32@hi+12\n"
@@ -40,9 +42,19 @@ def test_freeing_caches_and_replacing_processes_changes_no_byte(monkeypatch, cou
     expected = rewrite(CODE, ENGINE)
     monkeypatch.setattr(parallel, "_BETWEEN_TRIMS", -1)
     monkeypatch.setattr(processes, "_MOST_GROWTH", -(1 << 40))
-    for module in (manifest, untouched, spool):
+    for module in (untouched, spool):
         monkeypatch.setattr(module, "_CHUNK", 40)
     assert patch(count) == (expected, [])
+
+
+@pytest.mark.parametrize("large", [1, 1 << 30])
+def test_an_input_that_is_kept_in_a_file_gives_the_same_bytes(monkeypatch, tmp_path, large):
+    monkeypatch.setattr(worker, "_LARGEST_IN_MEMORY", 0)
+    monkeypatch.setattr(parallel, "_LARGE", large)
+    result = worker.patch_file(CODE.data, tmp_path / "draft", PatchRequest(), reporter=Reporter())
+    assert result.outcome is Outcome.MODIFIED
+    assert (tmp_path / "draft").read_bytes() == rewrite(CODE, ENGINE).data
+    assert {each.name for each in tmp_path.rglob("*")} == {"draft", "parts"}
 
 
 def test_only_a_copy_that_depends_on_its_address_is_checked_after_linking(monkeypatch):
