@@ -15,13 +15,14 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 from msgspec import structs
 
 from benchmarks import vendor
 from cdna.codeobject import CodeObject
 from cdna.device import STEERING
-from engines.findings import FindingKind
+from engines.findings import FindingKind, Witness
 from fuzz.campaign.spec import Workload, load_campaign, load_workloads
 from fuzz.faults.catalogue import InjectedFault
 from fuzz.faults.mutants import Mutant, find_mutants, inject
@@ -40,7 +41,7 @@ _REMOVALS = (
     *(InjectedFault.VMCNT_OFF_BY_ONE, InjectedFault.LGKMCNT_OFF_BY_ONE, InjectedFault.SCOPE_NARROWED),
 )
 _OF_ONE_FAULT = 3  # in one workload
-_COLUMNS = ("flagged", "repaired", "same output", "racy", "witnessed", "at a race", "replayed")
+_COLUMNS = ("flagged", "repaired", "same output", "racy", "witnessed", "replayed")
 
 
 def _sample(workload: Workload) -> Iterator[Mutant]:
@@ -61,20 +62,24 @@ def _install(workload: Workload, path: Path, data: bytes) -> Recipe:
     return structs.replace(workload.install(path, data), expect=Expect(), timeout=60)
 
 
+def _holds(saved: dict[str, bytes], witness: Witness, value: float | str) -> bool:
+    element = np.load(io.BytesIO(saved[witness.buffer])).flat[witness.index]
+    if element.dtype == np.uint16 and not isinstance(value, int):  # saved as its bits
+        element = element.view(ml_dtypes.bfloat16)
+    return bool(np.array_equal(float(element), float(value), equal_nan=True))
+
+
 def _witnessed(workload: Workload, recipe: Recipe, folder: Path) -> Iterator[str]:
-    report, usual = _check(workload, structs.replace(recipe, witness=True, schedules=2), folder)
-    if witness := next((finding.witness for finding in report.errors if finding.witness), None):
+    """Only a race's own witness counts, and a replay must give both of its values."""
+    report, _ = _check(workload, structs.replace(recipe, witness=True, schedules=2), folder)
+    races = (finding for finding in report.errors if finding.kind is FindingKind.RACE)
+    if witness := next((race.witness for race in races if race.witness), None):
         yield "witnessed"
-        if any(finding.witness for finding in report.errors if finding.kind is FindingKind.RACE):
-            yield "at a race"
         words = shlex.split(witness.reproduce)
         sites = {key: words[words.index(f"--{key}") + 1] for key in STEERING if f"--{key}" in words}
         again = structs.replace(recipe, schedule=int(words[1]), hostile="--hostile" in words, **sites)
-        other = _check(workload, again, folder)[1]
-        first, second = (
-            np.load(io.BytesIO(run[witness.buffer])).flat[witness.index] for run in (usual, other)
-        )
-        if first.tobytes() != second.tobytes():
+        runs = (_check(workload, each, folder)[1] for each in (recipe, again))
+        if all(_holds(saved, witness, value) for saved, value in zip(runs, witness.values, strict=True)):
             yield "replayed"
 
 

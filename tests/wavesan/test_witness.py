@@ -80,6 +80,20 @@ def test_an_update_between_workgroups_is_lost(wavesan, write):
     assert witness["element"] == "total[0]" and witness["values"][1] <= 16
 
 
+def test_an_update_is_lost_though_it_looks_like_a_flag(wavesan, write):
+    body = """
+    s_load_dwordx2 s[4:5], s[0:1], 0
+    s_waitcnt lgkmcnt(0)
+    global_load_dword v1, v0, s[4:5] sc0 sc1
+    s_waitcnt vmcnt(0)
+    v_add_u32 v1, 1, v1
+    global_store_dword v0, v1, s[4:5] sc0 sc1
+    s_waitcnt vmcnt(0)
+    """
+    write("k.s", kernels_source([AsmKernel(body, args=("ptr",))]))
+    assert sorted(witnessed(wavesan, "check k.s --grid 2 --block 1 --arg i32[1]=0")["values"]) == [1, 2]
+
+
 def test_a_late_load_shows_a_missing_wait(wavesan, examples):
     command = (
         f"check {examples}/nightly/kernels/early_use.hip --grid 1 --block 64 --arg f32[64] --arg f32[64]=0"
@@ -108,11 +122,11 @@ def test_a_write_stays_in_flight_across_a_barrier_only_if_nothing_waits_for_it(w
 )
 def test_a_load_is_stale_for_want_of_a_fence(wavesan, write, release, acquire, missing):
     write("k.hip", HEADER + HANDOFF % (release, acquire))
-    assert wavesan("check k.hip --json", HANDOFF_LAUNCH).json["findings"][0]["missing"] == missing
+    finding = wavesan("check k.hip --json", HANDOFF_LAUNCH).json["findings"][0]
+    assert finding["missing"] == missing and "this fault is the compiler's" in finding["advice"]
     witness = witnessed(wavesan, f"check k.hip {HANDOFF_LAUNCH}")
-    assert (witness["element"], witness["values"]) == ("out[0]", [42, 5]) and "--stale" in witness[
-        "reproduce"
-    ]
+    assert (witness["element"], witness["values"]) == ("out[0]", [42, 5])
+    assert "--stale" in witness["reproduce"]
 
 
 def test_a_stale_load_never_goes_back_on_what_its_workgroup_has_read(wavesan, write):
@@ -184,10 +198,9 @@ def test_a_race_has_a_witness_though_a_work_queue_reorders_too(wavesan, write):
     assert witnessed(wavesan, f"check k.hip {launch}")["element"] == "total[0]"
 
 
-@pytest.mark.parametrize("name", SYNCHRONIZED)
-def test_no_steering_gives_a_correct_kernel_a_witness(name, tmp_path):
-    [case] = correct_cases(name)
-    assert false_witnesses(case, tmp_path, seeds=1) == []
+def test_no_steering_gives_a_correct_kernel_a_witness(tmp_path):
+    found = {case.name: false_witnesses(case, tmp_path, seeds=1) for case in correct_cases(*SYNCHRONIZED)}
+    assert found == {name: [] for name in SYNCHRONIZED}
 
 
 def test_a_race_that_changes_nothing_has_no_witness_though_atomics_reorder(wavesan, write):

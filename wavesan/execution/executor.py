@@ -321,7 +321,7 @@ class Executor:
             usual = replace(self.schedule(), workgroups=started.schedule.workgroups)
             rerun = partial(self._rerun, started)
             with undone(loaded.device, completion):
-                search = WitnessSearch(loaded.device, loaded.module.code, launch, names, usual, rerun)
+                search = WitnessSearch(loaded.device, loaded.module.code, launch, names, usual, rerun, wanted)
                 for each in takewhile(lambda _: not self.out_of_time, wanted):
                     witness, tries = search.search(each, hostile=started.schedule.hostile)
                     found[key_of(each)] = {"witness": witness, "tries": tries}

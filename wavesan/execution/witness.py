@@ -1,7 +1,7 @@
 """Searches for a legal schedule under which a finding changes what a launch writes."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import takewhile
@@ -13,7 +13,8 @@ import numpy as np
 from cdna.codeobject import CodeObject
 from cdna.device import STEERING, Allocation, Completion, Device, KernelSite, Launch, Schedule, Stop
 from cdna.flow import FlowError
-from engines.findings import Ending, Finding, Witness
+from engines.findings import Ending, Finding, Missing, Witness
+from engines.locations import address_of
 from engines.sites import Class, Role, Sites, discover
 from wavesan.execution.launch_context import LaunchNames
 from wavesan.execution.orders import undo
@@ -57,12 +58,16 @@ class WitnessSearch:
         names: LaunchNames,
         usual: Schedule,
         dispatch: Callable[[Schedule], Completion],
+        findings: Iterable[Finding] = (),
     ) -> None:
         self._device, self._code, self._launch, self._names = device, code, launch, names
         self._usual, self._dispatch = usual, dispatch
         self._sites = _discover(code, launch)
         self._rounds = self._sites is None or any(site.kind is Class.ATOMIC for site in self._sites)
-        self._sync_sites = frozenset(_order_sensitive(self._sites)) if self._sites else frozenset()
+        racing = (
+            address_of(code, at) for it in findings if it.missing is Missing.ATOMICITY for at in it.accesses
+        )
+        self._sync_sites = frozenset(_order_sensitive(self._sites, racing)) if self._sites else frozenset()
         self._seconds: float | None = None
         self._spent = 0
         self._runs: dict[Schedule, _Run] = {}
@@ -149,7 +154,8 @@ class WitnessSearch:
                 ranges.setdefault(allocation, []).extend((offset, offset + len(data)))
         for allocation, ends in ranges.items():
             element = self._names.array_in(allocation, min(ends)).element
-            dtype = dtype_of(element) if element else np.dtype(np.uint8 if allocation.size % 4 else np.uint32)
+            unknown = np.dtype(np.uint8 if element or allocation.size % 4 else np.uint32)
+            dtype = dtype_of(element) if element and element.bits >= 8 else unknown  # as `--save` does
             size = dtype.itemsize
             stop = min(-(-max(ends) // size), allocation.size // size) * size
             yield _Output(allocation, range(min(ends) // size * size, stop), dtype, element is not None)
@@ -192,10 +198,14 @@ def _discover(code: CodeObject, launch: Launch) -> Sites | None:
         return None
 
 
-def _order_sensitive(sites: Sites) -> Iterator[int]:
-    """The accesses whose order can show in more than rounding, with no race."""
+def _order_sensitive(sites: Sites, racing: Iterable[int]) -> Iterator[int]:
+    """The accesses whose order can show in more than rounding, with no race.
+
+    A `volatile` update looks like a flag, but if it is among the `racing` accesses, its order is the race.
+    """
+    lost = {half for at in racing if (it := sites.updates.of(at)) for half in (it.load, it.store)}
     for site in sites:
-        if site.role in (Role.FLAG, Role.POLL):
+        if site.role in (Role.FLAG, Role.POLL) and site.address not in lost:
             replaces = site.kind is Class.STORE or site.compares or "swap" in site.instruction.mnemonic
             if site.observes or replaces:
                 yield site.address

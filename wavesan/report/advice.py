@@ -21,20 +21,21 @@ _INLINE_ASSEMBLY = (
     "The compiler cannot see into inline assembly, so add the {} there. "
     "If the kernel has none, this fault is the compiler's."
 )
+_IF_PRESENT = " If the source has that fence already, this fault is the compiler's."
 # For HIP, and for Triton. `{place}` is the line before which something is missing.
 _BY_EDGE = {
     Missing.BARRIER: ("Put __syncthreads() before {place}.", "Put tl.debug_barrier() before {place}."),
     Missing.WAIT: (
-        "Use __syncthreads() or __threadfence(), which wait, or put an s_waitcnt before {place}. "
-        "If the fence is there already, the compiler has dropped its wait, as clang 22 and older can.",
+        "Use __syncthreads() or __threadfence(), which wait, or put an s_waitcnt before {place}."
+        f"{_IF_PRESENT} clang 22 and older can drop a fence's wait.",
         _TRITONS_FAULT,
     ),
     Missing.RELEASE: (
-        "Put __threadfence() before {place}.",
+        "Put __threadfence() before {place}." + _IF_PRESENT,
         'Give the atomic at {place} sem="release", with tl.debug_barrier() before it.',
     ),
     Missing.ACQUIRE: (
-        "Put __threadfence() after the read of the flag, before {place}.",
+        "Put __threadfence() after the read of the flag, before {place}." + _IF_PRESENT,
         'Give the atomic that reads the flag sem="acquire".',
     ),
     Missing.SCOPE: (
