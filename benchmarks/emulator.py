@@ -201,15 +201,22 @@ def _attend(queries: np.ndarray, keys: np.ndarray, values: np.ndarray, *, causal
     return np.asarray(weights / weights.sum(axis=-1, keepdims=True) @ values)
 
 
-def _against_numpy(what: str, example: triton.Example, peer: Callable[..., object], goal: int) -> None:
+def _command_seconds(example: triton.Example, threads: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        return _best([*_CHECK, example.path, *example.flags(Path(folder)), "--threads", threads]).seconds
+
+
+def _against_numpy(what: str, example: triton.Example, peer: Callable[..., object], goal: int) -> float:
+    """Gives NumPy's seconds."""
     arrays = [np.asarray(each, np.float32) for each in example.arguments.values() if each.ndim][:-1]
     rounds = [
         (_check_seconds(example, 1), _check_seconds(example, 2), _seconds(lambda: peer(*arrays)))
-        for _ in range(5)
+        for _ in range(4)
     ]
     one, two, numpy = map(min, zip(*rounds, strict=True))
     _times(f"{what}, against NumPy", one, numpy, one / numpy, f"at most {goal}x")
     _two_threads(what, one, two)
+    return float(numpy)
 
 
 def triton_rows() -> None:
@@ -217,10 +224,13 @@ def triton_rows() -> None:
     _against_numpy("Triton matmul", triton.matmul(1024, 1024, 1024, tile=(128, 128, 64)), np.matmul, 5)
     for what, causal, tile in (("causal flash attention", True, 64), ("flash attention", False, 128)):
         example = triton.attention(8, 2048, 64, causal=causal, tile=(tile, 64))
-        _against_numpy(what, example, partial(_attend, causal=causal), 2)
+        numpy = _against_numpy(what, example, partial(_attend, causal=causal), 2)
+        whole = _command_seconds(example, 1)
+        _times("  as a command, with its start-up, against NumPy", whole, numpy, whole / numpy)
     example = triton.split_k(512, 512, 8192, tile=(64, 64, 64))
     one, two = (min(_check_seconds(example, threads) for _ in range(3)) for threads in (1, 2))
     _two_threads("split-K under a spin lock", one, two)
+    _two_threads("  as a command, in all its orders", *(_command_seconds(example, each) for each in (1, 2)))
 
 
 def _atomics(folder: Path) -> None:

@@ -156,6 +156,9 @@ class DispatchHooks(TypedDict, total=False):
     # thread of its own, and rests while it gives False. It must not call the device.
     interrupt: Callable[[], object] | None
     footprint: bool  # the Completion is to list the bytes that were read and written
+    # Asked after a dispatch that ran on several threads and can be undone. If it gives True, the dispatch is
+    # undone and runs again on one, whose order of waves is the same every time.
+    needs_rerun: Callable[[Completion], bool] | None
     # For a patched kernel: the addresses that stand for the original's switch points, and those of the
     # instructions that have no say in what the kernel itself does.
     switch_at: Set[int] | None

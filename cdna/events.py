@@ -30,6 +30,9 @@ class EventKind(IntEnum):
     INVALIDATE = 6  # buffer_inv
     SCALAR_WRITE_BACK = 7  # s_dcache_wb
     SCALAR_INVALIDATE = 8  # s_dcache_inv
+    # Only for a sink that takes patterns: a ds_read with one or two REPEATED parts, which are left out.
+    # `operand` is their pattern, and each half of `sequence` the base of one.
+    LDS_READ = 9
 
 
 class Space(IntEnum):

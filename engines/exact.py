@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 from cdna.codeobject import CodeObject, Kernel
 from cdna.device import Capability, Completion, Device, Launch, Schedule
@@ -11,6 +12,7 @@ from engines.communication import Communication
 from engines.engine import EngineError, EngineOptions
 from engines.faults import findings_of
 from engines.locations import manifest_of
+from engines.ordering import RaceResult
 from engines.result import EngineResult
 from engines.result_builder import ResultBuilder
 
@@ -22,7 +24,15 @@ class _Session:
         self.module = device.load(code)
 
     def dispatch(self, launch: Launch, schedule: Schedule) -> Completion:
-        model = self._builder.model(launch)
+        """Threads run in no fixed order, so what they find is reported as one thread finds it."""
+        model, threaded = self._builder.model(launch), list[tuple[RaceResult, Completion]]()
+
+        def needs_rerun(completion: Completion) -> bool:
+            threaded.append((between_waves(model.finish()), completion))
+            return bool(threaded[0][0].conflicts or completion.faults)
+
+        if manifest_of(self._code) is not None:  # what probes write cannot be undone
+            schedule = replace(schedule, threads=1)
         with self._probes_attached(launch):
             completion = self._device.dispatch(
                 self.module,
@@ -31,10 +41,30 @@ class _Session:
                 observer=model.sink,
                 progress=self._options.progress,
                 footprint=self._options.footprint,
+                needs_rerun=needs_rerun,
             )
-            self._builder.add_dispatch(launch, between_waves(model.finish()), completion)
-            self._builder.add_findings(findings_of(completion.faults, self._code, launch, self._device))
+            if threaded and threaded[0][1] is completion:
+                races = threaded.pop()[0]
+            else:
+                races = between_waves(model.finish())
+            self._add(launch, races, completion, *threaded)
         return completion
+
+    def _add(
+        self,
+        launch: Launch,
+        races: RaceResult,
+        completion: Completion,
+        *others: tuple[RaceResult, Completion],
+    ) -> None:
+        """Of the other runs, it takes what only their order of waves showed."""
+        conflicts, faults = list(races.conflicts), list(completion.faults)
+        known = {each.key for each in conflicts} | {(type(each), each.site) for each in faults}
+        for other_races, other in others:
+            conflicts += [each for each in other_races.conflicts if each.key not in known]
+            faults += [each for each in other.faults if (type(each), each.site) not in known]
+        self._builder.add_dispatch(launch, replace(races, conflicts=tuple(conflicts)), completion)
+        self._builder.add_findings(findings_of(faults, self._code, launch, self._device))
 
     def _probes_attached(self, launch: Launch) -> AbstractContextManager[object]:
         """The probes of a patched object get their buffer, so that they are checked at work."""

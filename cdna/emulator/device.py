@@ -1,6 +1,7 @@
 """The emulator as a device: memory, modules and dispatches."""
 
 import ctypes
+import time
 from array import array
 from collections.abc import Callable, Container, Iterable, Set
 from contextlib import ExitStack, closing
@@ -15,6 +16,7 @@ from cdna.device import (
     Capability,
     Completion,
     DeviceError,
+    DispatchHooks,
     Fault,
     Launch,
     Module,
@@ -35,6 +37,7 @@ from cdna.emulator.undo import Backups
 from cdna.emulator.worker import EmulatorWorker
 from cdna.events import Sink
 
+_LIMITS = Stop.TIME_LIMIT, Stop.INSTRUCTION_BUDGET, Stop.INTERRUPTED
 _DELAY_WINDOW = 64  # workgroups that are resident, and so can overtake a delayed wave
 _FIRST_WINDOW, _HOSTILE_WINDOW = 2, 8  # workgroups that are resident before any has to wait
 _LONGEST_RUN = 320  # of workgroups that start in reverse, all of which may have to be resident
@@ -207,6 +210,7 @@ class Emulator:
         interrupt: Callable[[], object] | None = None,
         progress: Callable[[int, int], None] | None = None,
         footprint: bool = False,
+        needs_rerun: Callable[[Completion], bool] | None = None,
     ) -> Completion:
         """The keywords are those of cdna.device.DispatchHooks."""
         if not isinstance(module, LoadedModule) or module.memory is not self._memory or not module.loaded:
@@ -220,7 +224,9 @@ class Emulator:
         peers, own = schedule.peers, self._own
         record = peers.record if peers and peers.records else None
         # The host and probes rely on one order of events, and so does a run that is only made to be undone.
-        is_watched = program.communicates and bool(host or interrupt or probes or record)
+        is_watched = program.communicates and bool(
+            (host and program.calls_host) or interrupt or probes or record
+        )
         is_steered = schedule.order or schedule.delay or schedule.steers_values or schedule.sync_sites
         if is_watched or is_steered or (schedule.undoable and not observer):
             schedule = replace(schedule, threads=1)
@@ -255,9 +261,8 @@ class Emulator:
             pause=pause if peers else None,
         )
         with ExitStack() as cleanup, ExitStack() as stack:
-            backups = (
-                stack.enter_context(closing(Backups(dispatch, tables[0][1]))) if schedule.undoable else None
-            )
+            keeps = schedule.undoable or (needs_rerun and threads > 1)
+            backups = stack.enter_context(closing(Backups(dispatch, tables[0][1]))) if keeps else None
             footprint |= schedule.undoable
             steering = None
             if schedule.steers_values or schedule.sync_sites:
@@ -271,8 +276,7 @@ class Emulator:
                 for sink in sinks
             ]
             run = DispatchRun(workers, dispatch, launch, program, self._memory)
-            last = run.to_the_end(supervision)
-            self._memory.release_full_masks()
+            started, last = time.monotonic(), run.to_the_end(supervision)
             printed = tuple(host.printed) if host else ()
             faults = tuple(results.collect_faults(workers, run, program, printed, last))
             stop, reason = next(
@@ -281,7 +285,7 @@ class Emulator:
             if stop is None and run.finished != dispatch.workgroups:
                 stop, reason = Stop.UNKNOWN, f"{launch.kernel.demangled} did not finish."
             touched = take_footprint()
-            return Completion(
+            completion = Completion(
                 stop=stop,
                 reason=reason,
                 wave_instructions=run.executed,
@@ -289,10 +293,19 @@ class Emulator:
                 workgroups=run.finished,
                 threads=run.threads_used,
                 footprint=tuple(touched) if footprint else None,
-                overwritten=backups.overwritten(touched) if backups else None,
+                overwritten=backups.overwritten(touched) if backups and schedule.undoable else None,
                 sync_order=steering.sync_order if steering else 0,
                 printed=printed,
             )
+            again = _on_one_thread(schedule, completion, time.monotonic() - started)
+            if not (again and needs_rerun and backups and backups.can_restore and needs_rerun(completion)):
+                self._memory.release_full_masks()
+                return completion
+            backups.restore()
+        self._dispatches -= 1
+        hooks = DispatchHooks(observer=observer, switch_at=switch_at, probes=probes, interrupt=interrupt)
+        hooks.update({"progress": progress, "footprint": footprint})
+        return self.dispatch(module, launch, again, **hooks)
 
     def _bind_regions(self, dispatch: Any) -> tuple[bytes, list[tuple[MappedAllocation, AllocationPart]]]:
         """The result must be kept for as long as the dispatch points to it."""
@@ -344,6 +357,16 @@ class Emulator:
         dispatch.image, dispatch.image_size = module.image.address, module.code.image_size
         dispatch.garbage_mask = (1 << self.garbage_bits) - 1
         return dispatch
+
+
+def _on_one_thread(schedule: Schedule, completion: Completion, seconds: float) -> Schedule | None:
+    """For the rerun of a dispatch that took so long; None if it had one thread, or a limit is in the way."""
+    if completion.threads == 1 or completion.stop in _LIMITS:
+        return None
+    if schedule.seconds is None:
+        return replace(schedule, threads=1)
+    left = schedule.seconds - seconds
+    return replace(schedule, threads=1, seconds=left) if left > 2 * completion.threads * seconds else None
 
 
 def _apply_schedule(

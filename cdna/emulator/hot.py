@@ -53,7 +53,7 @@ def speed_up_if_due(program: PreparedKernel, hot_after: int) -> None:
 
 def _speed_up(program: PreparedKernel, compiles: bool) -> None:
     sites = sorted(program.instructions)
-    addresses = (ctypes.c_uint64 * len(sites))(*(program.step_at(site, site) for site in sites))
+    addresses = (ctypes.c_uint64 * len(sites))(*map(program.known_step, sites))
     core_library()["link_runs"](addresses, len(sites))
     step_at, users = native.ctype(Step).from_address, defaultdict[HandlerVariant, list[Any]](list)
     variants: dict[Instruction, HandlerVariant | None] = {}

@@ -39,6 +39,7 @@ class PreparedKernel:
         self.instructions: dict[int, Instruction] = {}
         self.code = KernelCode(code, kernel, self.file, self.instructions)
         self.communicates = False  # its workgroups may, through global memory
+        self.calls_host = False  # it may, by a message
         self._reader = _Reader(code, kernel)
         self._pages, self.table = mapped(2 * code.image_size + 8)
         self._steps = memoryview(self._pages)[: code.image_size // 4 * 8].cast("Q")
@@ -53,7 +54,10 @@ class PreparedKernel:
             return self._exit(source, address)
         if address not in self.instructions:
             self._prepare(self._reader.explore(address, self.instructions))
-        return self._steps[address // 4]
+        return self.known_step(address)
+
+    def known_step(self, site: int) -> int:
+        return self._steps[site // 4]
 
     def _allocate(self, records: list[bytes]) -> tuple[memoryview, int]:
         """The bytes of new steps, and their address."""
@@ -78,6 +82,7 @@ class PreparedKernel:
         steps = (native.ctype(Step) * len(sites)).from_address(start)
         self.instructions |= found
         self.communicates |= any(each.communicates for each in unlinked)
+        self.calls_host |= any(each.calls_host for each in unlinked)
         for site, address in zip(sites, range(start, start + len(memory), _STEP_BYTES), strict=True):
             table[site // 4] = address
         _fill(memory, "site", "Q", sites)

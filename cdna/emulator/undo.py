@@ -1,16 +1,21 @@
 """Keeps what a dispatch overwrites, so that it can be undone. The cost follows what it writes."""
 
 import ctypes
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cdna.device import Touched
+from cdna.emulator.core.regions import BACKUP_PAGE
 from cdna.emulator.host_memory import host_bytes
 from cdna.emulator.memory import AllocationPart, MappedAllocation
 
 
 class Backups:
-    """Native code copies each page of a region before its first write, into memory that `close` frees."""
+    """Native code copies each page of a region before its first write, into memory that `close` frees.
+
+    That memory has the region's bytes, then their mask of unwritten bits, and then a flag for each page.
+    """
 
     def __init__(self, dispatch: Any, regions: Sequence[tuple[MappedAllocation, AllocationPart]]) -> None:
         self._dispatch, self._regions = dispatch, regions
@@ -31,6 +36,25 @@ class Backups:
                 if former and (data := bytes(former[start:stop])):
                     pieces.append((part.start + start, data))
         return tuple(pieces)
+
+    @property
+    def can_restore(self) -> bool:
+        """Not if someone else may have written the rest of a page meanwhile."""
+        is_external = any(block.external for block, _, _ in self._written())
+        return not self._dispatch.backup_failed and not is_external
+
+    def restore(self) -> None:
+        """Puts back every page that was written, and with it which of its bits were unwritten."""
+        for block, part, copy in self._written():
+            size = part.end - part.start
+            flags = ctypes.string_at(copy + 2 * size, -(-size // BACKUP_PAGE))
+            for pages in re.finditer(rb"[^\0]+", flags):
+                first, stop = pages.start() * BACKUP_PAGE, min(pages.end() * BACKUP_PAGE, size)
+                ctypes.memmove(part.start + first, copy + first, stop - first)
+                block.shadow.put_back(part.start + first, copy + size + first, stop - first)
+
+    def _written(self) -> list[tuple[MappedAllocation, AllocationPart, int]]:
+        return [(*region, copy) for region, copy in zip(self._regions, self._copies, strict=True) if copy]
 
     def close(self) -> None:
         free = ctypes.CDLL(None).free

@@ -12,13 +12,14 @@ from cdna.emulator.steps import record, stop_record
 from cdna.isa import Flow, Instruction, access_of, registers
 from cdna.isa.memory import MemoryOperation, Queue, Scope
 
+_TO_UNSEEN_CODE = (Flow.INDIRECT_CALL, Flow.INDIRECT_JUMP)
 _FALLS_THROUGH = (Flow.NEXT, Flow.BRANCH, Flow.CALL, Flow.INDIRECT_CALL)
 
 
 class UnlinkedStep:
     __slots__ = (
         *("_instruction", "_names_agprs", "_record", "_sgprs", "_vgprs"),
-        *("communicates", "falls_through", "handler", "jumps", "semantics", "sleeps"),
+        *("calls_host", "communicates", "falls_through", "handler", "jumps", "semantics", "sleeps"),
     )
 
     def __init__(self, instruction: Instruction) -> None:
@@ -29,6 +30,7 @@ class UnlinkedStep:
         self.jumps = semantics is not None and instruction.displacement is not None
         self.sleeps = action is Action.SLEEP
         self.communicates = _communicates(instruction)
+        self.calls_host = instruction.flow in _TO_UNSEEN_CODE or instruction.mnemonic.startswith("s_sendmsg")
         self.handler = None if semantics and semantics.variant else 0  # its address, once it is loaded
         used = reduce(
             or_, (each.mask for each in instruction.operands), instruction.reads | instruction.writes
@@ -61,7 +63,7 @@ def load_handlers_of(steps: Collection[UnlinkedStep]) -> None:
 
 
 def _communicates(instruction: Instruction) -> bool:
-    if instruction.flow in (Flow.INDIRECT_CALL, Flow.INDIRECT_JUMP):  # to code that we have not seen yet
+    if instruction.flow in _TO_UNSEEN_CODE:
         return True
     access = access_of(instruction)
     if access is None or access.queue is Queue.DS:

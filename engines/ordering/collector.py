@@ -160,12 +160,13 @@ def collect(state: ModelState) -> None:
     state.grid.clock = _move_tree(state, state.grid.clock)
     group = state.live
     while group:
-        _move_cells(state, group[0].cells, state.lds_cells)
+        _move_cells(state, group[0].cells, state.lds_cells * u32(group[0].has_cells))
         _move_waves(state, group)
         scanned += state.lds_cells + group[0].size * 64
         group = group[0].following
     # The next collection waits until its cost is small beside the work done since this one.
     for pool in (state.records, state.nodes):
+        pool.collected = pool.used
         pool.collect_at = min(
             u64(pool.used) * 2 + scanned // 16 + state.slack, (pool.used + pool.capacity) // 2
         )

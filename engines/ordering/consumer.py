@@ -1,10 +1,9 @@
 """Validates chunks of events, and applies each event to the model."""
 
 from itertools import product
-from typing import Any
 
 from cdna import native
-from cdna.events import MOST_PATTERNS, AddressForm, Effect, Event, EventKind, Part, Queue, Scope, Space
+from cdna.events import AddressForm, Effect, Event, EventKind, Part, Queue, Scope, Space
 from cdna.native import Ptr, boolean, function, inline, u8, u32, u64
 from engines.memory_model import ATOMICITY, WIDEST_ATOMIC, AccessTrait, traits_of
 from engines.ordering import collector, grid, lds_log, patterns, read_log, shadow, usage, waves
@@ -26,10 +25,10 @@ _TRAITS = [int(traits_of(*each)) for each in product(Effect, map(Scope, range(4)
 _ADDRESS_ROWS = (0, 1, 2, 1, 0)  # of the payload, by AddressForm
 _LAST_OP = 0xFFFFFFFF
 _EVENT, _PART = native.sizeof(Event), native.sizeof(Part)
-# The first eight bytes of two kinds of event, the second with no part, and three bytes of a part.
+# The first eight bytes of two kinds of event, the second with one part.
 _WAIT = _EVENT | EventKind.WAIT << 32
-_DS_ACCESS = _EVENT | EventKind.ACCESS << 32 | Queue.DS << 40
-_REPEATED_READ = Space.LDS | Effect.LOAD << 8 | AddressForm.REPEATED << 16
+_LDS_READ = _EVENT | EventKind.LDS_READ << 32 | Queue.DS << 40 | 1 << 56
+_LARGEST_BASES = ((1 << lds_log.BASE_BITS) - 1) * 0x1_0000_0001
 _PLAIN = SiteFlags.EXECUTED | SiteFlags.RECORDED  # a site with no role that has been seen before
 
 
@@ -97,7 +96,12 @@ def _is_deferred(state: ModelState, part: Part, traits: u32) -> boolean:
     """Whether a log has taken the access, so that it needs no check now."""
     is_eligible = (part.form >= AddressForm.DEFINED) & (traits & ATOMICITY == 0) & state.shortcuts
     if part.space == Space.GLOBAL:
-        return is_eligible and not state.global_flags and read_log.defer(state, part, traits)
+        if not is_eligible or traits & AccessTrait.PAST_L1 or not read_log.defer(state, part, traits):
+            return False
+        if state.global_flags:
+            offsets = patterns.pattern_at(state, part.pattern).offsets
+            grid.before_access(state, part, part.base + u64(offsets), traits)
+        return True
     if is_eligible and not state.lds_flags:
         return lds_log.defer(state, part, traits)
     lds_log.before_unlogged(state)
@@ -198,16 +202,31 @@ def _apply(state: ModelState, event: Event) -> None:
     waves.issue(state, event.queue)
 
 
-def _bytes_at(record: Any, field: str, kind: Any) -> Any:
+def _word_at(event: Event, field: str) -> u64:
     """Several small fields as one number."""
-    return native.load(kind, native.field_pointer(record, field))
+    word: u64 = native.load(u64, native.field_pointer(event, field))
+    return word
 
 
 @inline
-def _is_repeated_read(state: ModelState, part: Part) -> boolean:
-    is_read = (_bytes_at(part, "width", u32) >> 8 == _REPEATED_READ) & (part.has_values == 0)
-    fits = is_read & (part.size == _PART) & (part.base >> 31 == 0) & (part.pattern < MOST_PATTERNS)
-    return fits and patterns.fits(state, part)
+def _with_parts(state: ModelState, event: Event) -> Event:
+    """The ACCESS for which an LDS_READ stands. A faulty one gets a part that is not valid."""
+    whole, parts = native.at(Event, native.local(u8, _EVENT + 2 * _PART)), min(event.parts, 2)
+    whole.size, whole.kind, whole.queue = _EVENT + parts * _PART, EventKind.ACCESS, event.queue
+    whole.scope, whole.parts, whole.site = 0, event.parts, event.site
+    for index in range(parts):
+        part = native.at(Part, native.address(whole) + _EVENT + index * _PART)
+        part.base, part.pattern, part.size, part.width = (
+            u32(event.sequence >> 32 * index),
+            event.operand,
+            _PART,
+            0,
+        )
+        part.space, part.effect, part.form, part.has_values = Space.LDS, Effect.LOAD, AddressForm.REPEATED, 0
+        if state.patterned:
+            pattern = patterns.pattern_at(state, event.operand)
+            part.lanes, part.width = pattern.lanes, pattern.width
+    return whole
 
 
 @function
@@ -217,28 +236,31 @@ def _take_reads(state: ModelState, start: u64, end: u64) -> u64:
     These are most of the events of a loop over a tile in LDS. Gives the address of the first other one.
     """
     wave, log, mine = state.wave[0], state.group[0].log[0], waves.own(state)
+    state = native.assume(state, sites=state.sites, site_limit=state.site_limit, patterned=state.patterned)
     who = u64(state.now.wave_and_queue >> 2) << 32 | state.now.workgroup
-    wave_and_queue, first_op, taken = state.now.wave_and_queue & ~3 | Queue.DS, mine.issued, u64(0)
-    while start + _EVENT + 2 * _PART <= end and mine.issued != _LAST_OP and log.count + 2 <= LOG_ENTRIES:
+    wave_and_queue, first_op, first = state.now.wave_and_queue & ~3 | Queue.DS, mine.issued, start
+    room = min(LOG_ENTRIES - log.count >> 1, _LAST_OP - first_op)
+    end = min(end, start + u64(room) * _EVENT)
+    while start + _EVENT <= end:
         event = native.at(Event, start)
-        if _bytes_at(event, "workgroup", u64) << 16 != who << 16 or event.site >= state.site_limit:
+        if _word_at(event, "workgroup") << 16 != who << 16 or event.site >= state.site_limit:
             break
-        head, role, parts = _bytes_at(event, "size", u64), state.sites[event.site >> 2], u64(event.parts)
+        head, role, bases = _word_at(event, "size"), state.sites[event.site >> 2], event.sequence
         if head == _WAIT and role & SiteFlags.EXECUTED:
             waves.wait(state, event.operand & 0xFF, event.operand >> 8)
         else:
-            first, last = (native.at(Part, start + _EVENT + each * _PART) for each in (0, parts >> 1 & 1))
-            is_access = (head == _DS_ACCESS + parts * (_PART | 1 << 56)) & (parts - 1 < 2) & (role == _PLAIN)
-            if not (is_access and _is_repeated_read(state, first) and _is_repeated_read(state, last)):
+            is_read = (head - _LDS_READ & ~(1 << 56) == 0) & (bases & ~_LARGEST_BASES == 0) & (role == _PLAIN)
+            if not is_read or not patterns.pattern_at(state, event.operand).lanes:
                 break
-            mine.issued += 1
-            now = native.assume(state.now, op=mine.issued, site=event.site, wave_and_queue=wave_and_queue)
-            lds_log.append(log, now, first, 0)
-            if parts == 2:
-                lds_log.append(log, now, last, 0)
-            waves.enqueue(state, wave.ds, Queue.DS, now.op, 0)
-        start, taken = start + event.size, taken + 1
-    state.events += taken
+            op, count = mine.issued + 1, log.count
+            now = native.assume(state.now, op=op, site=event.site, wave_and_queue=wave_and_queue)
+            pattern = u32(event.operand)
+            for index in native.unrolled(2):  # the second is left out of the count if there is none
+                lds_log.describe(log.entries[count + index], now, u32(bases >> 32 * index), pattern, 0)
+            mine.issued, log.count = op, count + u32(head >> 56)
+            waves.enqueue(state, wave.ds, Queue.DS, op, 0)
+        start += _EVENT
+    state.events += (start - first) // _EVENT
     state.accesses += mine.issued - first_op
     return start
 
@@ -253,13 +275,15 @@ def consume(state: ModelState, chunk: Ptr[u8], size: u64) -> None:
         if not whole or not _enter(state, event):
             state.losses |= Loss.DAMAGED
             return
+        if lds_log.takes_reads(state.group[0]):
+            start = native.address(event)
+            if taken := _take_reads(state, start, start + size - offset) - start:
+                offset += taken
+                collector.collect_if_due(state)
+                continue
         state.events += 1
-        _apply(state, event)
         offset += event.size
-        is_live = event.kind != EventKind.END
-        if is_live and not state.global_flags and lds_log.takes_reads(state.group[0]):
-            start = native.address(chunk)
-            offset = _take_reads(state, start + offset, start + size) - start
+        _apply(state, _with_parts(state, event) if event.kind == EventKind.LDS_READ else event)
         collector.collect_if_due(state)
 
 

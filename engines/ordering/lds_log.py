@@ -31,6 +31,8 @@ from engines.ordering.state import (
 
 _NONE = DISTINCT_ACCESSES
 _SLOTS = 2 * DISTINCT_ACCESSES
+_INDEX_BITS = (DISTINCT_ACCESSES - 1).bit_length()
+BASE_BITS = 24  # of an access that may be logged
 
 
 def _writes(entry: LdsEntry) -> boolean:
@@ -61,7 +63,7 @@ def _add_distinct(state: ModelState, entry: LdsEntry, key: u64, slot: u32) -> u3
     if index == DISTINCT_ACCESSES:
         return _NONE
     tables.distinct_count += 1
-    tables.keys[slot], tables.indices[slot] = key, index
+    tables.keys[slot] = key << _INDEX_BITS | index
     new = tables.distinct[index]
     new.low, new.high, new.pattern = entry.base, _end(state, entry), entry.pattern
     new.wave_and_queue, new.writes, new.first_twin = entry.wave_and_queue, _writes(entry), index
@@ -86,14 +88,14 @@ def _end(state: ModelState, entry: LdsEntry) -> u32:
 def _distinct(state: ModelState, entry: LdsEntry) -> u32:
     """The index of an access among the distinct ones, if there is space for it."""
     tables = state.patterned[0]
-    key = u64(entry.base) << 32 | u64(entry.pattern) << 16 | u64(entry.wave_and_queue) << 8
+    key = u64(entry.base) << 24 | u64(entry.pattern) << 8 | u64(entry.wave_and_queue) << 2
     key |= u64(_writes(entry)) << 1 | 1
     slot = u32((key ^ key >> 29) * 0x9E3779B97F4A7C15 >> 65 - _SLOTS.bit_length())
-    while native.unlikely(tables.keys[slot] != key):
+    while native.unlikely(tables.keys[slot] >> _INDEX_BITS != key):
         if not tables.keys[slot]:
             return _add_distinct(state, entry, key, slot)
         slot = (slot + 1) % _SLOTS
-    return u32(tables.indices[slot])
+    return u32(tables.keys[slot] % DISTINCT_ACCESSES)
 
 
 def _blocks(state: ModelState) -> u32:
@@ -167,15 +169,13 @@ def before_unlogged(state: ModelState) -> None:
 
 @inline
 def takes_reads(group: WorkgroupState) -> boolean:
-    """Whether the log has only reads, so that another needs no more than `append`."""
+    """Whether the log has only reads, so that another need only be added to it."""
     return boolean(group.log) and not group.has_unlogged and not group.log[0].has_stores
 
 
-def append(log: LdsLog, now: AccessRecord, part: Part, traits: u32) -> None:
-    entry = log.entries[log.count]
-    patterns.describe(entry, now, part, traits)
+def describe(entry: LdsEntry, now: AccessRecord, base: u32, pattern: u32, traits: u32) -> None:
+    patterns.describe(entry, now, base, pattern, traits)
     entry.is_pending = True
-    log.count += 1
 
 
 @inline
@@ -217,15 +217,16 @@ def defer(state: ModelState, part: Part, traits: u32) -> boolean:
     """Takes an access that has a pattern. False if it must be checked."""
     group, queue = state.group[0], state.now.wave_and_queue & 3
     is_plain = (part.effect <= Effect.STORE) & ((queue == Queue.DS) | (queue == Queue.VECTOR))
-    if not is_plain or part.base >> 31 or (not group.log and not _open(state, group)):
+    if not is_plain or part.base >> BASE_BITS or (not group.log and not _open(state, group)):
         before_unlogged(state)
         return False
     log = group.log[0]
     if native.unlikely((log.count == LOG_ENTRIES) | (log.rows_used > LOG_ROWS - patterns.WIDEST // 4)):
         before_unlogged(state)
         return False
-    append(log, state.now, part, traits)
-    entry, stores = log.entries[log.count - 1], part.effect == Effect.STORE
+    entry, stores = log.entries[log.count], part.effect == Effect.STORE
+    describe(entry, state.now, part.base, part.pattern, traits)
+    log.count += 1
     log.has_stores |= stores
     log.has_direct_loads |= queue == Queue.VECTOR
     if takes_reads(group):

@@ -107,12 +107,11 @@ class RaceResult:
 
 def _functions() -> dict[str, Any]:
     """A warm start loads the compiled library, and needs none of these modules."""
-    from engines.ordering import collector, consumer, footprint, threads  # noqa: PLC0415 (start-up time)
+    from engines.ordering import consumer, footprint, threads  # noqa: PLC0415 (start-up time)
 
     return {
         "consume": consumer.consume,
         "close": consumer.close,
-        "collect": collector.collect,
         "ranges": footprint.ranges,
         "compare": threads.compare,
     }
@@ -310,11 +309,8 @@ class OrderingModel:
     def finish(self) -> RaceResult:
         threads = [each for _, each in sorted(self._threads.items())]
         self._threads = {}
-        if len(threads) > 1:
-            for each in threads:
-                _library()["collect"](each.state)
-            for ours, theirs in combinations(threads, 2):
-                _library()["compare"](ours.state, theirs.state)
+        for ours, theirs in combinations(threads, 2):
+            _library()["compare"](ours.state, theirs.state)
         merged: dict[object, Conflict] = {}
         roles: dict[int, int] = {}
         losses = 0

@@ -57,10 +57,8 @@ def is_known(state: ModelState, part: Part) -> boolean:
         return False
     if native.unlikely(part.form == AddressForm.DEFINED):
         return _define(state, part)
-    return boolean(state.patterned) and fits(state, part)
-
-
-def fits(state: ModelState, part: Part) -> boolean:
+    if not state.patterned:
+        return False
     pattern = pattern_at(state, part.pattern)
     return (pattern.lanes == part.lanes) & (pattern.width == part.width)
 
@@ -76,8 +74,8 @@ def expand(state: ModelState, part: Part, number: u32, base: u64, values: Ptr[Ro
         payload[1 + row] = values[row]
 
 
-def describe(entry: LdsEntry | LoggedRead, now: AccessRecord, part: Part, traits: u32) -> None:
-    entry.base, entry.pattern, entry.traits = part.base, part.pattern, traits
+def describe(entry: LdsEntry | LoggedRead, now: AccessRecord, base: u64, pattern: u32, traits: u32) -> None:
+    entry.base, entry.pattern, entry.traits = base, pattern, traits
     entry.op, entry.site, entry.wave_and_queue = now.op, now.site, now.wave_and_queue
 
 

@@ -119,7 +119,7 @@ def defer(state: ModelState, part: Part, traits: u32) -> boolean:
         page = state.page_info[shadow.make_page(state, number)]
         log.pages += u32(page.flags & PageFlags.LOGGED == 0)
         page.flags |= PageFlags.LOGGED
-    patterns.describe(log.entries[log.count], state.now, part, traits)
+    patterns.describe(log.entries[log.count], state.now, part.base, part.pattern, traits)
     log.entries[log.count].workgroup = state.now.workgroup
     log.count += 1
     return True

@@ -22,6 +22,7 @@ from engines.ordering.state import (
 Addresses = Annotated[Vector, u64, 64]
 
 _NO_HISTORY = 0xFFFFFFFF  # matches no cell
+_HOST_PAGE_CELLS = 1024
 _ANY_VALUE = 16  # in a memo key, in place of the changed bytes
 
 
@@ -72,6 +73,12 @@ def _locate(state: ModelState, address: u64) -> tuple[Ptr[u32], Ptr[u32], u64]:
         u32(has(state.now, AccessTrait.WRITES)) * PageFlags.WRITTEN | PageFlags.VISITED
     )
     page, index = state.pages[made], (address >> 2) % PAGE_CELLS
+    if native.unlikely(not state.page_info[made].mapped >> index // _HOST_PAGE_CELLS & 1):
+        # If the first access were a read, the host would map a page of zeros and then have to replace it.
+        state.page_info[made].mapped |= u32(1) << index // _HOST_PAGE_CELLS
+        native.compare_exchange(page.cells + index, 0, 0)
+        if has(state.now, AccessTrait.HAS_VALUE):
+            native.compare_exchange(page.values + index, 0, 0)
     return page.cells + index, page.values + index, PAGE_CELLS - index
 
 
@@ -239,6 +246,9 @@ def _keep_highest(state: ModelState, part: Part, lanes: u64, values: Ptr[u32]) -
 @function
 def visit_part(state: ModelState, part: Part, lanes: u64) -> None:
     """Checks some lanes of a part as the access `state.now`."""
+    if state.in_lds and not state.group[0].has_cells:
+        state.group[0].has_cells = True
+        native.fill(state.group[0].cells, 0, u64(state.lds_cells) * 8)
     state.stamp += 1
     state.watermark = state.records.used
     native.fill(state.alone, 0, 64)

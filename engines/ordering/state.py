@@ -219,8 +219,7 @@ class PatternTables(Struct):
     free_log: Ptr[LdsLog]
     distinct_count: u32
     distinct: Annotated[Array[DistinctAccess], DISTINCT_ACCESSES]
-    keys: Annotated[Array[u64], 2 * DISTINCT_ACCESSES]  # with `indices`, a hash table of those
-    indices: Annotated[Array[u16], 2 * DISTINCT_ACCESSES]
+    keys: Annotated[Array[u64], 2 * DISTINCT_ACCESSES]  # a hash table of those, each above its index
     clashes: Annotated[Array[Block], DISTINCT_ACCESSES // BLOCK_BITS, DISTINCT_ACCESSES]  # a set for each
     patterns: Annotated[Array[AddressPattern], MOST_PATTERNS]
 
@@ -265,6 +264,7 @@ class WorkgroupState(Struct):
     previous: Ptr[WorkgroupState]
     following: Ptr[WorkgroupState]
     waves: Ptr[WaveState]
+    has_cells: boolean  # they have been cleared, which a workgroup whose accesses are all logged never needs
     cells: Ptr[u32]  # for each dword of LDS its history; then as many values
     settled: Annotated[Array[Progress], MAX_WAVES]  # what every wave knew after the last barrier
 
@@ -279,6 +279,7 @@ class Page(Struct):
 class PageInfo(Struct):
     number: u32
     flags: u32
+    mapped: u32  # a bit for each of the host's pages of its cells
 
 
 class Pair(Struct):
@@ -331,6 +332,7 @@ class RecordPool(Struct):
     used: u32
     capacity: u32
     collect_at: u32
+    collected: u32  # `used` after the latest collection
 
 
 class ModelState(Struct):

@@ -1,10 +1,11 @@
 """Compares the shadows of two threads. Their workgroups read no flags, so nothing orders them."""
 
-from cdna.native import function, inline, u32, u64
+from cdna import native
+from cdna.native import boolean, function, inline, u32, u64
 from engines.memory_model import AccessTrait
 from engines.ordering import collector, history, pairs, read_log, rule
 from engines.ordering.shadow import differing_bytes, find_page
-from engines.ordering.state import PAGE_BITS, PAGE_CELLS, AccessRecord, ModelState, PageFlags
+from engines.ordering.state import PAGE_BITS, PAGE_CELLS, AccessRecord, ModelState, PageFlags, Row
 
 
 @inline
@@ -41,7 +42,24 @@ def _enter_reads(reader: ModelState, writer: ModelState) -> None:
         is_logged = reader.page_info[find_page(reader, page.number)].flags & PageFlags.LOGGED
         if page.flags & PageFlags.WRITTEN and is_logged:
             read_log.enter_all(reader)
-            collector.collect(reader)
+
+
+@inline
+def _shared_page(state: ModelState, other: ModelState, index: u32) -> u32:
+    """The index in `state` of a page of `other`, if both have it and one has written it; else 0."""
+    own = find_page(state, other.page_info[index].number)
+    return own if (state.page_info[own].flags | other.page_info[index].flags) & PageFlags.WRITTEN else u32(0)
+
+
+@function
+def _share_a_cell(state: ModelState, other: ModelState) -> boolean:
+    for index in range(1, other.pages_used + 1):
+        own = _shared_page(state, other, index)
+        for start in range(0, PAGE_CELLS if own else 0, 64):
+            ours, theirs = state.pages[own].cells + start, other.pages[index].cells + start
+            if native.any_of(native.minimum(native.load(Row, ours), native.load(Row, theirs)) != 0):
+                return True
+    return False
 
 
 @function
@@ -49,13 +67,17 @@ def compare(state: ModelState, other: ModelState) -> None:
     """Adds to `state` the conflicts between its accesses and those of `other`."""
     _enter_reads(state, other)
     _enter_reads(other, state)
+    if not _share_a_cell(state, other):
+        return
+    for each in (state, other):
+        if each.records.used != each.records.collected:
+            collector.collect(each)
     state.in_lds = False
     for index in range(1, other.pages_used + 1):
-        number, flags = other.page_info[index].number, other.page_info[index].flags
-        own_flags = state.page_info[find_page(state, number)].flags
-        if not find_page(state, number) or not (flags | own_flags) & PageFlags.WRITTEN:
+        number, own = other.page_info[index].number, _shared_page(state, other, index)
+        if not own:
             continue
-        ours, theirs = state.pages[find_page(state, number)], other.pages[index]
+        ours, theirs = state.pages[own], other.pages[index]
         last, harmless = u64(0), True
         for cell in range(PAGE_CELLS):
             one, two = ours.cells[cell], theirs.cells[cell]

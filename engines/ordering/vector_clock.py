@@ -11,7 +11,7 @@ without ever asking, and one atomic on 64 counters would otherwise join 64 large
 from typing import Annotated
 
 from cdna import native
-from cdna.native import Ptr, Vector, function, inline, u32
+from cdna.native import Ptr, Vector, boolean, function, inline, u32
 from engines.ordering.state import ClockNode, Loss, ModelState, Progress
 
 Lanes = Annotated[Vector, u32, 16]
@@ -44,6 +44,13 @@ def later(first: Vector, second: Vector) -> Vector:
     seen = signals_before(first[signals], joined[signal] - first[signal])
     seen |= signals_before(second[signals], joined[signal] - second[signal])
     return native.insert(native.insert(joined, site, chosen), signals, seen)
+
+
+def may_add_to(news: Vector, known: Vector) -> boolean:
+    """If not, `later(known, news)` is `known`."""
+    lanes = native.iota(u32, 16)
+    bounds = native.select(lanes == lane_of("signals"), 0, known)
+    return boolean(native.any_of((news > bounds) & (lanes != lane_of("site"))))
 
 
 def node(state: ModelState, index: u32) -> ClockNode:

@@ -23,6 +23,7 @@ from engines.ordering.vector_clock import (
     lanes_of,
     later,
     leaf_of,
+    may_add_to,
     new_node,
     node,
     signals_before,
@@ -44,11 +45,14 @@ def _private_lanes(state: ModelState) -> Vector:
 @function
 def open_group(state: ModelState, index: u32, size: u32) -> Ptr[WorkgroupState]:
     waves_bytes = u64(size) * native.sizeof(WaveState)
-    total = native.sizeof(WorkgroupState) + waves_bytes + u64(state.lds_cells) * 8
-    made: Ptr[WorkgroupState] = native.external("calloc", Ptr[WorkgroupState], 1, total)
+    head = native.sizeof(WorkgroupState) + waves_bytes
+    made: Ptr[WorkgroupState] = native.external(
+        "malloc", Ptr[WorkgroupState], head + u64(state.lds_cells) * 8
+    )
     if not made:
         state.losses |= Loss.MEMORY
         return made
+    native.fill(made, 0, head)
     group = made[0]
     group.index, group.size = index, size
     group.waves = native.pointer(WaveState, made + 1)
@@ -285,7 +289,9 @@ def _leave_barrier(state: ModelState, group: WorkgroupState) -> None:
     for member in range(group.size):
         joined = lanes_of(group.waves[member].clock[member])
         for index in range(group.size):
-            joined = later(joined, lanes_of(group.waves[index].clock[member]))
+            known = lanes_of(group.waves[index].clock[member])
+            if index != member and (not state.shortcuts or may_add_to(known, joined)):
+                joined = later(joined, known)
         native.store(group.settled + member, joined)
         for index in range(group.size):
             entry = group.waves[index].clock[member]

@@ -117,12 +117,12 @@ def make_atomic(atomic: Atomic, element: str) -> Any:
     def operate(slot: ResidentWave, step: Step, span: Span) -> None:
         thread = slot.thread
         data, returned = thread.data + span.row, thread.loaded + span.row
+        if native.unlikely(native.address(thread.dispatch.backups)):
+            back_up(thread, span)
         if span.space == Space.GLOBAL:
             locking.acquire(thread)
         for observer in observers():
             observer.before_atomic(slot, step, span, update)
-        if native.unlikely(native.address(thread.dispatch.backups)) and span.space == Space.GLOBAL:
-            back_up(thread, span)
         thread.changed = 0
         failed = update(thread, span.base, span, data, returned)
         for observer in observers():

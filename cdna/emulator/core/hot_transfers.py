@@ -11,15 +11,15 @@ from cdna import native
 from cdna.emulator.core import counters, patterns, transfers
 from cdna.emulator.core.addressing import buffer_base, is_raw_buffer
 from cdna.emulator.core.lanes import read_lanes, write_lanes
-from cdna.emulator.core.layout import MappedRegion, Pattern, ResidentWave, Span, Step
+from cdna.emulator.core.layout import HINTS, MappedRegion, Pattern, ResidentWave, Span, Step
 from cdna.emulator.core.lds import direct_load_offsets
 from cdna.emulator.core.regions import announce, find_region
-from cdna.emulator.core.reporting import add_patterned_part
+from cdna.emulator.core.reporting import add_patterned_part, emit_lds_read
 from cdna.emulator.observer import observers
 from cdna.emulator.state import ALL_LANES, LANES, Row, active_lanes, read_pair, scalar32
 from cdna.events import Effect, EventKind, Queue, Space
 from cdna.isa.memory import AddressMode
-from cdna.native import Ptr, Vector, boolean, function, i64, inline, u32, u64
+from cdna.native import Ptr, Vector, boolean, function, i32, i64, inline, u32, u64
 
 MODES = (AddressMode.DS, AddressMode.GLOBAL, AddressMode.FLAT, AddressMode.BUFFER)
 
@@ -84,7 +84,18 @@ def _in_region(slot: ResidentWave, step: Step, mode: AddressMode, shape: Transfe
     region = find_region(slot.thread.dispatch, step, start)  # the apertures of FLAT are in none
     if not region or start + pattern.extent > region.end or (shape.stored and not region.writable):
         return _nowhere()
+    if not shape.stored:
+        _prefetch(slot, step, pattern, start, shape.width)
     return _Place(pattern, start, addresses - lowest, region)
+
+
+@inline
+def _prefetch(slot: ResidentWave, step: Step, pattern: Pattern, start: u64, width: int) -> None:
+    """A load in a loop mostly moves on by as much as it last did, further than the host would foresee."""
+    previous = slot.loaded_from + (step.site >> 2) % HINTS
+    ahead, previous[0] = start + u64(i64(i32(u32(start) - previous[0]))), u32(start)
+    if pattern.run > 1:
+        patterns.prefetch(ahead, pattern, width)
 
 
 def _span(slot: ResidentWave, place: _Place, space: Space, width: int, row: int) -> Span:
@@ -102,7 +113,9 @@ def _span(slot: ResidentWave, place: _Place, space: Space, width: int, row: int)
 
 
 @inline
-def _load(slot: ResidentWave, step: Step, place: _Place, space: Space, width: int, row: int) -> None:
+def _load(
+    slot: ResidentWave, step: Step, place: _Place, space: Space, width: int, row: int, has_parts: boolean
+) -> None:
     span, rows = _span(slot, place, space, width, row), slot.thread.loaded + row
     if patterns.can_move(width) and native.likely(span.lanes == ALL_LANES):
         has_room = span.lowest + place.pattern.extent + patterns.WINDOW_BYTES <= span.readable
@@ -111,7 +124,7 @@ def _load(slot: ResidentWave, step: Step, place: _Place, space: Space, width: in
         for each in native.unrolled(max(width // 4, 1)):
             rows[each] = 0
         read_lanes(span.base, span, rows)
-    announce(slot, step, span, span.lanes, Effect.LOAD, describe=add_patterned_part)
+    announce(slot, step, span, span.lanes, Effect.LOAD, describe=add_patterned_part, has_part=has_parts)
 
 
 @inline
@@ -147,10 +160,11 @@ def _send_to_lds(slot: ResidentWave, step: Step, place: _Place, shape: TransferS
 def transfer_handler(mode: AddressMode, transposed_bits: int, *fields: int) -> Any:
     shape, space = TransferShape(*fields), Space.LDS if mode is AddressMode.DS else Space.GLOBAL
     absent = dict.fromkeys(("scalar", "atomic", "polls", "formatted", "interrupts"), 0)
-    move, reshape = _store if shape.stored else _load, transfers.reshaper(transposed_bits)
+    reshape, is_lds_read = transfers.reshaper(transposed_bits), space is Space.LDS and not shape.stored
 
     @function
     def transfer(slot: ResidentWave, step: Step) -> boolean:
+        slot = native.assume(slot, thread=slot.thread, group=slot.group)
         step = native.assume(step, **shape._asdict(), **absent, event=EventKind.ACCESS)
         if space is Space.LDS:
             shifts = [u32(step.offset) + step.piece_offsets[piece] for piece in native.unrolled(shape.pieces)]
@@ -166,20 +180,26 @@ def transfer_handler(mode: AddressMode, transposed_bits: int, *fields: int) -> A
             target = _in_lds(slot, step, offsets, [0], 4 * shape.results, True)
             if not target.pattern:
                 return False
-        transfers.begin_step(slot, step)
+        has_parts = not is_lds_read or native.unlikely(not place.pattern.is_defined)
+        transfers.begin_step(slot, step, has_parts)
         if shape.queue == Queue.FLAT or mode is AddressMode.FLAT:
             slot.thread.lds_lanes = 0
         if shape.stored:
             transfers.collect_data(slot, step)
         for index, piece in enumerate(pieces):
-            move(slot, step, piece, space, shape.width, index * (shape.width >> 2))
+            if shape.stored:
+                _store(slot, step, piece, space, shape.width, index * (shape.width >> 2))
+            else:
+                _load(slot, step, piece, space, shape.width, index * (shape.width >> 2), has_parts)
         if shape.to_lds:
             _send_to_lds(slot, step, target, shape)
         elif shape.results:
             if transposed_bits or shape.width < 4:
                 transfers.reshape_loaded(slot, step, reshape)
             transfers.deliver(slot, step)
-        transfers.end_step(slot, step)
+        if not has_parts:
+            emit_lds_read(slot, step.site, place.pattern, [each.start for each in pieces])
+        transfers.end_step(slot, step, has_parts)
         return True
 
     return transfer

@@ -269,6 +269,7 @@ class ResidentWave(Struct):
     flat_vector_tail: u64  # the FLAT ring's tail at the last vmcnt(0)
     flat_scalar_tail: u64  # and at the last lgkmcnt(0)
     hints: Annotated[Array[u16], HINTS]  # by site, the pattern that was last met there
+    loaded_from: Annotated[Array[u32], HINTS]  # and the low half of the address that was last read
     rings: Annotated[Array[Ring], 4]
     staged: Annotated[Array[Row], 4, RING, DATA_ROWS]  # what a hostile schedule holds back
 

@@ -163,6 +163,15 @@ def _part(rows: Ptr[Row], first: u32) -> Ptr[u32]:
 
 
 @inline
+def prefetch(start: u64, pattern: Pattern, width: int) -> None:
+    """Asks for the start of each run of lanes to be brought into the host's second-level cache."""
+    for lane in native.unrolled(0, LANES, 4):
+        if width > 4 or lane % _BLOCK == 0 or pattern.run < _BLOCK:
+            place = native.pointer(u8, start + _offsets(pattern)[lane])
+            native.intrinsic("llvm.prefetch.p0", None, place, i32(0), i32(2), i32(1))
+
+
+@inline
 def read(start: u64, pattern: Pattern, rows: Ptr[Row], width: int, has_room: boolean) -> None:
     """Reads all lanes, the lowest at `start`. `has_room` says that the host may read a window further."""
     offsets = _offsets(pattern)

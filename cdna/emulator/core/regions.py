@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from cdna import native
-from cdna.emulator.core import locking
+from cdna.emulator.core import locking, shadow_memory
 from cdna.emulator.core.lanes import offsets_of
 from cdna.emulator.core.layout import (
     FOOTPRINTS,
@@ -22,7 +22,7 @@ from cdna.emulator.state import LANES, Row
 from cdna.events import Effect, Space
 from cdna.native import Ptr, Vector, boolean, function, inline, u8, u32, u64
 
-_PAGE = 4096
+BACKUP_PAGE = 4096
 _SPIN_LENGTH = 8  # switch points from one poll to the next, at most
 _REACH = 1 << 29  # of a span around its first lane, so that offsets stay positive in 32 bits
 
@@ -101,42 +101,54 @@ def announce(
     effect: u32,
     values: Ptr[Row] | None = None,
     describe: Callable[..., None] = add_part,
+    has_part: boolean = True,
 ) -> None:
     """Tells the sink and the observers of an access. A store is announced before it is made."""
     thread, stored = slot.thread, native.pointer(Row, 0 if values is None else values)
-    if thread.consume and span.space != SCRATCH and (span.space == Space.LDS or not span.region.silent):
+    is_heard = has_part and thread.consume != 0 and span.space != SCRATCH
+    if is_heard and (span.space == Space.LDS or not span.region.silent):
         describe(thread, span, lanes, effect, stored)
     if native.unlikely(native.address(thread.footprints)) and span.space == Space.GLOBAL:
         region = native.pointer(MappedRegion, span.region) - thread.dispatch.regions
         _mark(thread.footprints[FOOTPRINTS * region + min(effect, Effect.UPDATE)], span, lanes)
-        if effect == Effect.STORE:
-            back_up(thread, span)
+    if effect == Effect.STORE and native.unlikely(native.address(thread.dispatch.backups)):
+        back_up(thread, span)
     for observer in observers():
         observer.access(slot, step, span, lanes, effect, stored)
 
 
 @function
 def back_up(thread: EmulatorThread, span: Span) -> None:
-    """Copies each page that a global span is the first to write. A flag for each page follows the copy."""
-    dispatch = thread.dispatch
-    if not dispatch.backups or span.region.tool:
+    """Copies each page of a region that a span is the first to write. See undo.py."""
+    if span.space != Space.GLOBAL or span.region.tool:
         return
-    locking.acquire(thread)
-    start, size = span.region.start, span.region.end - span.region.start
-    region = native.pointer(MappedRegion, span.region) - dispatch.regions
-    if dispatch.backups[region] == 0:
-        dispatch.backups[region] = native.external("calloc", u64, size + size // _PAGE + 1, 1)
-    copy, lanes = native.pointer(u8, dispatch.backups[region]), span.lanes
-    dispatch.backup_failed |= u32(not copy)
-    while lanes and copy:
-        offset = span.base + offsets_of(span)[native.trailing_zeros(lanes)] - start
-        lanes &= lanes - 1
-        for page in range(offset // _PAGE, (offset + span.width - 1) // _PAGE + 1):
-            if copy[size + page] == 0:
-                copy[size + page] = 1
-                first = page * _PAGE
-                native.copy(copy + first, start + first, min(size - first, _PAGE))
-    locking.release(thread)
+    region = span.region
+    backup = thread.dispatch.backups + (native.pointer(MappedRegion, region) - thread.dispatch.regions)
+    for ends in (span.offsets, span.offsets + (span.width - 1)):
+        pages, lanes = (u64(ends) + (span.base - region.start)) // BACKUP_PAGE, span.lanes
+        while lanes:
+            page = pages[native.trailing_zeros(lanes)]
+            lanes &= native.pack(pages != page)
+            copy = native.pointer(u8, native.atomic_load(backup))
+            if not copy or not native.atomic_load(copy + (2 * (region.end - region.start) + page)):
+                locking.acquire(thread)
+                _copy_page(thread.dispatch, region, backup, page)
+                locking.release(thread)
+
+
+@function
+def _copy_page(dispatch: Dispatch, region: MappedRegion, backup: Ptr[u64], page: u64) -> None:
+    size, first = region.end - region.start, page * BACKUP_PAGE
+    if not backup[0]:
+        backup[0] = native.external("calloc", u64, 2 * size + size // BACKUP_PAGE + 1, 1)
+    copy, count = native.pointer(u8, backup[0]), min(size - first, BACKUP_PAGE)
+    if not copy:
+        dispatch.backup_failed = 1
+    elif not copy[2 * size + page]:
+        native.copy(copy + first, region.start + first, count)
+        if mask := shadow_memory.place_of(region.shadow, region.start + first):
+            native.copy(copy + size + first, mask, count)
+        native.atomic("xchg", copy + (2 * size + page), 1)
 
 
 def reach(span: Span, offsets: Vector, lanes: u64) -> tuple[u64, u64]:

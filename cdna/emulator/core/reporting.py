@@ -2,12 +2,12 @@
 
 from cdna import native
 from cdna.emulator.core import locking
-from cdna.emulator.core.layout import FAULT_CAPACITY, EmulatorThread, ResidentWave, Span
+from cdna.emulator.core.layout import FAULT_CAPACITY, EmulatorThread, Pattern, ResidentWave, Span
 from cdna.emulator.state import LANES, Row
-from cdna.events import AddressForm, Event, Part, Space
+from cdna.events import AddressForm, Event, EventKind, Part, Queue, Space
 from cdna.native import Ptr, function, i32, i64, inline, u32, u64
 
-CHUNK_BYTES = 16 << 10  # small enough that the sink finds it in the first-level cache
+CHUNK_BYTES = 8 << 10  # small enough that the sink finds it in the first-level cache
 MAX_PARTS = 255
 ROW_BYTES = 4 * LANES
 BUFFER_BYTES = CHUNK_BYTES + (MAX_PARTS + 1) * (native.sizeof(Part) + 5 * ROW_BYTES)
@@ -77,11 +77,30 @@ def close_event(thread: EmulatorThread) -> None:
 
 
 @inline
+def _emit_header(slot: ResidentWave, head: u64, site: u64, operand: u32, sequence: u64) -> None:
+    """`head` is the bytes from `kind` to `parts`."""
+    thread, who = slot.thread, u64(slot.index) << 32 | slot.group.index
+    start, end = thread.cursor, thread.cursor + native.sizeof(Event)
+    for index, word in enumerate(
+        (head << 32 | native.sizeof(Event), who | u64(operand) << 48, site, sequence)
+    ):
+        native.pointer(u64, start)[index] = word
+    thread.cursor = end
+    if native.unlikely(end - thread.chunk >= CHUNK_BYTES):
+        flush(thread)
+
+
+@inline
 def emit(slot: ResidentWave, kind: u32, site: u64, operand: u32) -> None:
     """An event with no parts."""
     if slot.thread.consume:
-        open_event(slot, kind, site, operand)
-        close_event(slot.thread)
+        _emit_header(slot, u64(kind), site, operand, 0)
+
+
+def emit_lds_read(slot: ResidentWave, site: u64, pattern: Pattern, bases: list[u64]) -> None:
+    """The sink must know the pattern."""
+    head = EventKind.LDS_READ | Queue.DS << 8 | len(bases) << 24
+    _emit_header(slot, u64(head), site, pattern.number, bases[0] | bases[-1] << 32)
 
 
 @function

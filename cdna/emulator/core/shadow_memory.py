@@ -71,6 +71,11 @@ class HostShadow:
             rows = np.lib.stride_tricks.sliding_window_view(masks, size, writeable=True)
             rows[starts - self.record.start] = self._byte(True)
 
+    def put_back(self, address: int, masks: int, size: int) -> None:
+        """`masks` is the address of a copy of the mask, which is zeros if there was none."""
+        if self.record.base:
+            ctypes.memmove(self._place(address), masks, size)
+
     def is_written(self, address: int, size: int) -> bool:
         return self._first_unwritten(address, address + size) is None
 

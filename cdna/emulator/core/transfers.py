@@ -16,7 +16,7 @@ from cdna.emulator.observer import observers
 from cdna.emulator.state import Row, active_lanes, write_row
 from cdna.events import Effect
 from cdna.isa.memory import AddressMode, Atomic
-from cdna.native import Ptr, function, i32, inline, u32
+from cdna.native import Ptr, boolean, function, i32, inline, u32
 
 _VISITORS = {
     AddressMode.DS: addressing.visit_ds,
@@ -56,8 +56,9 @@ def _begin(thread: EmulatorThread, step: Step) -> None:
 @inline
 def collect_data(slot: ResidentWave, step: Step) -> None:
     thread = slot.thread
-    for row in range(step.stored):
-        thread.data[row] = slot.wave.rows[step.data[row]]
+    for row in native.unrolled(DATA_ROWS):
+        if row < step.stored:
+            thread.data[row] = slot.wave.rows[step.data[row]]
     if step.width < 4:  # a sink compares whole dwords
         shift = u32(16) if step.high_half else u32(0)
         thread.data[0] = thread.data[0] >> shift & (u32(1) << 8 * step.width) - 1
@@ -79,22 +80,23 @@ def widen(step: Step, rows: Ptr[Row]) -> None:
 
 @inline
 def deliver(slot: ResidentWave, step: Step) -> None:
-    lanes = active_lanes(slot.wave)
-    for row in range(step.results):
-        write_row(slot.wave, step.op.vdst + row, slot.thread.loaded[row], lanes)
+    lanes, first = active_lanes(slot.wave), step.op.vdst
+    for row in native.unrolled(DATA_ROWS):
+        if row < step.results:
+            write_row(slot.wave, first + row, slot.thread.loaded[row], lanes)
 
 
 @inline
-def begin_step(slot: ResidentWave, step: Step) -> None:
+def begin_step(slot: ResidentWave, step: Step, opens_event: boolean = True) -> None:
     """What comes before the accesses of any memory instruction."""
     counters.wait_if_full(slot, step)
-    if slot.thread.consume:
+    if opens_event and slot.thread.consume:
         open_event(slot, step.event, step.site, 0, step.named_queue, step.scope)
 
 
 @inline
-def end_step(slot: ResidentWave, step: Step) -> None:
-    if slot.thread.consume:
+def end_step(slot: ResidentWave, step: Step, closes_event: boolean = True) -> None:
+    if closes_event and slot.thread.consume:
         close_event(slot.thread)
     for observer in observers():
         observer.after_memory(slot, step)

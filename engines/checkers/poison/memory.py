@@ -57,8 +57,9 @@ def is_tracked(slot: ResidentWave, span: Span, rows: Ptr[Row]) -> Any:
         return True
     if span.pattern and span.lanes == ALL_LANES:
         nearest = native.splat(u32(1), 16)
-        for row in range(span.width >> 2):
-            nearest = min(nearest, fold(min, distance_from_garbage(slot.group, rows[row])))
+        for row in native.unrolled(DATA_ROWS):
+            if 4 * row < span.width:
+                nearest = min(nearest, fold(min, distance_from_garbage(slot.group, rows[row])))
         return ~span.pattern.is_aligned | (span.lowest & 3 != 0) | native.any_of(nearest == 0)
     found = native.pack(span.offsets & 3 != 0)
     for row in range(span.width >> 2):

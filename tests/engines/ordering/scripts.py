@@ -25,11 +25,13 @@ class Script:
         for who in self.waves:
             self.event(who, EventKind.START, operand=waves)
 
-    def event(self, who, kind, queue=Queue.VECTOR, scope=0, operand=0, parts=(), site=None):
+    def event(self, who, kind, queue=Queue.VECTOR, scope=0, operand=0, parts=(), site=None, base=0):
         site = site or 4 * (len(self.events) + 1)
         body = b"".join(parts)
         header = native.ctype(Event)(native.sizeof(Event) + len(body), kind, queue, scope, len(parts), *who)
         header.operand, header.site = operand, site
+        if kind == EventKind.LDS_READ:
+            header.parts, header.sequence = 1, base
         self.events.append((who[0], bytes(header) + body))
         return site
 
@@ -40,6 +42,8 @@ class Script:
         at = np.atleast_1d(at).astype(np.uint64) + np.uint64(GLOBAL_BASE if space == Space.GLOBAL else 0)
         part = native.ctype(Part)((1 << len(at)) - 1, 0, 0, width, space, effect, AddressForm.ABSOLUTE)
         payload = self._give_pattern(who, part, at) if patterned else np.resize(at, 64).tobytes()
+        if (part.form, queue, effect) == (AddressForm.REPEATED, Queue.DS, Effect.LOAD):
+            return self.event(who, EventKind.LDS_READ, queue, operand=part.pattern, site=site, base=part.base)
         if effect == Effect.STORE:
             value = len(self.events) % 256 * 0x01010101 if value is None else value
             payload += np.resize(np.array(value, np.uint32), 64).tobytes() * -(-width // 4)

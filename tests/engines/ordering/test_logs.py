@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from cdna.events import Effect, EventKind, Queue, Space
+from cdna.events import Effect, EventKind, Queue, Scope, Space
 from tests.engines.ordering.scripts import Script
 
 
 def random_script(seed, patterned):
     """Waves mostly keep to their own bytes, so that the logs fill before anything meets them."""
     rng = random.Random(seed)
-    script = Script(workgroups=3, waves=3, lds_bytes=8192, lds_flags=False, global_flags=seed % 8 == 0)
+    script = Script(workgroups=3, waves=3, lds_bytes=8192, lds_flags=False, global_flags=seed % 3 == 0)
     kinds = [(Space.LDS, Queue.DS, Effect.LOAD)] * 4 + [(Space.LDS, Queue.DS, Effect.STORE)] * 3
     kinds += [(Space.GLOBAL, Queue.VECTOR, Effect.LOAD)] * 3 + [(Space.GLOBAL, Queue.VECTOR, Effect.STORE)]
     kinds += [(Space.LDS, Queue.VECTOR, Effect.STORE), (Space.LDS, Queue.DS, Effect.UPDATE)]
@@ -27,7 +27,13 @@ def random_script(seed, patterned):
     waits = rng.choice([[0], [0, 0, 0, 1]])
     for _ in range(rng.randrange(10, 80)):
         who, choice = rng.choice(script.waves[: rng.choice([3, 9])]), rng.random()
-        if choice < 0.7:
+        if choice < 0.25 and script.info["global_flags"]:
+            script.wait(who, 0, 0)
+            script.release(who)
+            script.memory(who, Effect.FETCH_UPDATE, 1 << 22, scope=Scope.SC1, site=404)
+            script.wait(who, 0, 0)
+            script.acquire(who)
+        elif choice < 0.7:
             site = rng.randrange(len(sites))
             space, queue, effect, width, stride, lanes, start, apart, value = sites[site]
             at = [start + apart * who[1] + lane * stride for lane in range(lanes)]
@@ -49,11 +55,12 @@ def random_script(seed, patterned):
     return script
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-def test_logs_change_nothing_in_the_result(threads):
+@pytest.mark.parametrize("most_threads", [1, 3])
+def test_logs_change_nothing_in_the_result(most_threads):
     sizes, same_values = set(), 0
     for seed in range(50):
         plain, patterned = (random_script(seed, each) for each in (False, True))
+        threads = 1 if plain.info["global_flags"] else most_threads
         expected = plain.check(threads)
         assert not expected.losses
         assert patterned.check(threads) == expected, seed
@@ -75,9 +82,13 @@ def test_a_read_is_remembered_beyond_the_end_of_a_log(space):
     assert script.faults(slack=64) == ["BARRIER"]
 
 
-def test_a_pattern_that_was_never_defined_is_damage():
-    script = Script()
+@pytest.mark.parametrize("effect", [Effect.LOAD, Effect.STORE])
+@pytest.mark.parametrize("earlier_reads", [0, 2])
+def test_a_pattern_that_was_never_defined_is_damage(effect, earlier_reads):
+    script = Script(lds_flags=False, global_flags=False)
+    for _ in range(earlier_reads):
+        script.lds((0, 0), Effect.LOAD, width=8, site=4, patterned=True)
     for _ in range(2):
-        script.lds((0, 0), Effect.LOAD, patterned=True)
+        script.lds((0, 0), effect, site=4, patterned=True)
     del script.events[-2]
     assert script.check().losses == ("the events are damaged",)
