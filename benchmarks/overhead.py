@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import closing
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 from cdna.codeobject import CodeObject
@@ -16,7 +17,8 @@ from patcher.probes import instrumenter_names
 if TYPE_CHECKING:
     from examples.triton.example import Example
 
-LIMITS = {"sampled": 2, "record-replay": 5, "supercollider": 5, "inline-shadow": 12}
+LIMITS = {"sampled": 1.3, "record-replay": 5, "supercollider": 5, "inline-shadow": 6}
+SCHEDULES = 8  # each draws another sample
 
 
 def workloads() -> dict[str, Example]:
@@ -46,10 +48,11 @@ def main() -> int:
         original = check(find_engine("exact"), example, code).wave_instructions
         row = f"{name:22}{original:>10,}"
         for engine in engines:
-            engine_result = check(engine, example, code)
-            ratio = engine_result.wave_instructions / original
-            is_within &= not engine_result.gaps and ratio <= LIMITS.get(engine.name, ratio)
-            row += f"{'not checked':>15}" if engine_result.gaps else f"{ratio:>14.2f}x"
+            results = [check(engine, example, code, seed) for seed in range(SCHEDULES)]
+            ratio = round(fmean(each.wave_instructions for each in results) / original, 2)
+            has_gaps = any(each.gaps for each in results)
+            is_within &= not has_gaps and ratio <= LIMITS.get(engine.name, ratio)
+            row += f"{'not checked':>15}" if has_gaps else f"{ratio:>14.2f}x"
         print(row, flush=True)
     print(f"{'limit':32}" + "".join(f"{LIMITS.get(engine.name, '-'):>14}x" for engine in engines))
     return 0 if is_within else 1

@@ -27,7 +27,8 @@ def armed_table(buffers: Sequence[int]) -> bytes:
     """What to write at the table's address, while no kernel of the module runs, to offer these buffers."""
     if len(buffers) > SLOTS:
         raise ValueError(f"The table has {SLOTS} slots, too few for {len(buffers)} buffers.")
-    return HEADER.pack(len(buffers), 0) + b"".join(SLOT.pack(0, address) for address in buffers)
+    # Waves look for their key in the first slot before they count the armed ones, so it is always cleared.
+    return HEADER.pack(len(buffers), 0) + b"".join(SLOT.pack(0, address) for address in buffers or [0])
 
 
 def read_claims(table: bytes) -> Claims:

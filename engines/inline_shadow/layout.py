@@ -1,6 +1,6 @@
 """The layout of one kernel's shadow memory, which follows its report buffer.
 
-Each dword of memory has a *row*; in LDS each pair of dwords does, if the kernel never takes one apart. A row
+Each dword of memory has a *row*; in LDS each 8 or 16 bytes do, if some use never takes them apart. A row
 has a *plane* for each use that the kernel makes of that space. A plane has a cell for each of its granules,
 which are as narrow as its narrowest access, so an aligned access covers a cell whole. A cell is two 64-bit
 keys that only ever rise, by atomic maximum:
@@ -11,7 +11,12 @@ A wave's *clock* is its workgroup's index, shifted up, plus one, plus the barrie
 a key has the last clock at which an access of its kind may still be in flight. The second key has the wave
 inverted, and in global memory the workgroup too. So of any number of accesses, the two keys keep two
 different parties. A row ends with a mirror of what stores last wrote there, so that equal stores are no race.
-The cell of a plain store has a third key, for a store whose value has since been replaced by another.
+The plane of a plain store also has *third keys*, for a store whose value has since been replaced by another.
+They are as narrow as the kernel's narrowest store.
+
+In global memory, an aligned plain load of 16 bytes may enter one *wide* cell in place of its four. These
+follow the rows of their page, with a *mark* that every access sets which conflicts with such a load. While a
+page has no mark, the load need look at no row.
 
 A misaligned access *splits* the cells that it touches: it sets the top bit of their first keys, which sends
 all later accesses there to *fine* rows, one for each byte. The keys from before the split still count.
@@ -31,9 +36,9 @@ from cdna.device import Allocation, Device, Launch
 from cdna.events import Space
 from cdna.isa import Unit
 from engines.inline_shadow.flights import LONGEST, CompletionCounter, barriers_crossed, counter_of
-from engines.inline_shadow.rows import rows_for
+from engines.inline_shadow.rows import WIDE, WIDE_CELLS, rows_for
 from engines.inline_shadow.steps import Steps
-from engines.inline_shadow.touches import SpaceAccess, touches_of
+from engines.inline_shadow.touches import PLAIN_LOAD, SpaceAccess, touches_of
 from engines.patching.report_buffer import WAVE_BITS, ReportBuffer
 from engines.sites import Class, Site, Sites
 
@@ -136,9 +141,12 @@ class Shadow:
             for space in Space
         }
         self._touches = [(site, touch) for site, touch in made if self.rows[touch.space].shadows(touch)]
-        self.steps = Steps(self.rows, {touch for _, touch in self._touches}, self.report.end)
-        fine_page = (1 << FINE_PAGE_SHIFT) + 9 * max(rows.size for rows in self.rows.values())
-        self.frame_bytes = _aligned(max((1 << PAGE_SHIFT) // 4 * self.rows[Space.GLOBAL].size, fine_page))
+        self.has_wide = any(self.is_wide(touch) for _, touch in self._touches)
+        self.steps = Steps(self.rows, {touch for _, touch in self._touches}, self.report.end, self.has_wide)
+        fine_page = (1 << FINE_PAGE_SHIFT) + max((rows.unit + 1) * rows.size for rows in self.rows.values())
+        self.page_mark = (1 << PAGE_SHIFT) // 4 * self.rows[Space.GLOBAL].size  # its offset in the frame
+        page = self.page_mark + (WIDE_CELLS + (1 << PAGE_SHIFT)) * self.has_wide
+        self.frame_bytes = _aligned(max(page, fine_page))
         self._slot_head = OWN_TABLES if self.paths.differ else _SLOT_HEAD
         share = _BYTES_MAX // 2 if self.rows[Space.LDS].planes else _BYTES_MAX - _SLOTS_MAX * self._slot_head
         self.frames = share // self.frame_bytes - TRIES if self._touches else 0
@@ -163,6 +171,22 @@ class Shadow:
             any(_is_scalar(site) and site.kind is not Class.LOAD for site in sites),
             any(barriers_crossed(self.sites, site) for site in reads),
         )
+
+    def is_wide(self, touch: SpaceAccess) -> bool:
+        is_plain = touch.space is Space.GLOBAL and touch.use == PLAIN_LOAD
+        return is_plain and touch.width == WIDE and self.rows[touch.space].shadows(touch)
+
+    def meets_wide(self, touch: SpaceAccess) -> bool:
+        """Whether it must mark its page and look at the wide cells."""
+        uses = (use for use in (touch.use, touch.torn) if use)
+        return (
+            self.has_wide and touch.space is Space.GLOBAL and any(use.conflicts(PLAIN_LOAD) for use in uses)
+        )
+
+    @cached_property
+    def lingers(self) -> bool:
+        """Whether any access to LDS may be in flight at a barrier."""
+        return any(touch.use.lingers for _, touch in self._touches)
 
     def counter(self, site: Site, touch: SpaceAccess) -> CompletionCounter:
         """The one that its key names. Even their own wave must wait for direct loads."""

@@ -16,6 +16,7 @@ from engines.sites import Class
 
 _KEY_COUNTER = f"v_bfe_u32 {{c[4]}}, {{c[0]}}, {COUNTER_SHIFT}, 2"
 _IS_SCALAR = f"v_cmp_eq_u32_e64 {{k}}, {CompletionCounter.SCALAR.code}, {{c[4]}}"
+_OTHER_WAVES = ["s_mov_b64 {r[0:1]}, {r[2:3]}"]
 
 
 def step_has(bit: Bit) -> str:
@@ -40,24 +41,7 @@ def _in_lds(visit: Visit) -> list[str]:
     lines = ["v_subrev_u32 {c[1]}, {clock}, {c[1]}", *only_if(f"v_cmp_ge_u32_e64 {{k}}, {LONGEST}, {{c[1]}}")]
     if not counters:
         return [*lines, "s_and_b64 {hit}, {hit}, {r[2:3]}"]
-    # What its wave published at the last barrier says whether it was complete by then. A wave that published
-    # nothing has ended.
-    lines += [
-        *progress.publication("{k[0]}"),
-        f"v_mad_u32_u24 {{c[3]}}, {{c[2]}}, {layout.PUBLICATION_BYTES}, {{k[0]}}",
-        _KEY_COUNTER,
-        "v_lshl_add_u32 {c[5]}, {c[4]}, 2, {c[3]}",
-        "buffer_load_dword {c[6]}, {c[3]}, {book}, 0 offen sc1",
-        "buffer_load_dword {c[7]}, {c[5]}, {book}, 0 offen sc1",
-        f"v_lshrrev_b32 {{c[2]}}, {shadow.site_bits}, {{c[0]}}",
-        WAIT,
-        *_is_later(visit, "{c[7]}", "{r[0:1]}"),
-        "v_cmp_eq_u32_e64 {k}, {clock}, {c[6]}",
-        "s_and_b64 {r[0:1]}, {r[0:1]}, {k}",
-        "v_cmp_eq_u32_e64 {k}, 0, {c[4]}",
-        "s_or_b64 {r[0:1]}, {r[0:1]}, {k}",
-        "s_and_b64 {r[0:1]}, {r[0:1]}, {r[2:3]}",
-    ]
+    lines += [_KEY_COUNTER, *(_in_flight_at_barrier(visit) if shadow.lingers else _OTHER_WAVES)]
     if CompletionCounter.VECTOR in counters and not visit.touch.use.stores:
         # A wave must also wait for its own direct load.
         lines += [
@@ -71,10 +55,31 @@ def _in_lds(visit: Visit) -> list[str]:
     return [*lines, "s_and_b64 {hit}, {hit}, {r[0:1]}"]
 
 
-def _is_later(visit: Visit, retired: str, into: str) -> list[str]:
-    """Whether the operation in the low bits of `{c[2]}` comes after that one, though its number may wrap."""
+def _in_flight_at_barrier(visit: Visit) -> list[str]:
+    """Like `_OTHER_WAVES`, but without the lanes whose key's wave had published at the last barrier that it
+    was complete. A wave that published nothing has ended.
+    """
     return [
-        f"v_subrev_u32 {{c[3]}}, {retired}, {{c[2]}}",
+        *progress.publication("{k[0]}"),
+        f"v_mad_u32_u24 {{c[3]}}, {{c[2]}}, {layout.PUBLICATION_BYTES}, {{k[0]}}",
+        "v_lshl_add_u32 {c[5]}, {c[4]}, 2, {c[3]}",
+        "buffer_load_dword {c[6]}, {c[3]}, {book}, 0 offen sc1",
+        "buffer_load_dword {c[7]}, {c[5]}, {book}, 0 offen sc1",
+        WAIT,
+        *_is_later(visit, "{c[7]}", "{r[0:1]}"),
+        "v_cmp_eq_u32_e64 {k}, {clock}, {c[6]}",
+        "s_and_b64 {r[0:1]}, {r[0:1]}, {k}",
+        "v_cmp_eq_u32_e64 {k}, 0, {c[4]}",
+        "s_or_b64 {r[0:1]}, {r[0:1]}, {k}",
+        "s_and_b64 {r[0:1]}, {r[0:1]}, {r[2:3]}",
+    ]
+
+
+def _is_later(visit: Visit, retired: str, into: str) -> list[str]:
+    """Whether the operation of the key comes after that one, though its number may wrap."""
+    return [
+        f"v_lshrrev_b32 {{c[3]}}, {visit.shadow.site_bits}, {{c[0]}}",
+        f"v_subrev_u32 {{c[3]}}, {retired}, {{c[3]}}",
         f"v_lshlrev_b32 {{c[3]}}, {32 - visit.shadow.operation_bits}, {{c[3]}}",
         f"v_cmp_lt_i32_e64 {into}, 0, {{c[3]}}",
     ]
@@ -162,7 +167,7 @@ def report(visit: Visit) -> list[str]:
         "s_mov_b32 {r[1]}, -1" if visit.in_lds else "v_readlane_b32 {r[1]}, {at[1]}, {k[0]}",
         "v_readlane_b32 {r[2]}, {c[1]}, {k[0]}",
         "v_readlane_b32 {r[3]}, {c[0]}, {k[0]}",
-        f"s_bfe_u32 {{k[0]}}, {{step[3]}}, {BYTE_FIELD}",
+        f"s_bfe_i32 {{k[0]}}, {{step[3]}}, {BYTE_FIELD}",
         "s_add_u32 {r[0]}, {r[0]}, {k[0]}",
     ]
     if visit.shadow.sites.synchronizing:

@@ -5,33 +5,44 @@ from functools import cache
 
 from cdna.device import Allocation, Device, Launch
 from cdna.events import Space
-from cdna.isa import Unit
-from engines.inline_shadow import cells, fast_path, layout, progress, slow_path, vector_clock
+from cdna.isa import Unit, registers
+from engines.inline_shadow import (
+    cells,
+    fast_code,
+    fast_global,
+    fast_path,
+    layout,
+    progress,
+    slow_path,
+    vector_clock,
+)
 from engines.inline_shadow.cells import Visit
 from engines.inline_shadow.flights import LONGEST
+from engines.inline_shadow.groups import ShadowGrouping
 from engines.inline_shadow.layout import Shadow, Trouble
 from engines.inline_shadow.touches import hears, tells
 from engines.patching import addresses, report_buffer
+from engines.patching.groups import Group, groups_of
 from engines.patching.instrumenter import ReportingInstrumenter
 from engines.patching.operands import Names, probe
 from engines.sites import Class, Site, Sites
 from patcher.probes import CannotInstrument, Clobber, Hook, Instrumentation, Probe, sgprs, vgprs
 
 _TEMPORARIES = addresses.TEMPORARIES | report_buffer.TEMPORARIES | cells.TEMPORARIES
-_TEMPORARIES |= fast_path.TEMPORARIES | slow_path.TEMPORARIES
+_TEMPORARIES |= fast_code.TEMPORARIES | fast_global.TEMPORARIES | slow_path.TEMPORARIES
 _FEWEST_OPERATION_BITS = 10
 _TICK = "s_add_u32 {clock}, {clock}, 1"
 
 
-def _probe(lines: list[str]) -> Probe | None:
-    return _probe_of("\n".join(lines)) if lines else None
+def _probe(lines: list[str], clobbers: Clobber = Clobber.SCC) -> Probe | None:
+    return _probe_of("\n".join(lines), clobbers) if lines else None
 
 
 @cache
-def _probe_of(text: str) -> Probe | None:
+def _probe_of(text: str, clobbers: Clobber) -> Probe | None:
     """It asks for no more of `{c}` than it names, since each register may have to be spilled."""
     highest = max(map(int, re.findall(r"\{c\[(?:\d:)?(\d)\]", text)), default=0)
-    clobbers = Clobber.SCC | Clobber.EXEC if "s_mov_b64 exec," in text else Clobber.SCC
+    clobbers |= Clobber.EXEC if "s_mov_b64 exec," in text else Clobber.NONE
     return probe([text], clobbers, c=vgprs(highest + 1), **_TEMPORARIES)
 
 
@@ -61,10 +72,12 @@ def _if_it_acts(site: Site, lines: list[str]) -> list[str]:
     return lines if site.instruction.unit is Unit.SMEM else ["s_cbranch_execz idle", *lines, "idle:"]
 
 
-def _bookkeeping(site: Site, shadow: Shadow) -> tuple[list[str], list[str]]:
+def _bookkeeping(site: Site, group: Group | None, shadow: Shadow) -> tuple[list[str], list[str]]:
     """What goes before the site whatever the shadow holds, and what after."""
     run, paths = shadow.report.runs.get(site.address), shadow.paths
-    before, after = [*(run.lines if run else ()), *progress.count(site, shadow)], list[str]()
+    before, after = [*(run.lines if run else ())], list[str]()
+    if group or site.address not in shadow.touches:
+        before += progress.count(site, shadow, len(group.members) if group else 1)
     if site.kind is Class.BARRIER:
         before += [
             _TICK,
@@ -84,31 +97,45 @@ def _bookkeeping(site: Site, shadow: Shadow) -> tuple[list[str], list[str]]:
     return before, after
 
 
-def _hook(site: Site, shadow: Shadow, slow: slow_path.SlowPathWriter) -> Hook | None:
-    names, (before, after) = Names(), _bookkeeping(site, shadow)
-    guard: list[str] = []
-    if visits := [Visit(shadow, site, touch, names) for touch in shadow.touches.get(site.address, ())]:
-        is_scalar = visits[0].is_scalar
+def _has_vcc(group: Group, sites: Sites) -> bool:
+    """Whether the kernel has nothing there. A test then takes one instruction less."""
+    program, graph = sites.program, sites.graph
+    block, position = graph.locate(group.place)
+    busy = group.inputs | program.liveness(graph).before(block)[position]
+    busy |= program.outstanding(graph).registers(block, position)
+    return not (busy & registers.VCC_MASK or program.modes(graph).any)
+
+
+def _hook(site: Site, group: Group | None, shadow: Shadow, slow: slow_path.SlowPathWriter) -> Hook | None:
+    names, (before, after) = Names(), _bookkeeping(site, group, shadow)
+    guard: Probe | None = None
+    if group:
+        visits = [
+            [
+                Visit(shadow, member, touch, names, number, len(group.members))
+                for touch in shadow.touches[member.site.address]
+            ]
+            for number, member in enumerate(group.members)
+        ]
+        is_scalar = visits[0][0].is_scalar
         before += ["s_mov_b64 exec, 1"] * is_scalar
-        if not all(map(fast_path.applies_to, visits)):
+        if not all(map(fast_path.applies_to, visits[0])):
             before += slow.lines(visits)
+        elif is_scalar:
+            before += [*fast_path.lines_for(visits, has_vcc=False), "slow:", *slow.lines(visits), "skip:"]
         else:
-            quick = fast_path.lines_for(visits)
-            quick = (
-                [*quick[:-1], "s_cbranch_scc0 skip"]
-                if quick[-1] == fast_path.SLOW
-                else [*quick, "s_branch skip"]
-            )
-            if is_scalar:
-                before += [*quick, "slow:", *slow.lines(visits), "skip:"]
-            else:
-                guard, before = [*before, *quick, "slow:"], slow.lines(visits)
+            has_vcc = _has_vcc(group, shadow.sites)
+            lines = [*before, *fast_path.lines_for(visits, has_vcc=has_vcc), "slow:"]
+            guard, before = _probe(lines, Clobber.SCC | Clobber.VCC * has_vcc), slow.lines(visits)
     if not before and not after:
         return None
     constants = {"directory": shadow.directory_at, "frames": shadow.frames_at}
-    if (index := shadow.report.index.get(site.address)) is not None:
-        constants |= shadow.report.constants(site) | {"index": index}
-    return names.hook(_probe(before), _probe(after), constants=constants, guard=_probe(guard))
+    constants["page_marks"] = shadow.frames_at + shadow.page_mark
+    if site.address in shadow.report.runs:
+        constants |= {
+            name: each for name, each in shadow.report.constants(site).items() if name != "site_hits"
+        }
+    return names.hook(_probe(before), _probe(after), constants=constants, guard=guard)
 
 
 def _zeroed(shadow: Shadow) -> list[str]:
@@ -120,7 +147,7 @@ def _entry(shadow: Shadow) -> Probe | None:
         *report_buffer.OPEN,
         f"s_buffer_load_dwordx4 {{r}}, {{book}}, {layout.SETTINGS}",
         f"s_buffer_load_dword {{turn}}, {{book}}, {layout.RECIPROCAL}",
-        f"s_buffer_load_dword {{lds_rows}}, {{book}}, {report_buffer.LDS_AND_SETTING}",
+        f"s_buffer_load_dword {{lds_rows}}, {{book}}, {report_buffer.LDS_BYTES}",
         f"s_lshr_b32 {{k[0]}}, {{who}}, {report_buffer.WAVE_BITS}",
         "s_waitcnt lgkmcnt(0)",
         f"s_lshl_b32 {{wave_bits}}, {{who}}, {layout.WAVE_SHIFT}",
@@ -177,14 +204,17 @@ class ShadowingInstrumenter(ReportingInstrumenter):
         shadow, slow = Shadow(sites), slow_path.SlowPathWriter()
         if shadow.operation_bits < _FEWEST_OPERATION_BITS:
             raise CannotInstrument("It has more sites than a shadow cell can name.")
-        hooks = {site.address: hook for site in sites if (hook := _hook(site, shadow, slow))}
-        scalars = ["clock", "wave_bits", "slot_rows", "lds_rows", "workgroup_bits", *_zeroed(shadow)]
+        groups = {group.place: group for group in groups_of(sites, ShadowGrouping(shadow))}
+        made = {site.address: _hook(site, groups.get(site.address), shadow, slow) for site in sites}
+        hooks = {address: hook for address, hook in made.items() if hook}
+        scalars = ["clock", "slot_rows", "wave_bits", "lds_rows", "workgroup_bits", *_zeroed(shadow)]
         scalars += ["known"] * shadow.paths.differ + ["settled"] * bool(shadow.settling)
-        state = report_buffer.STATE | dict.fromkeys(scalars, sgprs())
+        # Where SGPRs are scarce the first get them, so those come first that most probes use.
+        state = dict.fromkeys(scalars, sgprs()) | report_buffer.STATE
         return Instrumentation(hooks, state, _entry(shadow), _exit(shadow))
 
     def blank_buffer(self, device: Device, launch: Launch, sites: Sites) -> Allocation:
         return Shadow(sites).allocate(device, launch)
 
 
-INSTRUMENTER = ShadowingInstrumenter("inline-shadow", trace_version=2)
+INSTRUMENTER = ShadowingInstrumenter("inline-shadow", trace_version=3)

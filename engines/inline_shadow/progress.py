@@ -32,13 +32,14 @@ def state(shadow: Shadow) -> list[str]:
     return names + ["drained"] * _drains(shadow) + ["flushing", "flushed"] * shadow.paths.scalar_writes
 
 
-def count(site: Site, shadow: Shadow) -> list[str]:
+def count(site: Site, shadow: Shadow, times: int = 1) -> list[str]:
+    """`times` is the size of the site's group."""
     lines: list[str] = []
     for counter in _counters(shadow):
         # Scalar operations retire all at once, so only those that a key may name need a number.
         if counter_of(site, shadow.sites) is counter:
             is_needed = counter is not CompletionCounter.SCALAR or site.address in shadow.touches
-            lines += [f"s_add_u32 {{issued{counter}}}, {{issued{counter}}}, 1"] * is_needed
+            lines += [f"s_add_u32 {{issued{counter}}}, {{issued{counter}}}, {times}"] * is_needed
         elif (left := left_by(site, counter)) is not None:
             lines += retire(counter, left)
     if wait := wait_of(site.instruction):
@@ -87,7 +88,7 @@ def publish(shadow: Shadow) -> list[str]:
     publication goes to the other place.
     """
     counters = shadow.counters[Space.LDS]
-    if not counters:
+    if not shadow.lingers:
         return []
     lines = ["s_mov_b32 {r[0]}, {clock}"]
     for counter in (CompletionCounter.DS, CompletionCounter.VECTOR, CompletionCounter.FLAT):
@@ -143,10 +144,6 @@ def none_settled(shadow: Shadow) -> list[str]:
     return [f"s_mov_b32 {{settled}}, {_SETTLED_WINDOW - 1 << 32 - shadow.operation_bits}"]
 
 
-def is_unsettled(shadow: Shadow, highest: str) -> list[str]:
-    """Sets SCC if any lane has an operation, after SINCE_SETTLED, that is not among the latest settled."""
-    return [
-        f"s_mov_b32 {{k[0]}}, {_SETTLED_WINDOW << 32 - shadow.operation_bits}",
-        f"v_cmp_le_u32_e64 {{k}}, {{k[0]}}, {highest}",
-        "s_cmp_lg_u64 {k}, 0",
-    ]
+def settled_limit(shadow: Shadow, into: str) -> str:
+    """After SINCE_SETTLED, the latest settled operations are below this."""
+    return f"s_mov_b32 {into}, {_SETTLED_WINDOW << 32 - shadow.operation_bits}"

@@ -8,21 +8,20 @@ from cdna.events import Space
 from engines.inline_shadow.touches import ShadowUse, SpaceAccess
 
 KEY_BYTES = 8
+CELL_BYTES = 2 * KEY_BYTES
+WIDE = 16  # the bytes of global memory that a wide cell stands for
+WIDE_CELLS = 16  # the offset of a page's wide cells from its mark
+_LARGEST_ROW = 512  # bytes, unless it stands for a dword. This bounds the lists of `steps`.
 
 
 @dataclass(frozen=True)
 class Plane:
     use: ShadowUse
     granule: int
-    offset: int  # in the row
-
-    @property
-    def keys(self) -> int:
-        return 3 if self.use.is_plain_store else 2
-
-    @property
-    def cell_bytes(self) -> int:
-        return self.keys * KEY_BYTES
+    offset: int  # of its cells, in the row
+    thirds: int  # of its third keys, which follow them
+    third_granule: int  # 0 if it has none
+    end: int
 
 
 @dataclass(frozen=True)
@@ -40,11 +39,11 @@ class ShadowRows:
     @cached_property
     def mirror(self) -> int:
         """Its offset, after the last plane."""
-        return sum(self.unit // plane.granule * plane.cell_bytes for plane in self.planes)
+        return self.planes[-1].end if self.planes else 0
 
     @cached_property
     def size(self) -> int:
-        return self.mirror + KEY_BYTES * any(plane.use.stores for plane in self.planes)
+        return self.mirror + max(KEY_BYTES, self.unit) * any(plane.use.stores for plane in self.planes)
 
     def plane(self, use: ShadowUse | None) -> Plane | None:
         return next((plane for plane in self.planes if plane.use == use), None)
@@ -73,8 +72,17 @@ class ShadowRows:
 
 def rows_for(space: Space, touches: Collection[tuple[SpaceAccess, int]]) -> ShadowRows:
     """Each touch comes with the barriers that it may be in flight across."""
-    # Compilers split an LDS access of 8 bytes that is not aligned to them, but not a global one.
-    unit = 8 if space is Space.LDS and {touch.width % 8 for touch, _ in touches} == {0} else 4
+    # Compilers split an LDS access of 8 or 16 bytes that is not aligned to them, but not a global one.
+    may_widen = space is Space.LDS and all(touch.width != 12 for touch, _ in touches)
+    for unit in (16, 8) if may_widen else ():
+        rows = _rows_of(unit, touches)
+        is_used = any(plane.granule == unit for plane in rows.planes)
+        if is_used and rows.size <= _LARGEST_ROW:
+            return rows
+    return _rows_of(4, touches)
+
+
+def _rows_of(unit: int, touches: Collection[tuple[SpaceAccess, int]]) -> ShadowRows:
     granules: dict[ShadowUse, int] = {}
     for touch, _ in touches:
         # What is torn is misaligned, and goes to the fine rows.
@@ -86,7 +94,10 @@ def rows_for(space: Space, touches: Collection[tuple[SpaceAccess, int]]) -> Shad
     planes: list[Plane] = []
     for use, granule in sorted(granules.items()):
         if any(use.conflicts(other) for other in granules):
-            offset = ShadowRows(tuple(planes), unit).mirror
-            planes.append(Plane(use, narrowest_store if use.is_plain_store else granule, offset))
+            offset = planes[-1].end if planes else 0
+            thirds = offset + unit // granule * CELL_BYTES
+            third_granule = narrowest_store * use.is_plain_store
+            end = thirds + unit // narrowest_store * KEY_BYTES * use.is_plain_store
+            planes.append(Plane(use, granule, offset, thirds, third_granule, end))
     longest = max((flight for touch, flight in touches if touch.use.lingers), default=0)
     return ShadowRows(tuple(planes), unit, longest)

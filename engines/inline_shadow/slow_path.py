@@ -2,9 +2,11 @@
 
 `{byte}` counts through all the pieces of the access. At each row the probe walks a list of `steps`, with the
 present one in `{step}`. It starts in the coarse `{mode}`, and starts over in the fine one, a byte at a time,
-if the access is misaligned or meets a cell that was split.
+if the access is misaligned or meets a cell that was split. The members of a group take their turns at one
+copy of this code: `{later}` counts those that are still to come.
 """
 
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from cdna.isa.memory import AddressMode
@@ -12,13 +14,14 @@ from engines.inline_shadow import cells, layout, order_check, vector_clock
 from engines.inline_shadow.cells import WAIT, Visit
 from engines.inline_shadow.order_check import step_has
 from engines.inline_shadow.rows import KEY_BYTES
-from engines.inline_shadow.steps import LIST_SHIFT, STEP_BYTES, Bit, StepMode
+from engines.inline_shadow.steps import LIST_SHIFT, STEP_BYTES, THIRD_FIELD, Bit, StepMode
 from engines.patching import addresses
 from engines.patching.operands import copy_stored, only_if
 from patcher.assembly import with_prefixed_labels
 from patcher.probes import sgprs, vgprs
 
 TEMPORARIES = {"byte": sgprs(), "mode": sgprs(), "step": sgprs(4), "equal": sgprs(2), "fine": vgprs()}
+TEMPORARIES |= {"later": sgprs(), "index": sgprs(), "site_hits": sgprs()}
 
 _IS_COARSE = f"s_cmp_eq_u32 {{mode}}, {StepMode.COARSE}"
 _prefixed = lru_cache(1 << 10)(with_prefixed_labels)
@@ -30,19 +33,48 @@ class SlowPathWriter:
     def __init__(self) -> None:
         self._loops: dict[object, str] = {}
 
-    def lines(self, visits: list[Visit]) -> list[str]:
-        """For all the visits of one site."""
-        lines = []
-        for number, visit in enumerate(visits):
-            key = number, visit.touch, visit.site.instruction.mnemonic, visit.access.scope
+    def lines(self, group: Sequence[Sequence[Visit]]) -> list[str]:
+        """`group` has the visits of each member."""
+        is_group = len(group) > 1
+        lines = [f"s_mov_b32 {{later}}, {len(group) - 1}", "member:"] * is_group
+        lines += _in_turn([visits[0] for visits in group], _identify, "identify")
+        for number, visits in enumerate(zip(*group, strict=True)):
+            visit = visits[0]
+            key = number, visit.touch, visit.site.instruction.mnemonic, visit.access.scope, is_group
             if key not in self._loops:
                 self._loops[key] = _prefixed("\n".join(_loop(visit, f"{{steps{number}}}")), f"visit{number}")
             visit.names.constants[f"steps{number}"] = visit.shadow.steps.offset_of(visit.touch)
-            lines += [_prefixed("\n".join(_opening(visit)), f"visit{number}"), self._loops[key]]
-        return lines
+            lines += [_prefixed("\n".join(_opening(visits)), f"visit{number}"), self._loops[key]]
+        return lines + ["s_sub_u32 {later}, {later}, 1", "s_cbranch_scc0 member"] * is_group
 
 
-def _opening(visit: Visit) -> list[str]:
+def _in_turn(visits: Sequence[Visit], spell: Callable[[Visit], list[str]], label: str) -> list[str]:
+    """Runs the code for the member whose turn it is, which a binary search finds."""
+    first, middle = visits[0], len(visits) // 2
+    if not middle:
+        return [_prefixed("\n".join(spell(first)), f"{label}{first.number}")]
+    second = f"{label}.from{visits[middle].number}"
+    return [
+        f"s_cmp_lt_u32 {{later}}, {first.size - visits[middle].number}",
+        f"s_cbranch_scc1 {second}",
+        *_in_turn(visits[:middle], spell, label),
+        f"s_branch {second}.end",
+        f"{second}:",
+        *_in_turn(visits[middle:], spell, label),
+        f"{second}.end:",
+    ]
+
+
+def _identify(visit: Visit) -> list[str]:
+    hits = visit.shadow.report.constants(visit.site)["site_hits"]
+    return [
+        f"s_mov_b32 {{index}}, {visit.names.constant(visit.index)}",
+        f"s_mov_b32 {{site_hits}}, {visit.names.constant(hits)}",
+    ]
+
+
+def _opening(visits: Sequence[Visit]) -> list[str]:
+    visit = visits[0]
     return [
         *(_foresee_exchange(visit) if visit.touch.if_equal else ()),
         *(vector_clock.note_own(visit.shadow) if visit.is_scalar else ()),
@@ -51,9 +83,12 @@ def _opening(visit: Visit) -> list[str]:
         "s_add_u32 {mode}, {mode}, 1",
         "s_mov_b32 {byte}, 0",
         "row:",
-        *(_value(visit) if visit.touch.use.stores else ()),
-        *_locate(visit),
+        *_in_turn(visits, _value_and_place, "locate"),
     ]
+
+
+def _value_and_place(visit: Visit) -> list[str]:
+    return [*(_value(visit) if visit.touch.use.stores else ()), *_locate(visit)]
 
 
 def _loop(visit: Visit, steps: str) -> list[str]:
@@ -64,6 +99,7 @@ def _loop(visit: Visit, steps: str) -> list[str]:
         "s_cmp_eq_u64 {lanes}, 0",
         "s_cbranch_scc1 advance",
         *visit.row("coarse", is_often=False),
+        *([*visit.mark_page(), *cells.wide_cell("{wide}")] if visit.shadow.meets_wide(touch) else ()),
         _IS_COARSE,
         "s_cbranch_scc1 placed",
         *_fine_row(visit),
@@ -87,7 +123,7 @@ def _locate(visit: Visit) -> list[str]:
     if not visit.in_lds or access.mode is AddressMode.FLAT:
         lines = addresses.locate_byte(access, names, "{byte}")
         return lines + visit.in_its_space() if access.mode is AddressMode.FLAT else lines
-    lines = addresses.delivery_offset(access) if access.to_lds else addresses.lds_offset(access, names)
+    lines = visit.lds_offset()
     if len(access.pieces) == 2:
         gap = names.constant(access.pieces[1].offset - access.pieces[0].offset - access.width)
         lines += [f"s_cmp_ge_u32 {{byte}}, {access.width}", f"s_cselect_b32 {{k[0]}}, {gap}, 0"]
@@ -187,7 +223,13 @@ def _walk(visit: Visit) -> list[str]:
         "s_cselect_b64 {k}, -1, 0",
         "v_cndmask_b32_e64 {cell}, {row}, {fine}, {k}",
     ]
-    if any(plane.granule < rows.unit for plane in rows.planes):
+    if visit.shadow.meets_wide(visit.touch):
+        lines += [
+            step_has(Bit.WIDE),
+            "s_cselect_b64 {k}, -1, 0",
+            "v_cndmask_b32_e64 {cell}, {cell}, {wide}, {k}",
+        ]
+    if any(0 < each < rows.unit for plane in rows.planes for each in (plane.granule, plane.third_granule)):
         lines += [
             f"v_and_b32 {{c[0]}}, {rows.unit - 1}, {{at[0]}}",
             "v_lshrrev_b32 {c[0]}, {step[3]}, {c[0]}",
@@ -210,9 +252,21 @@ _SPLIT = [
 def _enter(visit: Visit) -> list[str]:
     """A store enters a cell after its last bytes there, or it would take its own key for an earlier one."""
     lines: list[str] = []
-    if visit.rows.stride(visit.touch) < min(visit.touch.width, visit.rows.unit):
-        lines = ["s_and_b32 {k[0]}, {byte}, 4", "s_or_b32 {k[0]}, {k[0]}, {mode}", "s_cbranch_scc0 next"]
-    return [*lines, *visit.keys(), *cells.enter("{cell}", "{step[0]}", 0)]
+    own, stride = visit.rows.plane(visit.touch.use), visit.rows.stride(visit.touch)
+    if own and stride < own.granule:
+        lines = [
+            f"s_add_u32 {{k[0]}}, {{byte}}, {stride}",
+            _IS_COARSE,
+            "s_cselect_b32 {k[0]}, {k[0]}, 0",
+            f"s_and_b32 {{k[0]}}, {{k[0]}}, {own.granule - 1}",
+            "s_cbranch_scc1 advance",
+        ]
+    lines += [*visit.low_word("{index}", "{later}" if visit.size > 1 else "0"), *visit.keys("c")]
+    return [
+        *lines,
+        "buffer_atomic_umax_x2 {c[0:1]}, {cell}, {book}, {step[0]} offen",
+        f"buffer_atomic_umax_x2 {{c[2:3]}}, {{cell}}, {{book}}, {{step[0]}} offen offset:{KEY_BYTES}",
+    ]
 
 
 def _mirror(visit: Visit) -> list[str]:
@@ -261,6 +315,7 @@ def _look(visit: Visit) -> list[str]:
 def _compare(visit: Visit) -> list[str]:
     """Keeps the lanes of `{hit}` that change the cell's value. A key that they replace is the third."""
     rows = visit.rows
+    third_granule = max(plane.third_granule for plane in rows.planes) or rows.unit
     return [
         step_has(Bit.COMPARED),
         "s_cbranch_scc0 compared",
@@ -275,10 +330,16 @@ def _compare(visit: Visit) -> list[str]:
         *only_if("v_cmp_ne_u32_e64 {k}, 0, {c[2]}"),
         step_has(Bit.REPLACED),
         "s_cbranch_scc0 compared",
+        f"v_and_b32 {{cell}}, {rows.unit - third_granule}, {{at[0]}}",
+        "v_lshlrev_b32 {cell}, 3, {cell}",
+        f"v_lshrrev_b32 {{cell}}, {third_granule.bit_length() - 1}, {{cell}}",
+        "v_add_u32 {cell}, {cell}, {row}",
         _IS_COARSE,
         "s_cselect_b64 {k}, -1, 0",
         "v_cndmask_b32_e64 {cell}, {fine}, {cell}, {k}",
         f"v_cndmask_b32_e64 {{cell}}, {cells.NOWHERE}, {{cell}}, {{hit}}",
-        f"buffer_atomic_umax_x2 {{c[0:1]}}, {{cell}}, {{book}}, {{step[0]}} offen offset:{2 * KEY_BYTES}",
+        f"s_bfe_u32 {{k[0]}}, {{step[3]}}, {THIRD_FIELD}",
+        f"s_mul_i32 {{k[0]}}, {{k[0]}}, {KEY_BYTES}",
+        "buffer_atomic_umax_x2 {c[0:1]}, {cell}, {book}, {k[0]} offen",
         "compared:",
     ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 from cdna.events import Effect, Space
@@ -54,7 +55,15 @@ class ShadowUse(NamedTuple):
         return traits | (0, AccessTrait.ATOMIC_IN_GROUP, ATOMICITY)[self.reach]
 
     def conflicts(self, other: ShadowUse, other_workgroup: bool = True) -> bool:
-        return memory_model.conflicts(self.traits, other.traits, other_workgroup)
+        return _conflicts(self, other, other_workgroup)
+
+
+@cache
+def _conflicts(first: ShadowUse, second: ShadowUse, other_workgroup: bool) -> bool:
+    return memory_model.conflicts(first.traits, second.traits, other_workgroup)
+
+
+PLAIN_LOAD = ShadowUse(Class.LOAD)
 
 
 class SpaceAccess(NamedTuple):

@@ -39,9 +39,10 @@ def locate(access: MemoryAccess, names: Names, piece: int = 0) -> list[str]:
     raise ValueError(f"The addressing {access.mode.value} reaches no shared memory.")
 
 
-def locate_delivery(access: MemoryAccess) -> list[str]:
-    """Where a direct-to-LDS load writes."""
-    return _in_lds(delivery_offset(access))
+def locate_low_half(access: MemoryAccess, names: Names) -> list[str]:
+    """Like `locate`, but it need not set `{at[1]}`."""
+    is_buffer = access.mode is AddressMode.BUFFER
+    return _buffer(access, names, is_low_half=True) if is_buffer else locate(access, names)
 
 
 def locate_byte(access: MemoryAccess, names: Names, byte: str) -> list[str]:
@@ -81,8 +82,9 @@ def lds_offset(access: MemoryAccess, names: Names, piece: int = 0) -> list[str]:
     return _from_m0(0xFFFF, offset, 4 if access.mode is AddressMode.DS_LANE else 0)
 
 
-def delivery_offset(access: MemoryAccess) -> list[str]:
-    return _from_m0(0x3FFFF, access.offset, access.lds_stride)
+def delivery_offset(access: MemoryAccess, m0: str = "m0") -> list[str]:
+    """Only `{at[0]}`, for a direct-to-LDS load. `m0` is a register with the value that it finds in M0."""
+    return _from_m0(0x3FFFF, access.offset, access.lds_stride, m0)
 
 
 def is_per_lane(access: MemoryAccess, names: Names) -> list[str]:
@@ -100,9 +102,9 @@ def _in_lds(low_half: list[str]) -> list[str]:
     return [*low_half, "v_mov_b32 {at[1]}, -1", "s_mov_b64 {lanes}, exec"]
 
 
-def _from_m0(mask: int, offset: int, stride: int) -> list[str]:
+def _from_m0(mask: int, offset: int, stride: int, m0: str = "m0") -> list[str]:
     return [
-        f"s_and_b32 {{k[0]}}, m0, {mask}",
+        f"s_and_b32 {{k[0]}}, {m0}, {mask}",
         *([f"s_add_i32 {{k[0]}}, {{k[0]}}, {offset}"] if offset else ()),
         "v_mbcnt_lo_u32_b32 {at[0]}, -1, 0",
         "v_mbcnt_hi_u32_b32 {at[0]}, -1, {at[0]}",
@@ -151,18 +153,17 @@ def _buffer_base(access: MemoryAccess, names: Names) -> list[str]:
     """Into `{k}`, with the scalar offset."""
     assert access.srsrc is not None
     low, high, _, _ = names.dwords(access.srsrc)
-    return [
-        f"s_and_b32 {{k[1]}}, {high}, 0xffff",
-        f"s_add_u32 {{k[0]}}, {low}, {names.operand(access.soffset)}",
-        "s_addc_u32 {k[1]}, {k[1]}, 0",
-    ]
+    soffset = names.operand(access.soffset)
+    lines = [f"s_and_b32 {{k[1]}}, {high}, 0xffff", f"s_add_u32 {{k[0]}}, {low}, {soffset}"]
+    return lines + ["s_addc_u32 {k[1]}, {k[1]}, 0"] * (soffset != "0")
 
 
-def _buffer(access: MemoryAccess, names: Names) -> list[str]:
+def _buffer(access: MemoryAccess, names: Names, *, is_low_half: bool = False) -> list[str]:
     assert access.srsrc is not None
     _, high, records, _ = names.dwords(access.srsrc)
     vaddr, soffset = names.dwords(access.vaddr) if access.vaddr else [], names.operand(access.soffset)
-    lines = [_buffer_offset(access, names)]
+    is_plain = access.offen and not access.offset and not access.idxen
+    offset, lines = (vaddr[-1], []) if is_plain else ("{at[0]}", [_buffer_offset(access, names)])
     if access.idxen:
         lines += [
             f"v_cmp_gt_u32_e64 {{lanes}}, {records}, {vaddr[0]}",
@@ -176,16 +177,20 @@ def _buffer(access: MemoryAccess, names: Names) -> list[str]:
             records = "{k[0]}"
         lines += [
             f"s_sub_u32 {{k[0]}}, {records}, {access.width}",
-            "v_cmp_ge_u32_e64 {lanes}, {k[0]}, {at[0]}",
+            f"v_cmp_ge_u32_e64 {{lanes}}, {{k[0]}}, {offset}",
             "s_cselect_b64 {lanes}, 0, {lanes}",
         ]
+    if is_low_half:
+        low, base = names.dwords(access.srsrc)[0], "{k[0]}"
+        place = [f"s_add_u32 {base}, {low}, {soffset}"] * (soffset != "0")
+        place.append(f"v_add_u32 {{at[0]}}, {base if place else low}, {offset}")
+    else:
+        place = [*_buffer_base(access, names), f"v_mad_u64_u32 {{at}}, {{k}}, {offset}, 1, {{k}}"]
     return [
         *lines,
         *is_per_lane(access, names),
         "s_cselect_b64 {lanes}, 0, {lanes}",
-        *_buffer_base(access, names),
-        "v_mov_b32 {at[1]}, 0",
-        "v_lshl_add_u64 {at}, {at}, 0, {k}",
+        *place,
     ]
 
 

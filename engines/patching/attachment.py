@@ -26,6 +26,7 @@ def attach(code: CodeObject, device: Device, module: Module, launch: Launch) -> 
     if buffer is None:
         yield None
         return
+    device.mark_tool(buffer)
     table = module.variable(abi.TABLE_SYMBOL)
     device.write(table.address, abi.armed_table([buffer.address]))
     try:

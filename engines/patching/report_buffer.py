@@ -18,9 +18,9 @@ from engines.sites import Role, Site, Sites
 from patcher.probes import sgprs
 
 # What the host writes: the seed, the grid's width and height in workgroups, the buffer's size,
-# the workgroup's LDS in bytes, and one setting of the engine's own.
-_HEADER = struct.Struct("<6I")
-LDS_AND_SETTING = 16
+# the workgroup's LDS in bytes, and a spare word. An engine's own settings may follow.
+_HEADER = struct.Struct("<5I4x")
+GRID, LDS_BYTES = 4, 16
 ACCESSES = 128  # u64: how many accesses waves have made, counted as they end
 ENGINE_COUNTER = 256  # u32
 _MARKS = 384
@@ -38,21 +38,29 @@ STATE = {"book": sgprs(4), "who": sgprs(), "accesses": sgprs()}
 TEMPORARIES = {"r": sgprs(4)}
 NEXT_RANDOM = "s_mul_i32 {dice}, {dice}, 0x2c9277b5"
 
-_RAW_BUFFER = 0x20000  # a descriptor's fourth dword: the data format is 32 bits
+RAW_BUFFER = 0x20000  # a descriptor's fourth dword: the data format is 32 bits
+
+
+def identify(width: str, height: str) -> list[str]:
+    """Sets `{who}`, from the grid's size in workgroups."""
+    return [
+        f"s_mul_i32 {{who}}, {{workgroup_z}}, {height}",
+        "s_add_u32 {who}, {who}, {workgroup_y}",
+        f"s_mul_i32 {{who}}, {{who}}, {width}",
+        "s_add_u32 {who}, {who}, {workgroup_x}",
+        "s_lshl4_add_u32 {who}, {who}, {wave}",
+    ]
+
 
 OPEN = [
     "s_mov_b64 {book[0:1]}, {buffer}",
     "s_cmp_eq_u64 {buffer}, 0",
     f"s_cselect_b32 {{book[2]}}, 0, {_HEADER.size}",
-    f"s_mov_b32 {{book[3]}}, {_RAW_BUFFER}",
+    f"s_mov_b32 {{book[3]}}, {RAW_BUFFER}",
     "s_buffer_load_dwordx4 {r}, {book}, 0",
     "s_waitcnt lgkmcnt(0)",
     "s_mov_b32 {book[2]}, {r[3]}",
-    "s_mul_i32 {who}, {workgroup_z}, {r[2]}",
-    "s_add_u32 {who}, {who}, {workgroup_y}",
-    "s_mul_i32 {who}, {who}, {r[1]}",
-    "s_add_u32 {who}, {who}, {workgroup_x}",
-    "s_lshl4_add_u32 {who}, {who}, {wave}",
+    *identify("{r[1]}", "{r[2]}"),
     "s_mov_b32 {accesses}, 0",
 ]
 # Right after OPEN, for an engine that needs random numbers.
@@ -140,9 +148,7 @@ class ReportBuffer:
         self.hits_at = _aligned(_MARKS + 4 * len(self.sites))
         self.end = _aligned(self.hits_at + _HITS_A_SITE * HIT_BYTES * len(self.sites))
 
-    def allocate(
-        self, device: Device, launch: Launch, seed: int, table_bytes: int = 0, setting: int = 0
-    ) -> Allocation:
+    def allocate(self, device: Device, launch: Launch, seed: int, table_bytes: int = 0) -> Allocation:
         """A blank report buffer for one dispatch, followed by the engine's tables."""
         size = self.end + table_bytes
         allocation = device.allocate(size, "wavesan report buffer")
@@ -150,7 +156,7 @@ class ReportBuffer:
         # Waves add the seed to a multiple of their own number, so near seeds must not stay near.
         scrambled = seed * 0x9E3779B97F4A7C15 >> 32 & 0xFFFFFFFF
         lds_bytes = launch.kernel.descriptor.group_segment_fixed_size + launch.lds
-        device.write(allocation.address, _HEADER.pack(scrambled, width, height, size, lds_bytes, setting))
+        device.write(allocation.address, _HEADER.pack(scrambled, width, height, size, lds_bytes))
         return allocation
 
     def constants(self, site: Site) -> dict[str, int]:

@@ -17,7 +17,7 @@ from engines.patching.report_buffer import ReportBuffer
 from engines.patching.report_session import ReportingSession
 from engines.races import Explainer
 from engines.result import EngineResult
-from engines.sampled import probes, watchpoints
+from engines.sampled import plan, probes, watchpoints
 from engines.sampled.uses import use_of
 from engines.sites import Sites
 from patcher.probes import Instrumenter
@@ -30,7 +30,7 @@ _BLIND_SPOTS = (
 
 
 def _chosen_period() -> int:
-    text = os.environ.get(PERIOD_VARIABLE, "").strip() or str(probes.DEFAULT_PERIOD)
+    text = os.environ.get(PERIOD_VARIABLE, "").strip() or str(plan.DEFAULT_PERIOD)
     if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= _PERIOD_MAX):
         raise EngineError(
             f"{PERIOD_VARIABLE} must be a whole number from 1 to {_PERIOD_MAX:,}, not {text!r}."
@@ -39,7 +39,7 @@ def _chosen_period() -> int:
 
 
 class SampledSession(ReportingSession):
-    """A wave watches one access in `period`: by default, what the environment says."""
+    """`plan` says what the period means. By default it is what the environment says."""
 
     def __init__(
         self,
@@ -49,15 +49,13 @@ class SampledSession(ReportingSession):
         options: EngineOptions,
         period: int | None = None,
     ) -> None:
-        self._setting = probes.setting_for(period or _chosen_period())
+        self._period = period or _chosen_period()
         super().__init__(instrumenter, code, device, options)
         self._watched = self._accesses = 0
 
     def prepare(self, launch: Launch, schedule: Schedule, sites: Sites) -> tuple[ReportBuffer, Allocation]:
         report = ReportBuffer(sites)
-        return report, report.allocate(
-            self.device, launch, schedule.seed, watchpoints.TABLE_BYTES, self._setting
-        )
+        return report, probes.allocate(self.device, launch, report, schedule.seed, self._period)
 
     def read(
         self, launch: Launch, sites: Sites, report: ReportBuffer, data: bytes

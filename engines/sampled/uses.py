@@ -2,7 +2,7 @@
 
 from enum import IntFlag
 
-from cdna.events import Effect
+from cdna.events import Effect, Space
 from engines.memory_model import conflicts, traits_of
 from engines.sites import Class, Role, Site
 
@@ -36,6 +36,13 @@ def use_of(site: Site) -> WatchUse | None:
         # A compare-exchange may fail, and then it only reads.
         return WatchUse.ATOMIC_READ if site.kind is Class.LOAD or site.compares else WatchUse.ATOMIC_WRITE
     return WatchUse.READ if site.kind is Class.LOAD else WatchUse.WRITE
+
+
+def spaces_of(site: Site) -> tuple[Space, ...]:
+    """Those in which it is watched."""
+    if site.access is not None and site.access.to_lds:
+        return (Space.LDS,)
+    return (Space.LDS,) * site.may_touch_lds + (Space.GLOBAL,) * site.may_touch_global
 
 
 def has_value(site: Site) -> bool:

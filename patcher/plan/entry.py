@@ -21,26 +21,37 @@ _PROVIDED = {
     "workgroup_z": "workgroup_id_z",
 }
 
-# The key is abi.dispatch_key's. Vector atomics, because only those are coherent across the device.
+# The key is abi.dispatch_key's. A slot is never given back, so a wave that sees its key in the first slot
+# need not claim it. A stale value only sends it on to the vector atomics, which are coherent across the
+# device.
 _CLAIM = Probe(
     f"""
+    s_load_dwordx2 {{_seen}}, {{_table}}, {abi.HEADER.size} glc
+    s_load_dwordx2 {{buffer}}, {{_table}}, {abi.HEADER.size + 8}
+    s_lshr_b64 {{_key}}, {{dispatch_ptr}}, 6
+    s_lshl_b32 {{_slot}}, {{dispatch_id[0]}}, 10
+    s_or_b32 {{_key[1]}}, {{_key[1]}}, {{_slot}}
+    s_waitcnt lgkmcnt(0)
+    s_cmp_eq_u64 {{_seen}}, {{_key}}
+    s_cbranch_scc1 done
     s_load_dword {{_left}}, {{_table}}, 0
     s_mov_b64 {{buffer}}, 0
     s_waitcnt lgkmcnt(0)
     s_cmp_eq_u32 {{_left}}, 0
     s_cbranch_scc1 done
-    s_lshr_b64 {{_key}}, {{dispatch_ptr}}, 6
-    s_lshl_b32 {{_slot}}, {{dispatch_id[0]}}, 10
-    s_or_b32 {{_key[1]}}, {{_key[1]}}, {{_slot}}
     s_mov_b32 {{_slot}}, {abi.HEADER.size}
-    s_mov_b64 exec, 1
+    s_mov_b64 {{_slots[0:1]}}, {{_table}}
+    s_mov_b32 {{_slots[2]}}, {abi.TABLE_SIZE}
+    s_mov_b32 {{_slots[3]}}, 0x20000
+    v_mbcnt_lo_u32_b32 {{_at}}, -1, 0
+    v_mbcnt_hi_u32_b32 {{_at}}, -1, {{_at}}
+    v_mul_u32_u24 {{_at}}, {abi.TABLE_SIZE}, {{_at}}      ; all lanes but the first fail the range check
     next:
-    v_mov_b32 {{_at}}, {{_slot}}
     v_mov_b32 {{_swap[0]}}, {{_key[0]}}
     v_mov_b32 {{_swap[1]}}, {{_key[1]}}
     v_mov_b32 {{_swap[2]}}, 0
     v_mov_b32 {{_swap[3]}}, 0
-    global_atomic_cmpswap_x2 {{_swap[0:1]}}, {{_at}}, {{_swap}}, {{_table}} sc0
+    buffer_atomic_cmpswap_x2 {{_swap}}, {{_at}}, {{_slots}}, {{_slot}} offen sc0
     s_waitcnt vmcnt(0)
     v_readfirstlane_b32 {{_seen[0]}}, {{_swap[0]}}
     v_readfirstlane_b32 {{_seen[1]}}, {{_swap[1]}}
@@ -52,26 +63,25 @@ _CLAIM = Probe(
     s_sub_u32 {{_left}}, {{_left}}, 1
     s_cmp_lg_u32 {{_left}}, 0
     s_cbranch_scc1 next
-    v_mov_b32 {{_at}}, 0
     v_mov_b32 {{_swap[0]}}, 1
-    global_atomic_add {{_at}}, {{_swap[0]}}, {{_table}} offset:4
+    buffer_atomic_add {{_swap[0]}}, {{_at}}, {{_slots}}, 0 offen offset:4
     s_branch done
     found:
     s_add_u32 {{_slot}}, {{_slot}}, 8
     s_load_dwordx2 {{buffer}}, {{_table}}, {{_slot}}
     s_waitcnt lgkmcnt(0)
     done:
-    s_mov_b64 exec, {{exec}}
     """,
     {
         "_left": sgprs(1),
         "_slot": sgprs(1),
+        "_slots": sgprs(4),
         "_key": sgprs(2),
         "_seen": sgprs(2),
         "_at": vgprs(1),
         "_swap": vgprs(4),
     },
-    Clobber.SCC | Clobber.EXEC,
+    Clobber.SCC,
 )
 
 # From byte 4, an AQL packet has three 16-bit workgroup sizes, a gap, and three 32-bit grid sizes.
@@ -106,6 +116,21 @@ _IDS = Probe(
     s_lshr_b32 {wave}, {wave}, 6
     """,
     {"_sizes": sgprs(4), "_depth": sgprs(1), "wave": sgprs(1), "workgroup_size": sgprs(1)},
+    Clobber.SCC,
+)
+
+
+# A wave whose first lane has no y and no z needs none of that.
+_WAVE = Probe(
+    f"""
+    v_readfirstlane_b32 {{wave}}, {{workitem}}
+    s_lshr_b32 {{wave}}, {{wave}}, 6
+    s_cmp_lt_u32 {{wave}}, 16
+    s_cbranch_scc1 known
+    {_IDS.text}
+    known:
+    """,
+    _IDS.temporaries,
     Clobber.SCC,
 )
 
@@ -146,7 +171,8 @@ def entry_hook(probe: Probe | None, keeps_buffer: bool, descriptor: Descriptor, 
 def _entry_probe(probe: Probe | None, keeps_buffer: bool) -> Probe:
     named = names_in(probe.text) if probe else set()
     parts = [_CLAIM] * (keeps_buffer or BUFFER in named)
-    parts += [_IDS] * bool(named & {"wave", "workgroup_size"}) + ([probe] if probe else [])
+    parts += [_IDS] if "workgroup_size" in named else [_WAVE] * ("wave" in named)
+    parts += [probe] if probe else []
     temporaries = {} if keeps_buffer else {BUFFER: sgprs(2)}
     clobbers = Clobber.NONE
     for part in parts:

@@ -15,8 +15,10 @@ from fuzz.reference.programs import generate
 from patcher.outcome import Outcome, PatchRequest
 from patcher.transaction import patch
 from tests.engines.patching.generated import (
+    assert_fast_paths_agree,
     assert_inline_shadow_agrees,
     assert_probes_are_clean,
+    in_runs,
     without_polls,
 )
 
@@ -56,7 +58,7 @@ def test_triton_passes_and_so_do_the_probes(engine, name):
     example.check(output)
 
 
-@pytest.mark.parametrize(("programs", "count"), [(without_polls, 400), (generate, 150)])
+@pytest.mark.parametrize(("programs", "count"), [(without_polls, 400), (generate, 150), (in_runs, 150)])
 def test_inline_shadow_agrees_with_exact_on_generated_programs(programs, count):
     found = sum(
         assert_inline_shadow_agrees(programs, range(first, first + 25)) for first in range(0, count, 25)
@@ -65,9 +67,14 @@ def test_inline_shadow_agrees_with_exact_on_generated_programs(programs, count):
     assert found > count // 8
 
 
+def test_inline_shadows_fast_paths_agree_with_its_slow_one():
+    assert_fast_paths_agree(range(50))
+
+
 @pytest.mark.parametrize("engine", ["sampled", "inline-shadow"])
 def test_the_probes_are_clean_in_generated_programs(engine):
     assert assert_probes_are_clean(find_engine(engine), range(100)) > 50
+    assert assert_probes_are_clean(find_engine(engine), range(50), in_runs) > 10
 
 
 def test_a_large_matmul_is_recorded_whole():

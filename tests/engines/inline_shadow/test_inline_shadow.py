@@ -17,8 +17,10 @@ from fuzz.reference.programs import branch_on_loads
 from patcher.probes import DELETE, Hook, Instrumentation
 from patcher.rewrite import rewrite
 from tests.engines.patching.generated import (
+    assert_fast_paths_agree,
     assert_inline_shadow_agrees,
     assert_probes_are_clean,
+    in_runs,
     without_polls,
 )
 from tests.engines.patching.kernels import patched, programs, run
@@ -108,6 +110,26 @@ BODIES = {
         global_store_dwordx3 v2, v[0:2], s[8:9]
         unless_bug s_barrier
         global_load_ubyte v4, v3, s[8:9] offset:9
+    """,
+    "wide_loads_and_a_store_across_two_of_them": """
+        global_load_dwordx4 v[12:15], v1, s[8:9]
+        global_load_dwordx4 v[16:19], v1, s[8:9] offset:2048
+        s_waitcnt vmcnt(0)
+        s_lshl_b32 s10, s7, 2
+        s_add_u32 s10, s10, 2040
+        v_mov_b32 v4, s10
+        global_store_dwordx2 v4, v[8:9], s[8:9]
+    """,
+    "wide_load_after_a_store": """
+        s_cmp_eq_u32 s6, 0
+        s_cbranch_scc1 .Lwide
+        s_lshl_b32 s10, s7, 2
+        s_sub_u32 s10, 1024, s10
+        v_mov_b32 v4, s10
+        global_store_dword v4, v8, s[8:9]
+        s_endpgm
+        .Lwide:
+        global_load_dwordx4 v[12:15], v1, s[8:9]
     """,
     "read_by_all_written_by_one": """
         global_load_dword v4, v2, s[8:9]
@@ -324,6 +346,11 @@ def test_it_agrees_with_exact(original, name):
 
 def test_generated_programs():
     assert assert_inline_shadow_agrees(without_polls, range(30)) >= 5
+
+
+def test_runs_of_accesses_on_the_fast_path_and_on_the_slow_one():
+    assert assert_inline_shadow_agrees(in_runs, range(6)) >= 2
+    assert_fast_paths_agree(range(6))
 
 
 def test_its_slow_paths_have_no_race_of_their_own():

@@ -4,6 +4,7 @@ import struct
 from contextlib import closing
 from dataclasses import dataclass
 from random import Random
+from unittest.mock import patch
 
 from cdna.asmkernel import AsmKernel, build_kernels
 from cdna.device import Launch, Schedule
@@ -11,6 +12,7 @@ from cdna.emulator import Emulator
 from engines.engine import EngineOptions, find_engine
 from engines.exact import ENGINE as EXACT
 from engines.gaps import GapKind
+from engines.inline_shadow import fast_path
 from fuzz.reference.programs import Generated, branch_on_loads
 from tests.engines.patching.kernels import patched
 
@@ -46,6 +48,8 @@ _DESCRIPTORS = ((0, 0x20000), (0, 0x20000), (48 << 16, 1 << 23), (1 << 31 | 16 <
 
 
 class _Writer:
+    vgprs, lds = 80, 256
+
     def __init__(self, seed):
         self._chance = chance = Random(seed)
         self._groups, self._waves = chance.choice((1, 1, 1, 2)), chance.choice((2, 3, 4))
@@ -80,7 +84,7 @@ class _Writer:
             lines += ["s_endpgm", f".L{name}_{index}:"]
         directives = {"tg_split": int(self._tgsplit)}
         kernel = AsmKernel(
-            "\n".join(lines), name, ("ptr",), vgprs=80, sgprs=80, lds=256, directives=directives
+            "\n".join(lines), name, ("ptr",), vgprs=self.vgprs, sgprs=80, lds=self.lds, directives=directives
         )
         return Generated(kernel, self._groups, self._waves)
 
@@ -135,6 +139,77 @@ class _Writer:
         return [*fill, line]
 
 
+class _RunWriter(_Writer):
+    """Its accesses come in runs of one shape, which a probe may check together."""
+
+    vgprs, lds = 256, 8192
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        chance = self._chance
+        self._skews, self._scopes = chance.random() < 0.15, chance.choice((("",), ("",), ("", "sc1")))
+        self._widths = chance.choice(((16,), (8, 16), (4, 16), (2, 8, 16), (1, 4, 12, 16)))
+        self._kinds = chance.choice(
+            (["ds"], ["ds", "direct"], ["global", "buffer"], ["direct", "ds", "global"])
+        )
+        self._places = chance.choice(((0,), (0, 128), (0, 128, 256, 512, 768)))
+
+    def _access(self):
+        chance = self._chance
+        lines = [f"v_mov_b32 v{8 + index}, {0x01010101 << index // 4:#x}" for index in range(8)]
+        lines += [
+            "v_mov_b32 v3, v1",
+            f"v_add_u32 v2, {_SOURCE}, v1",
+            "s_mov_b32 s20, 128",
+            "s_mov_b32 m0, s20",
+        ]
+        lines += ["s_mov_b64 s[16:17], s[4:5]", f"s_mov_b32 s18, {chance.choice((2048, 1088, 200))}"]
+        lines += ["s_mov_b32 s19, 0x20000", "s_nop 0"]
+        shapes = [
+            (chance.choice(self._kinds), chance.choice(self._widths), chance.random() < 0.4, scope)
+            for scope in chance.choices(self._scopes, k=2)
+        ]
+        for shape in chance.choices(shapes, (6, 1), k=chance.choice((1, 2, 3, 4, 10))):
+            lines += self._member(*shape)
+            between = ("v_xor_b32 v3, 128, v3", "s_xor_b32 s20, s20, 384", "s_waitcnt vmcnt(1) lgkmcnt(1)")
+            lines += [chance.choice(between)] * (chance.random() < 0.15)
+        return lines
+
+    def _member(self, kind, width, stores, scope):
+        chance = self._chance
+        at = chance.randrange(
+            0, 48, 1 if self._skews and chance.random() < 0.3 else 16 if width == 12 else width
+        )
+        place, stores = chance.choice(self._places), stores or self._result + 8 > self.vgprs
+        if kind == "direct":
+            m0 = chance.choice((f"s_add_i32 m0, s20, {place}", "s_add_u32 m0, m0, 64", "s_mov_b32 m0, s20"))
+            size, at = "dwordx4" if width == 16 else "dword", chance.choice((0, 0, at & -16))
+            load = chance.choice(
+                (f"global_load_lds_{size} v2, s[4:5]", f"buffer_load_{size} v2, s[16:19], 0 offen")
+            )
+            return [m0, "s_nop 0", f"{load} offset:{at} {'lds' * load.startswith('buffer')}"]
+        self._result += 4 * (not stores)
+        first = chance.choice((8, 8, 8, 12)) if stores else self._result
+        data = f"v{first}" if width <= 4 else f"v[{first}:{first + width // 4 - 1}]"
+        operands = f"v3, {data}" if stores else f"{data}, v3"
+        verb = f"store_{_SIZES[width]}" if stores else f"load_{'u' * (width < 4)}{_SIZES[width]}"
+        if kind == "global":
+            return [f"global_{verb} {operands}, s[4:5] offset:{at + place} {scope}"]
+        if kind == "buffer":
+            descriptor = chance.choice(("s[16:19], 0", "s[16:19], 16", "s[16:19], 0", "s[12:15], 0"))
+            return [f"buffer_{verb} {data}, v3, {descriptor} offen offset:{at + place & -4} {scope}"]
+        if width in (4, 8) and stores and chance.random() < 0.4:
+            return [
+                f"ds_write2_b{8 * width} {operands}, {data} offset0:{at // width} offset1:{place // width}"
+            ]
+        name = "write_b" if stores else "read_u" if width < 4 else "read_b"
+        return [f"ds_{name}{8 * width} {operands} offset:{at + place * chance.choice((1, 1, 9))}"]
+
+
+def in_runs(seed):
+    return _RunWriter(seed).program(f"program{seed}")
+
+
 def without_polls(seed):
     return _Writer(seed).program(f"program{seed}")
 
@@ -146,11 +221,11 @@ class Answer:
     memory: bytes
 
 
-def answers(engine, generate, seeds, judge=None):
+def answers(engine, generate, seeds, judge=None, patcher=patched):
     """For each seed, the answer of the engine, or of a judge of its probes, and that of `exact` alone."""
     programs = {seed: generate(seed) for seed in seeds}
     original = build_kernels([each.kernel for each in programs.values()])
-    code = patched(engine.name, original)
+    code = patcher(engine.name, original)
     with closing(Emulator()) as device:
         buffer = device.allocate(3 * _PAGE, "p")
         start = (buffer.address + _PAGE & -_PAGE) + _PAGE - 16
@@ -180,7 +255,13 @@ def assert_inline_shadow_agrees(generate, seeds):
     """It names only pairs that `exact` does, and passes no race. Gives how many races it found."""
     found = 0
     for seed, ours, exact in answers(find_engine("inline-shadow"), generate, seeds):
-        assert ours.races.keys() <= exact.races.keys(), seed
+        named = ours.races.keys() - exact.races.keys()
+        if generate is in_runs:
+            # Where a third store replaces one of two equal values, the order decides which of them is named.
+            named = (
+                set().union(*(sites for _, sites in named)).difference(*(sites for _, sites in exact.races))
+            )
+        assert not named, seed
         assert ours.races or ours.gaps or not exact.races, seed
         assert all(gap.kind is GapKind.FLAG_ORDER for gap in ours.gaps), seed
         assert ours.memory == exact.memory, seed
@@ -188,12 +269,21 @@ def assert_inline_shadow_agrees(generate, seeds):
     return found
 
 
-def assert_probes_are_clean(engine, seeds):
+def assert_probes_are_clean(engine, seeds, generate=without_polls):
     """Gives the number of programs with no race, in which `exact` finds none with the probes either."""
     clean = [
         (seed, with_probes)
-        for seed, with_probes, exact in answers(engine, without_polls, seeds, EXACT)
+        for seed, with_probes, exact in answers(engine, generate, seeds, EXACT)
         if not exact.races
     ]
     assert [(seed, each.races, each.gaps) for seed, each in clean if each.races or each.gaps] == []
     return len(clean)
+
+
+def assert_fast_paths_agree(seeds):
+    """With every access of `inline-shadow` on the slow path, the answers are the same."""
+    engine = find_engine("inline-shadow")
+    fast = [ours for _, ours, _ in answers(engine, in_runs, seeds)]
+    with patch.object(fast_path, "applies_to", return_value=False) as asked:
+        slow = [ours for _, ours, _ in answers(engine, in_runs, seeds, patcher=patched.__wrapped__)]
+    assert asked.called and fast == slow

@@ -44,6 +44,11 @@ CASES = [
         "buffer_load_dwordx2 v[12:13], v2, s[12:15], 32 offen offset:4",
         lambda lane: 16 * lane + 36 if lane < 60 else None,
     ),
+    (
+        "",
+        "buffer_load_dwordx4 v[12:15], v2, s[12:15], 0 offen",
+        lambda lane: 16 * lane if lane < 62 else None,
+    ),
     ("s_mov_b32 s20, 2000", "buffer_load_dword v12, off, s[12:15], s20", lambda lane: None),
     (
         STRIDE,
@@ -59,7 +64,9 @@ CASES = [
 @pytest.mark.parametrize(("before", "text", "expected"), CASES, ids=[case[1] for case in CASES])
 def test_lane_addresses(before, text, expected):
     access, names = access_of(assemble(GFX950, text)), Names()
-    lines = addresses.locate_delivery(access) if access.to_lds else addresses.locate(access, names)
+    lines = addresses.locate(access, names)
+    if access.to_lds:
+        lines += [*addresses.delivery_offset(access), "v_mov_b32 {at[1]}, -1"]
     places = {name: (each.number, each.dwords) for name, each in names.hook(None).operands.items()}
     places |= {name: hex(value) for name, value in names.constants.items()}
     places |= {"at": (256 + 24, 2), "lanes": (24, 2), "k": (26, 2)}

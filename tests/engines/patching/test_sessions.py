@@ -41,7 +41,7 @@ def test_exact_would_find_waves_that_share_a_chunk(monkeypatch):
     from engines.record_replay import layout
 
     grant, first = layout.grant, []
-    monkeypatch.setattr(layout, "grant", lambda chunk: first.append(chunk) or grant(first[0]))
+    monkeypatch.setattr(layout, "grant", lambda chunk, *rest: first.append(chunk) or grant(first[0], *rest))
     result = run(EXACT, patched("record-replay", programs()), "idle", bug=1)
     assert result.errors == {("race", "global")}
     assert result.engine_result.findings[0].bytes.buffer == "wavesan trace buffer"

@@ -1,17 +1,20 @@
 import dataclasses
+import struct
+from contextlib import closing
 from functools import partial
 
 import pytest
 
 from cdna.asmkernel import AsmKernel, build_kernels
+from cdna.device import Launch, Schedule
 from cdna.emulator import Emulator
-from engines.engine import EngineError
+from cdna.events import Space
+from engines.engine import EngineError, EngineOptions
 from engines.exact import ENGINE as EXACT
 from engines.patching.report_buffer import ReportBuffer
 from engines.sampled import watchpoints
 from engines.sampled.session import ENGINE, PERIOD_VARIABLE, SampledSession
-from engines.sampled.uses import WatchUse
-from tests.engines.patching.generated import answers, without_polls
+from tests.engines.patching.generated import answers, in_runs, without_polls
 from tests.engines.patching.kernels import ACCESSES, every_access, patched, programs, run
 
 EVERYTHING = dataclasses.replace(ENGINE, new_session=partial(SampledSession, period=1))
@@ -73,12 +76,33 @@ def test_each_dword_of_a_wide_store_is_compared(byte):
         assert run(EVERYTHING, code, f"stores{byte + 16}", groups=1, seed=seed).errors == {("race", "global")}
 
 
-def test_it_names_only_races_in_generated_programs():
+@pytest.mark.parametrize(("generate", "count"), [(without_polls, 30), (in_runs, 8)])
+def test_it_names_only_races_in_generated_programs(generate, count):
     found = 0
-    for seed, ours, exact in answers(EVERYTHING, without_polls, range(30)):
+    for seed, ours, exact in answers(EVERYTHING, generate, range(count)):
         assert ours.races.keys() <= exact.races.keys() and ours.memory == exact.memory, seed
         found += bool(ours.races)
-    assert found >= 3
+    assert found >= count // 10 + 1
+
+
+def test_a_large_grid_shows_a_race_of_which_each_workgroup_has_one_pair():
+    body = """
+        v_readfirstlane_b32 s6, v0
+        v_mov_b32 v1, 0
+        ds_write_b32 v1, v0
+        s_cmp_lt_u32 s6, 128
+        s_cbranch_scc1 .Lnot_short
+        .rept 8
+        ds_write_b32 v1, v1 offset:4
+        .endr
+        .Lnot_short:
+    """
+    code = patched(ENGINE.name, AsmKernel(body, args=("ptr",), lds=8).build())
+    kernel = code.kernels[0]
+    for seed in range(4):
+        with closing(Emulator()) as device, closing(ENGINE.open(code, device, EngineOptions())) as session:
+            session.dispatch(Launch(kernel, (128 * 8192, 1, 1), (128, 1, 1), bytes(8)), Schedule(seed))
+            assert [each.space for each in session.result().findings] == ["lds"]
 
 
 def test_a_later_access_of_its_wave_does_not_displace_a_write():
@@ -97,38 +121,26 @@ def test_a_later_access_of_its_wave_does_not_displace_a_write():
         assert run(EVERYTHING, code, "kernel", seed=seed).errors == {("race", "global")}
 
 
-@pytest.mark.parametrize(("stamps", "is_found"), [((7, 7, 7), True), ((8, 7, 7), False), ((7, 7, 8), False)])
-def test_a_torn_watchpoint_is_no_finding(code, monkeypatch, stamps, is_found):
+@pytest.mark.parametrize(("writer", "is_found"), [(1 << 4, True), (2 << 4, False)])
+def test_a_value_that_belongs_to_another_watchpoint_is_no_finding(code, monkeypatch, writer, is_found):
     device, allocate = Emulator(), ReportBuffer.allocate
 
     def planted(book, device, launch, *rest):
-        """Another workgroup's write of 5 in p[0], in every place of the table."""
+        """Workgroup 1's write of p[0], and the 5 that some wave stored there, in every slot of the table."""
         allocation, address = (
             allocate(book, device, launch, *rest),
-            int.from_bytes(launch.kernarg[:8], "little"),
+            int.from_bytes(launch.kernarg[:4], "little"),
         )
-        word = watchpoints.word_of(book.sites[-1], len(book.sites) - 1, WatchUse.WRITE)
-        entry = (
-            address & 0xFFFFFFFF,
-            address >> 32,
-            1 << 4,
-            stamps[0],
-            word,
-            0,
-            0,
-            stamps[1],
-            5,
-            0,
-            0,
-            stamps[2],
-            0,
-            0,
-            0,
-            0,
+        word, (first, second) = (
+            watchpoints.word_of(book.sites[-1], len(book.sites) - 1),
+            watchpoints.STAMP_FACTORS,
         )
-        start = book.end + watchpoints.GENERATION_BYTES
-        row = b"".join(each.to_bytes(4, "little") for each in entry)
-        device.write(allocation.address + start, row * ((allocation.size - start) // len(row)))
+        stamp = ((writer * first ^ 1) + word) * second & 0xFFFFFFFF ^ address
+        slot = struct.pack("<16x4I32x4I48x", address, word, 1 << 4, 1, 5, 0, 0, stamp)
+        start = watchpoints.table_of(Space.GLOBAL)
+        device.write(
+            allocation.address + book.end + start, slot * ((watchpoints.TABLE_BYTES - start) // len(slot))
+        )
         return allocation
 
     monkeypatch.setattr(ReportBuffer, "allocate", planted)
