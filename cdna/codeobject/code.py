@@ -46,6 +46,10 @@ class Kernel:
     metadata: KernelMetadata = field(repr=False, hash=False)
     has_metadata: bool = True  # if not, `metadata` is made up from the descriptor and lists no arguments
 
+    def __hash__(self) -> int:
+        """Caches hash a kernel at each launch, and its metadata is long."""
+        return hash((self.name, self.entry))
+
     @cached_property
     def demangled(self) -> str:
         return names.demangle(self.name)

@@ -31,7 +31,7 @@ from cdna.emulator.heap import DeviceHeap
 from cdna.emulator.hostcall import Hostcall, buffer_size
 from cdna.emulator.hot import HOT_AFTER
 from cdna.emulator.loader import LoadedModule
-from cdna.emulator.memory import ARENA, AllocationPart, DeviceMemory, MappedAllocation
+from cdna.emulator.memory import ARENA, AllocationPart, DeviceMemory, Owner
 from cdna.emulator.run import DispatchRun, Supervision
 from cdna.emulator.undo import Backups
 from cdna.emulator.worker import EmulatorWorker
@@ -112,7 +112,7 @@ class Emulator:
         """Says what findings call an allocation from now on, and which views of it kernels may store to."""
         block = self._memory.block(allocation)
         block.allocation, block.views = Allocation(allocation.address, allocation.size, name), views
-        self._memory.changed()
+        self._memory.changed(block)
 
     def backing(self, allocation: Allocation) -> tuple[int, int]:
         """The file descriptor and offset from which another process can map an allocation."""
@@ -122,16 +122,15 @@ class Emulator:
 
     def restrict(self, allocation: Allocation, parts: Iterable[range]) -> None:
         """From now on kernels can reach only these addresses of an allocation."""
-        self._memory.block(allocation).sections = tuple(
-            AllocationPart(each.start, each.stop) for each in parts
-        )
-        self._memory.changed()
+        block = self._memory.block(allocation)
+        block.sections = tuple(AllocationPart(each.start, each.stop) for each in parts)
+        self._memory.changed(block)
 
     def mark_tool(self, allocation: Allocation) -> None:
         block = self._memory.find(allocation.address)
         if block is not None and block.allocation == allocation:
             block.tool = True
-            self._memory.changed()
+            self._memory.changed(block)
 
     def free(self, allocation: Allocation) -> None:
         self._memory.free(allocation)
@@ -299,7 +298,7 @@ class Emulator:
             )
             again = _on_one_thread(schedule, completion, time.monotonic() - started)
             if not (again and needs_rerun and backups and backups.can_restore and needs_rerun(completion)):
-                self._memory.release_full_masks()
+                self._memory.release_full_masks([each.allocation for each in touched] if footprint else None)
                 return completion
             backups.restore()
         self._dispatches -= 1
@@ -307,7 +306,7 @@ class Emulator:
         hooks.update({"progress": progress, "footprint": footprint})
         return self.dispatch(module, launch, again, **hooks)
 
-    def _bind_regions(self, dispatch: Any) -> tuple[bytes, list[tuple[MappedAllocation, AllocationPart]]]:
+    def _bind_regions(self, dispatch: Any) -> tuple[bytes, list[Owner]]:
         """The result must be kept for as long as the dispatch points to it."""
         table, regions = bound = self._memory.regions()
         dispatch.regions = ctypes.cast(ctypes.c_char_p(table), ctypes.c_void_p).value
@@ -331,7 +330,7 @@ class Emulator:
         buffer = self._own_memory("the hostcall buffer", buffer_size(packets))
         block = self._memory.block(buffer)
         block.tool = block.silent = True  # printing orders nothing, and its lock-free stacks are no races
-        self._memory.changed()
+        self._memory.changed(block)
         if self._heap is None and any(
             each.value_kind == "hidden_heap_v1" for each in launch.kernel.hidden_args
         ):

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from cdna import native
 from cdna.emulator.handler import HandlerVariant
-from cdna.emulator.observer import installed
+from cdna.emulator.installed import installed
 from wavesan_support.cache import DiskCache
 
 _WITH_HOOKS = "cdna.emulator.core"

@@ -14,7 +14,7 @@ class DeviceHeap:
             memory.allocate(_HEAP_BYTES, "the heap"),
         )
         state.silent = True  # its lock-free tables order nothing, and are no races
-        memory.changed()
+        memory.changed(state)
         self.state_address = state.allocation.address
         self._next, self._end = slabs.allocation.address, slabs.allocation.address + _HEAP_BYTES
         self._memory = memory

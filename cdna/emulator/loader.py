@@ -46,7 +46,7 @@ class LoadedModule:
                 )
             )
         block.sections = tuple(sections)
-        memory.changed()
+        memory.changed(block)
         self._relocate(view)
 
     def _relocate(self, view: memoryview) -> None:

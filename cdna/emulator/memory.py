@@ -7,7 +7,8 @@ import os
 import struct
 import weakref
 from array import array
-from bisect import bisect_right, insort
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cdna.device import Allocation, DeviceError
@@ -46,6 +47,18 @@ class MappedAllocation:
 
     def __post_init__(self) -> None:
         self.shadow = HostShadow(self.allocation.address, self.allocation.size)
+
+
+Owner = tuple[MappedAllocation, AllocationPart]
+
+
+def _row(block: MappedAllocation, part: AllocationPart) -> bytes:
+    shadow, views = ctypes.addressof(block.shadow.record), _address(block.views)
+    return _REGION.pack(part.start, part.end, part.writable, block.tool, block.silent, shadow, views)
+
+
+def _start_of(owner: Owner) -> int:
+    return owner[0].allocation.address
 
 
 def _round_up(size: int, unit: int) -> int:
@@ -90,7 +103,8 @@ class DeviceMemory:
         self._starts: list[int] = []
         self._masked: set[HostShadow] = set()  # those of which the host has marked a part as unwritten
         self._cursor = ARENA.start
-        self._table: tuple[bytes, list[tuple[MappedAllocation, AllocationPart]]] | None = None
+        self._rows, self._owners = bytearray(), list[Owner]()  # the table of regions, and what each is
+        self._table: tuple[bytes, list[Owner]] | None = None  # the copy that dispatches get
         self.close = weakref.finalize(self, _release, self._blocks, self.descriptor)
 
     def allocate(self, size: int, name: str, tight: int | None = None) -> MappedAllocation:
@@ -142,10 +156,16 @@ class DeviceMemory:
     def _add(self, block: MappedAllocation) -> MappedAllocation:
         self._blocks[block.allocation.address] = block
         insort(self._starts, block.allocation.address)
-        self.changed()
+        self.changed(block)
         return block
 
-    def changed(self) -> None:
+    def changed(self, block: MappedAllocation) -> None:
+        """Writes a block's rows of the table anew."""
+        start = block.allocation.address
+        first, last = (search(self._owners, start, key=_start_of) for search in (bisect_left, bisect_right))
+        owners = [(block, part) for part in block.sections if start in self._blocks]
+        self._owners[first:last] = owners
+        self._rows[first * _REGION.size : last * _REGION.size] = b"".join(_row(*each) for each in owners)
         self._table = None
 
     def block(self, allocation: Allocation) -> MappedAllocation:
@@ -159,7 +179,7 @@ class DeviceMemory:
         self._masked.discard(block.shadow)
         del self._blocks[allocation.address]
         del self._starts[bisect_right(self._starts, allocation.address) - 1]
-        self.changed()
+        self.changed(block)
         if block.pages:
             if self.descriptor is not None and not block.adopted:
                 libc().madvise(block.pages.start, len(block.pages), mmap.MADV_REMOVE)
@@ -195,10 +215,13 @@ class DeviceMemory:
         shadow.mark(address, size, written=False)
         self._masked.add(shadow)
 
-    def release_full_masks(self) -> None:
-        for shadow in self._masked:
+    def release_full_masks(self, among: Iterable[Allocation] | None) -> None:
+        """With None, of all allocations."""
+        shadows = self._masked if among is None else {self.block(each).shadow for each in among}
+        for shadow in self._masked & shadows:
             shadow.release_if_written()
-        self._masked = {shadow for shadow in self._masked if shadow.record.base}
+            if not shadow.record.base:
+                self._masked.remove(shadow)
 
     def holding(self, address: int, size: int) -> MappedAllocation:
         block = self.find(address)
@@ -206,22 +229,8 @@ class DeviceMemory:
             raise DeviceError(f"The {size:,} bytes at {address:#x} are not inside one allocation.")
         return block
 
-    def regions(self) -> tuple[bytes, list[tuple[MappedAllocation, AllocationPart]]]:
+    def regions(self) -> tuple[bytes, list[Owner]]:
         """The table that native code checks addresses against, and what each of its entries is."""
         if self._table is None:
-            blocks = [self._blocks[start] for start in self._starts]
-            owners = [(block, section) for block in blocks for section in block.sections]
-            rows = (
-                _REGION.pack(
-                    each.start,
-                    each.end,
-                    each.writable,
-                    block.tool,
-                    block.silent,
-                    ctypes.addressof(block.shadow.record),
-                    _address(block.views),
-                )
-                for block, each in owners
-            )
-            self._table = b"".join(rows), owners
+            self._table = bytes(self._rows), self._owners.copy()
         return self._table

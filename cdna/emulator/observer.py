@@ -1,22 +1,15 @@
-"""The interface through which checkers watch the emulator. docs/internals/checkers.md shows how to add one.
-
-The emulator finds its observers by entry point, and compiles their native hooks into its own code. So a
-hook that nobody overrides costs nothing, and the hooks around a step cost one test of a mask.
-"""
+"""The interface through which checkers watch the emulator, as docs/internals/checkers.md explains it."""
 
 import ctypes
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from importlib.metadata import entry_points
 from typing import Any, Generic, Protocol, TypeVar
 
 from cdna import native
 from cdna.codeobject import CodeObject, Kernel
-from cdna.device import DeviceError, Dim3, Fault, Launch
+from cdna.device import Dim3, Fault, Launch
 from cdna.emulator.core import reporting
 from cdna.emulator.core.layout import (
-    MAX_OBSERVERS,
     EmulatorThread,
     ResidentWave,
     ResidentWorkgroup,
@@ -30,8 +23,6 @@ from cdna.emulator.registers import RegisterFile
 from cdna.emulator.state import LANES, Row
 from cdna.isa import Instruction
 from cdna.native import Ptr, Struct, Vector, boolean, u32, u64
-
-GROUP = "wavesan.checkers"
 
 W = TypeVar("W", bound=Struct)
 G = TypeVar("G", bound=Struct)
@@ -231,55 +222,3 @@ class Observer:
 
     def after_memory(self, slot: ResidentWave, step: Step) -> None:
         """A memory instruction has made all its accesses, and its result is in its registers."""
-
-
-@dataclass(frozen=True)
-class Installed:
-    observers: tuple[Observer, ...]
-    extent: Extent  # with all their shares
-    names: tuple[str, ...]  # "module:attribute"; native code that has their hooks depends on these
-
-    def load_library(self, name: str, functions: Any, *sources: str) -> native.Library:
-        modules = [each.partition(":")[0] for each in self.names]
-        return native.load_library(" ".join((name, *self.names)), functions, sources=[*sources, *modules])
-
-
-@cache
-def installed() -> Installed:
-    from cdna.emulator.steering import hooks  # noqa: PLC0415 (it is an Observer itself)
-
-    points = sorted(set(entry_points(group=GROUP)), key=lambda point: point.name)
-    if not 0 < len(points) < MAX_OBSERVERS:
-        raise DeviceError(
-            f"The emulator needs 1 to {MAX_OBSERVERS - 1} checkers, not {len(points)}; reinstall wavesan."
-        )
-    observers, end = (*(point.load() for point in points), hooks.OBSERVER), Extent()
-    for index, handle in enumerate(each.handle for each in observers):
-        handle.index, handle.start = index, end
-        end = Extent(
-            end.wave + _bytes(handle.wave_record),
-            end.group + _bytes(handle.group_record),
-            end.thread + _bytes(handle.thread_record),
-            end.lds_planes + handle.lds_planes,
-            end.scratch_planes + handle.scratch_planes,
-        )
-    return Installed(observers, end, tuple(point.value for point in points))
-
-
-def observers() -> tuple[Observer, ...]:
-    """Native code loops over these to call a hook; such a loop is unrolled while it is compiled."""
-    return installed().observers
-
-
-def stepped_tags() -> int:
-    """A tag takes a step off the fast path only if its observer has a hook around steps."""
-    plain = Observer.before_step, Observer.after_step
-    return sum(
-        each.handle.tag_bit
-        for each in observers()
-        if (type(each).before_step, type(each).after_step) != plain
-    )
-
-
-def _bytes(record: type[Struct] | None) -> int:
-    return native.sizeof(record) + 63 & ~63 if record else 0

@@ -11,7 +11,8 @@ from cdna import isa, native
 from cdna.codeobject import CodeObject, Kernel
 from cdna.device import DeviceError
 from cdna.emulator.core.layout import Action, FaultKind, Step
-from cdna.emulator.observer import KernelCode, observers
+from cdna.emulator.installed import observers
+from cdna.emulator.observer import KernelCode
 from cdna.emulator.registers import RegisterFile
 from cdna.emulator.semantics import semantics_of
 from cdna.emulator.steps import stop_record

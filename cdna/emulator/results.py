@@ -6,8 +6,9 @@ from typing import Any
 from cdna.device import Allocation, Fault, Printed, Touched
 from cdna.emulator import faults
 from cdna.emulator.core.layout import FOOTPRINTS, FaultKind
+from cdna.emulator.installed import observers
 from cdna.emulator.memory import AllocationPart, MappedAllocation
-from cdna.emulator.observer import Reported, RunningDispatch, observers
+from cdna.emulator.observer import Reported, RunningDispatch
 from cdna.emulator.program import PreparedKernel, name_of
 from cdna.emulator.worker import EmulatorWorker
 

@@ -12,8 +12,8 @@ from cdna.device import DeviceError, Dim3, Fault, Launch, StopDispatch
 from cdna.emulator import hot
 from cdna.emulator.core.layout import Step, WaveStatus
 from cdna.emulator.faults import BudgetSpent, Limit
+from cdna.emulator.installed import observers
 from cdna.emulator.memory import DeviceMemory
-from cdna.emulator.observer import observers
 from cdna.emulator.program import PreparedKernel
 from cdna.emulator.worker import EmulatorWorker
 

@@ -16,11 +16,12 @@ from cdna.emulator.core.layout import (
     WaveStatus,
 )
 from cdna.emulator.core.reporting import BUFFER_BYTES
-from cdna.emulator.observer import installed
+from cdna.emulator.installed import installed
 from cdna.emulator.program import mapped
 from cdna.events import Sink
 
 _EDGES = 4096  # of ranges, fetched at once
+_FEW_FOOTPRINTS = 64
 _CONSUME = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint64)
 
 
@@ -75,8 +76,8 @@ class EmulatorWorker:
 
     def close(self) -> None:
         self._library["release_groups"](self.state)
-        for footprint in self._footprints:
-            self._ranges(footprint)
+        for index in self._used_footprints():
+            self._ranges(self._footprints[index])
 
     @property
     def current(self) -> Any:
@@ -92,9 +93,17 @@ class EmulatorWorker:
 
     def touched(self) -> Iterator[tuple[int, int, list[range]]]:
         """The index of a region, the kind of access, and where; each is given only once."""
-        for index, footprint in enumerate(self._footprints):
-            if footprint.bits:
-                yield *divmod(index, FOOTPRINTS), self._ranges(footprint)
+        for index in self._used_footprints():
+            yield *divmod(index, FOOTPRINTS), self._ranges(self._footprints[index])
+
+    def _used_footprints(self) -> list[int]:
+        """A program may have thousands of allocations, of which a kernel touches a few."""
+        if len(self._footprints) <= _FEW_FOOTPRINTS:
+            return [index for index, footprint in enumerate(self._footprints) if footprint.bits]
+        import numpy as np  # noqa: PLC0415 (a small check starts faster)
+
+        words = np.frombuffer(self._footprints, np.uint64).reshape(len(self._footprints), -1)
+        return list(map(int, np.flatnonzero(words[:, 0] != 0)))  # `bits` comes first
 
     def _ranges(self, footprint: Any) -> list[range]:
         ranges: list[range] = []

@@ -38,6 +38,7 @@ class Status(IntEnum):
     NotReady = 600
     IllegalAddress = 700
     PeerAccessAlreadyEnabled = 704
+    PeerAccessNotEnabled = 705
     ContextIsDestroyed = 709
     HostMemoryAlreadyRegistered = 712
     HostMemoryNotRegistered = 713

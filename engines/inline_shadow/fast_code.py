@@ -32,7 +32,7 @@ class Piece(NamedTuple):
     """One address of an access."""
 
     visit: Visit
-    index: int = 0  # among the access's pieces
+    number: int = 0  # among the access's pieces
     distance: int = 0  # of its first row from `{row}`, in bytes of the shadow
 
     @property
@@ -255,7 +255,7 @@ class FastCode:
     def _stored(self, piece: Piece, dword: int) -> str:
         """Gives a VGPR with one dword of a store, which is clean up to 16 bits."""
         access = piece.visit.access
-        data = access.pieces[piece.index].data
+        data = access.pieces[piece.number].data
         if piece.visit.touch.is_delivery:
             self.add(
                 f"v_add_u32 {{c[0]}}, {4 * dword}, {piece.address}", *_or_zero("{c[0]}", "{c[0]}", piece)
@@ -265,7 +265,7 @@ class FastCode:
         ):
             return self.names.of(data + dword)
         else:
-            self.add(*copy_stored(access, self.names, "{c[0]}", dword, piece.index))
+            self.add(*copy_stored(access, self.names, "{c[0]}", dword, piece.number))
             self.add(*["v_and_b32 {c[0]}, 0xff, {c[0]}"] * (access.width == 1))
         return "{c[0]}"
 
@@ -280,7 +280,7 @@ class FastCode:
             self.add(*_or_zero("{value}", "4", piece) * (dwords > 1))
             self.add(*(f"v_mad_u32_u24 {{c[{at}]}}, {{value}}, {at}, {{c[0]}}" for at in range(1, dwords)))
         for dword in range(0, dwords, count):
-            store, data = cells.STORES[width], visit.access.pieces[piece.index].data
+            store, data = cells.STORES[width], visit.access.pieces[piece.number].data
             if visit.touch.is_delivery:
                 value = f"{{c[{dword}:{dword + count - 1}]}}"
             elif data is not None and data >= registers.VGPR0:

@@ -58,7 +58,7 @@ def _in_lds(visits: Sequence[Visit], code: FastCode) -> None:
 
 def _offset(piece: Piece) -> int:
     visit = piece.visit
-    return visit.member.m0.constant + visit.access.offset + visit.access.pieces[piece.index].offset
+    return visit.member.m0.constant + visit.access.offset + visit.access.pieces[piece.number].offset
 
 
 def _base(piece: Piece) -> Hashable:
@@ -88,7 +88,7 @@ def _find_row(piece: Piece, further: int, code: FastCode) -> None:
     shift = visit.alignment.bit_length() - 1
     finer, limit = rows.shift - shift, "{lds_rows}"
     # Rotated like this, an address that is misaligned is too large as well, so one test serves.
-    code.add(*visit.lds_offset(piece.index), f"v_alignbit_b32 {{row}}, {{at[0]}}, {{at[0]}}, {shift}")
+    code.add(*visit.lds_offset(piece.number), f"v_alignbit_b32 {{row}}, {{at[0]}}, {{at[0]}}, {shift}")
     if further:
         add = f"s_lshl{finer}_add_u32" if finer else "s_add_u32"
         code.add(f"{add} {{k[0]}}, {limit}, {code.names.constant(-further << finer)}")

@@ -88,8 +88,9 @@ def _plan(
             gaps, following = np.append(gaps, skip[0]), np.append(following, step[0])
             skip[0], step[0] = 0, _CYCLE
         first_step = plan_at(report_end) + space * _STEPS * _STEP_BYTES
-        table = [-gaps, first_step + following * _STEP_BYTES, 1, chance.integers(1 << 32, size=len(gaps))]
-        tables.append(_packed(table).ljust(_STEPS * _STEP_BYTES, b"\0"))
+        numbers = chance.integers(1 << 32, size=len(gaps))
+        table = _packed([-gaps, first_step + following * _STEP_BYTES, 1, numbers])
+        tables.append(table.ljust(_STEPS * _STEP_BYTES, b"\0"))
         steps.append(first_step + step * _STEP_BYTES)
         skips.append(skip * (space in spaces))
     own_values = watchpoints.own_values(report_end, np.arange(waves) >> WAVE_BITS)
@@ -102,7 +103,7 @@ def _has_turn(workgroups: int, seed: int) -> NDArray[np.bool_]:
     """
     workgroup = np.arange(workgroups)
     shuffle = np.random.default_rng(0).integers(_TURNS, size=_WORKGROUPS // _TURNS)[workgroup // _TURNS]
-    return ((workgroup + shuffle + seed % _TURNS) % _TURNS == 0) | (workgroups < _TURNS)
+    return np.asarray(((workgroup + shuffle + seed % _TURNS) % _TURNS == 0) | (workgroups < _TURNS))
 
 
 def _packed(columns: Sequence[_Numbers | int]) -> bytes:

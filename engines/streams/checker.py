@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from itertools import product, takewhile
+from itertools import product
 
 from msgspec.structs import replace
 
 from engines.findings import Access, Bytes, Finding, FindingKind, Missing, Severity
 from engines.result import EngineResult
+from engines.streams.in_flight import InFlight, may_conflict
 from engines.streams.observer import CallSite, Operation, Touch, Use
 from engines.streams.ranges import overlaps
 
@@ -71,36 +72,36 @@ class StreamChecker:
     def __init__(self) -> None:
         self._clocks: dict[str, Clock] = {}
         self._tokens: dict[Hashable, Clock] = {}
-        # Each actor's operations and their numbers, oldest first. Of equal ones only the newest is kept.
-        self._in_flight: dict[str, dict[Operation, int]] = {}
+        self._counts: Clock = {}  # of each actor's own operations
+        # What comes before every operation from now on. Clocks leave that out, and so stay small.
+        self._settled: Clock = {}
+        self._in_flight = InFlight()
         self._announced: Clock = {}
         self._freed: dict[str, tuple[Operation, Touch]] = {}
         self._findings: dict[Hashable, Finding] = {}
 
     def operate(self, operation: Operation) -> None:
         clock = self._clock(operation.actor)
-        raced = [
-            earlier for earlier, number in self._unordered(clock) if self._compare(earlier, number, operation)
-        ]
+        unordered = self._in_flight.unordered(operation, clock)
+        raced = [earlier for earlier, number in unordered if self._compare(earlier, number, operation)]
         for touch in operation.touches:
             if (freed := self._freed.get(touch.buffer)) and freed[0] not in raced:
                 self._use_after_free(*freed, operation, touch)
             if touch.use is Use.FREE:
                 self._freed[touch.buffer] = operation, touch
-        clock[operation.actor] = clock.get(operation.actor, 0) + 1
-        own = self._in_flight.setdefault(operation.actor, {})
-        own.pop(operation, None)
-        own[operation] = clock[operation.actor]
+        clock[operation.actor] = self._counts[operation.actor] = self._counts.get(operation.actor, 0) + 1
+        self._in_flight.add(operation, clock[operation.actor])
 
     def signal(self, actor: str, token: Hashable) -> None:
-        self._tokens[token] = dict(self._clock(actor))
+        self._clocks[actor] = self._unsettled(self._clock(actor))
+        self._tokens[token] = dict(self._clocks[actor])
 
     def wait(self, actor: str, token: Hashable) -> None:
         self._learn(actor, self._tokens.get(token, {}))
 
     def covers(self, actor: str, token: Hashable) -> bool:
-        clock = self._clock(actor)
-        return all(count <= clock.get(other, 0) for other, count in self._tokens.get(token, {}).items())
+        clock, news = self._clock(actor), self._unsettled(self._tokens.get(token, {}))
+        return all(count <= clock.get(other, 0) for other, count in news.items())
 
     def discard(self, token: Hashable) -> None:
         self._tokens.pop(token, None)
@@ -109,18 +110,16 @@ class StreamChecker:
         self._learn(actor, self._clock(leader))
 
     def announce(self, actor: str) -> None:
-        _join(self._announced, self._clock(actor))
+        join(self._announced, self._clock(actor))
 
     def forget(self, buffer: str) -> None:
         self._freed.pop(buffer, None)
 
     def settle(self, actor: str) -> None:
-        clock = self._clock(actor)
-        for other, operations in list(self._in_flight.items()):
-            for operation in list(_numbered_up_to(operations, clock.get(other, 0))):
-                del operations[operation]
-            if not operations:
-                del self._in_flight[other]
+        news = self._unsettled(self._clocks.pop(actor, {}))
+        self._settled |= news
+        for other, count in news.items():
+            self._in_flight.drop(other, count)
 
     def evidence(self) -> EngineResult:
         return EngineResult(findings=tuple(self._findings.values()))
@@ -129,14 +128,10 @@ class StreamChecker:
         return self._clocks.setdefault(actor, {})
 
     def _learn(self, actor: str, news: Clock) -> None:
-        _join(self._clock(actor), news)
+        join(self._clock(actor), news)
 
-    def _unordered(self, clock: Clock) -> Iterator[tuple[Operation, int]]:
-        for actor, operations in self._in_flight.items():
-            for operation, number in reversed(operations.items()):
-                if number <= clock.get(actor, 0):
-                    break
-                yield operation, number
+    def _unsettled(self, clock: Clock) -> Clock:
+        return {actor: count for actor, count in clock.items() if count > self._settled.get(actor, 0)}
 
     def _compare(self, earlier: Operation, number: int, later: Operation) -> bool:
         """True if the two conflict."""
@@ -144,7 +139,7 @@ class StreamChecker:
             (first, second)
             for first, second in product(earlier.touches, later.touches)
             if first.buffer == second.buffer
-            and (first.use != second.use or first.use not in (Use.READ, Use.ATOMIC))
+            and may_conflict(first.use, second.use)
             and any(overlaps(first.ranges, second.ranges))
         ]
         if conflicts:
@@ -175,12 +170,10 @@ class StreamChecker:
         self._findings[key] = replace(known, count=known.count + 1) if known else describe()
 
 
-def _join(clock: Clock, news: Clock) -> None:
-    clock.update({other: count for other, count in news.items() if count > clock.get(other, 0)})
-
-
-def _numbered_up_to(operations: dict[Operation, int], last: int) -> Iterator[Operation]:
-    return takewhile(lambda operation: operations[operation] <= last, operations)
+def join(clock: Clock, news: Clock) -> None:
+    for other, count in news.items():
+        if count > clock.get(other, 0):
+            clock[other] = count
 
 
 def _is_estimated(touches: tuple[Touch, Touch]) -> bool:

@@ -35,7 +35,7 @@ class Step:
 
     operation: Operation
     number: int  # among its actor's
-    after: Mapping[str, int]
+    after: dict[str, int]
     contested: list[Touch] = field(default_factory=list)  # the bytes that others use with no order
 
     @property

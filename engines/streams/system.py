@@ -18,7 +18,7 @@ from engines.locations import describe, mention
 from engines.memory_model import AccessTrait, MissingEdge
 from engines.ordering import Actor, Conflict
 from engines.result import EngineResult
-from engines.streams.checker import Hazard, StreamChecker, describe_operation
+from engines.streams.checker import Clock, Hazard, StreamChecker, describe_operation, join
 from engines.streams.observer import Operation, Placement
 from engines.streams.ranges import overlaps
 from engines.streams.replay import Member, Replay, Step
@@ -50,6 +50,7 @@ class SystemChecker(StreamChecker):
         self._placements: dict[str, Placement] = {}
         self._forgotten: list[str] = []
         self._steps: dict[tuple[str, int], Step] = {}
+        self._settlements: dict[int, Clock] = {}  # what was settled, by the count of steps before that
         self._bytes = 0
         self._has_flags = False  # some operation that the host does not know to be over uses one
         self._undecided: list[tuple[Hazard, Step | None, Step]] = []
@@ -60,7 +61,8 @@ class SystemChecker(StreamChecker):
 
     def operate(self, operation: Operation) -> None:
         self._log(operation)
-        super().operate(changed(operation, stretch=None))  # whose events it would keep alive
+        # It would keep the events alive.
+        super().operate(changed(operation, stretch=None) if operation.stretch else operation)
 
     def assume(self, operation: Operation) -> None:
         """An operation that may or may not have happened: it orders what it could, and races with nothing."""
@@ -71,7 +73,7 @@ class SystemChecker(StreamChecker):
         clock, stretch = self._clock(operation.actor), operation.stretch
         if self._bytes > _MOST_BYTES or len(self._steps) > _MOST_STEPS:
             self._start_anew()
-        number = clock.get(operation.actor, 0) + 1
+        number = self._counts.get(operation.actor, 0) + 1
         self._steps[operation.actor, number] = Step(operation, number, dict(clock))
         self._bytes += sum(map(len, stretch.chunks)) if stretch else 0
         self._has_flags |= stretch is not None or (operation.is_flag and not operation.on_cpu)
@@ -81,6 +83,7 @@ class SystemChecker(StreamChecker):
         self._forgotten.append(buffer)
 
     def settle(self, actor: str) -> None:
+        join(self._settlements.setdefault(len(self._steps), {}), self._clock(actor))
         super().settle(actor)
         if not self._in_flight:
             self._start_anew()
@@ -97,7 +100,7 @@ class SystemChecker(StreamChecker):
                 step.recording.lost = True  # for the stretches that are still to come
         for buffer in self._forgotten:
             self._placements.pop(buffer, None)
-        self._steps, self._bytes, self._forgotten = {}, 0, []
+        self._steps, self._settlements, self._bytes, self._forgotten = {}, {}, 0, []
 
     def _report(self, hazard: Hazard) -> None:
         if not self._has_flags:
@@ -117,6 +120,11 @@ class SystemChecker(StreamChecker):
                 later.contested.append(changed(second, ranges=ranges))
 
     def _in_order(self) -> list[Step]:
+        """Their clocks get back what was settled before them."""
+        settled: Clock = {}
+        for index, step in enumerate(self._steps.values()):
+            join(settled, self._settlements.get(index, {}))
+            join(step.after, settled)
         return list(self._steps.values())
 
     def _decide(self) -> None:

@@ -107,7 +107,7 @@ def test_a_process_that_has_grown_is_replaced_once_it_has_done_enough(monkeypatc
     monkeypatch.setattr(processes, "_WORTHWHILE", 3)
     monkeypatch.setattr(processes, "_GROWTH", 8 << 20)
     kept = []
-    sizes = [0, 16 << 20, 0, 0, 0, 0, 0]
+    sizes = [0, 256 << 20, 0, 0, 0, 0, 0]  # more than the heap of a long test run has free
     ids = list(processes.answers(lambda size: kept.append(b"x" * size) or os.getpid(), sizes, 1, lambda _: 1))
     assert ids == ids[:1] * 3 + ids[3:4] * 4 and ids[0] != ids[3]
 

@@ -41,7 +41,7 @@ static struct queue {
   struct packet *ring;
   uint64_t length, *read_index;
   pthread_t thread;
-  int in_use, stopping;
+  int in_use, running;
 } queues[QUEUES];
 
 // Set by gpu.py. It takes the packet, its index and its amd_queue_t.
@@ -49,6 +49,7 @@ void (*mock_kfd_dispatch)(struct packet *, uint64_t, void *);
 // A test sets this to keep the GPU from starting any more packets.
 int mock_kfd_hold;
 
+static uint64_t packets_started, packets_ended;
 static int (*python_is_running)(void);
 
 uint64_t gpu_clock(void) {
@@ -91,16 +92,26 @@ static int is_ready(struct packet *packet) {
   return !waiting || (type == BARRIER_OR && done);
 }
 
+// Whether the GPU has done all that it can do until the host acts.
+int mock_kfd_is_idle(void) {
+  uint64_t ended = LOAD(packets_ended);
+  for (struct queue *queue = queues; queue < queues + QUEUES; queue++)
+    if (LOAD(queue->running) && is_ready(&queue->ring[LOAD(*queue->read_index) % queue->length])) return 0;
+  return ended == LOAD(packets_started);
+}
+
 static void *process(void *argument) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   struct queue *queue = argument;
-  for (unsigned idle = 0; !LOAD(queue->stopping); idle++) {
+  pthread_setname_np(pthread_self(), "mock-queue");
+  for (unsigned idle = 0; LOAD(queue->running); idle++) {
     uint64_t index = *queue->read_index, started = gpu_clock();
     struct packet *packet = &queue->ring[index % queue->length];
     if (!is_ready(packet)) {
       usleep(idle < 50 ? 50 : 1000);  // a doorbell is plain memory here, so nothing rings
       continue;
     }
+    __atomic_fetch_add(&packets_started, 1, __ATOMIC_SEQ_CST);
     if (packet->type == KERNEL_DISPATCH) {
       pthread_once(&once, start_python);
       if (python_is_running()) mock_kfd_dispatch(packet, index, (char *)queue->read_index - READ_INDEX_OFFSET);
@@ -114,6 +125,7 @@ static void *process(void *argument) {
       __atomic_fetch_sub(&completion->value, 1, __ATOMIC_SEQ_CST);
       wake_waiters();
     }
+    __atomic_fetch_add(&packets_ended, 1, __ATOMIC_SEQ_CST);
     idle = 0;
   }
   return NULL;
@@ -126,14 +138,14 @@ int start_queue(uint64_t ring, uint64_t ring_bytes, uint64_t read_index_address)
     queue->ring = (struct packet *)ring;
     queue->length = ring_bytes / sizeof(struct packet);
     queue->read_index = (uint64_t *)read_index_address;
-    queue->stopping = 0;
+    STORE(queue->running, 1);
     return pthread_create(&queue->thread, NULL, process, queue) ? -1 : id;
   }
   return -1;
 }
 
 void stop_queue(int id) {
-  STORE(queues[id].stopping, 1);
+  STORE(queues[id].running, 0);
   pthread_join(queues[id].thread, NULL);
   STORE(queues[id].in_use, 0);
 }

@@ -54,7 +54,8 @@ class LoadedObject:
     options: EngineOptions
     session: Session | None = None
     launched: set[str] = field(default_factory=set)  # the kernels that the session has checked
-    repeats: int = 0  # the dispatches that only ran a launch again
+    flawed: set[str] = field(default_factory=set)  # those of them that have findings
+    repeats: int = 0  # the dispatches that only ran a launch again, less the launches that needed none
     described: dict[Hashable, Callable[[Finding], Finding]] = field(default_factory=dict)  # by finding
     alike: Counter[Hashable] = field(default_factory=Counter)  # the launches of each kernel and shape
 
@@ -162,22 +163,33 @@ class Executor:
     ) -> StartedLaunch:
         """Enters a launch in the report, unless it is the `repeat` of one under another schedule."""
         if not repeat:
-            self.result.add_dispatch(
-                Dispatched(
-                    kernel=launch.kernel.name,
-                    object=loaded.source.code.sha256,
-                    grid=launch.workgroups,
-                    block=launch.block,
-                    lds=launch.lds,
-                    intended=intended,
-                    process=process,
-                )
-            )
+            self.enter(loaded, launch, intended=intended, process=process)
         self.result.schedules = max(self.result.schedules, 1)
         schedule = schedule or self.schedule()
         if schedule.workgroups is not None and schedule.workgroups < (total := prod(launch.workgroups)):
             self.result.gap(GapKind.SUBSET.gap(launch.kernel, done=schedule.workgroups, total=total))
         return StartedLaunch(loaded, launch, schedule, repeat, is_shared, context)
+
+    def enter(self, loaded: LoadedObject, launch: Launch, *, intended: bool, process: int | None) -> None:
+        """Lists a launch in the report."""
+        self.result.add_dispatch(
+            Dispatched(
+                kernel=launch.kernel.name,
+                object=loaded.source.code.sha256,
+                grid=launch.workgroups,
+                block=launch.block,
+                lds=launch.lds,
+                intended=intended,
+                process=process,
+            )
+        )
+
+    def has_nothing_more_to_show(self, loaded: LoadedObject, launch: Launch) -> bool:
+        """Whether checking a launch again, on the same data, could add nothing to the report's findings."""
+        if loaded.session is None:
+            return True
+        is_exact = self.job.default_engine == EXACT and not loaded.source.carried_engine
+        return is_exact and not loaded.alike[_shape(launch)] and launch.kernel.name not in loaded.flawed
 
     def wait(self, started: StartedLaunch) -> Completion:
         """Runs a launch to its end. The device does its work on the calling thread."""
@@ -300,6 +312,7 @@ class Executor:
         fresh = [each for each in fresh if each.accesses[0].kernel == launch.kernel.name]
         if not fresh:
             return
+        loaded.flawed.add(launch.kernel.name)
         names = LaunchNames(loaded.source.originals[0], launch, loaded.device, started.context())
         found = self._witnesses(started, completion, names, fresh) if self.job.recipe.witness else {}
         for key in map(key_of, fresh):

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import and_
 from typing import Annotated, TypeVar, get_args
 
 from cdna.hip.abi import Status
@@ -15,14 +16,15 @@ from wavesan.server.callsites import Origin
 from wavesan.server.capture import require_valid
 from wavesan.server.channel import CallRequest, Channel
 from wavesan.server.host_threads import ThreadId
-from wavesan.server.process import HostThread, Process
+from wavesan.server.process import Process
 from wavesan.server.streams import GraphNode, HipStream, StreamTask, Work
 from wavesan.server.waits import Waiter
 
 # A 32-bit argument: the upper half of its register is garbage. A plain `int` is a pointer or a size.
 U32 = Annotated[int, 32]
 
-_LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+_NO_PLACE = "The pointer for its result is null."
 
 Function = TypeVar("Function", bound=Callable[..., int | None])
 
@@ -40,10 +42,7 @@ class CallHandler:
         return [2 ** (get_args(each.annotation) or (int, 64))[1] - 1 for each in parameters]
 
     def __call__(self, call: Call) -> int:
-        return (
-            self.function(call, *(word & mask for word, mask in zip(call.words, self._masks, strict=False)))
-            or 0
-        )
+        return self.function(call, *map(and_, call.words, self._masks)) or 0
 
 
 class Handlers(dict[str, CallHandler]):
@@ -61,7 +60,7 @@ class Call:
     def __init__(self, process: Process, channel: Channel, request: CallRequest) -> None:
         self.process, self.channel, self.words = process, channel, request.words
         self.spelling, self.name = request.name, request.name.removesuffix("_spt")
-        self.thread = process.threads.setdefault(request.thread, HostThread())
+        self.thread = process.threads[request.thread]
         self.caller = ThreadId(process.pid, request.thread)
         process.files.remember(request.frames)
         self.origin = Origin(self.name, request.frames, process.files)
@@ -69,8 +68,16 @@ class Call:
     def give(self, layout: str, pointer: int, *values: object) -> None:
         """Writes a result where the program asked for it."""
         if not pointer:
-            raise Misuse(Status.InvalidValue, "The pointer for its result is null.")
+            raise Misuse(Status.InvalidValue, _NO_PLACE)
         self.channel.pack(layout, pointer, *values)
+
+    def require(self, condition: object, reason: str, status: Status = Status.InvalidValue) -> None:
+        if not condition:
+            raise Misuse(status, reason)
+
+    def require_result(self, *pointers: int) -> None:
+        """For a call that must fail before it does anything, if it could not `give`."""
+        self.require(all(pointers), _NO_PLACE)
 
     def give_if_asked(self, layout: str, pointer: int, *values: object) -> None:
         if pointer:
@@ -82,6 +89,7 @@ class Call:
             raise HipError(status)
 
     def new_handle(self) -> int:
+        self.require_result(self.words[0])
         return self.process.backend.make_handle(self.spelling, self.words)
 
     def device(self, index: int) -> int:
@@ -93,23 +101,33 @@ class Call:
     def stream(self, handle: int) -> HipStream:
         """The calls that end in _spt come from code compiled for a default stream for each thread."""
         timeline, device = self.process.timeline, self.thread.device
-        if handle == _PER_THREAD_STREAM or (handle == 0 and self.spelling != self.name):
+        if handle == PER_THREAD_STREAM or (handle == 0 and self.spelling != self.name):
             if device not in self.thread.streams:
                 self.thread.streams[device] = timeline.new_stream(device)
             return self.thread.streams[device]
-        return timeline.null_stream(device) if handle <= _LEGACY_STREAM else self.process.streams[handle]
+        return timeline.null_stream(device) if handle <= LEGACY_STREAM else self.process.streams[handle]
+
+    def queue(self, handle: int) -> HipStream:
+        """A stream that is to get work. A spoilt capture refuses that before it looks at the arguments."""
+        stream = self.stream(handle)
+        if stream.capture:
+            require_valid(stream.capture)
+        return stream
 
     def submit(self, stream: HipStream, work: Work, *, any_order: bool = False) -> StreamTask | None:
         """None if the stream is being captured."""
         timeline = self.process.timeline
         self.process.system.enqueuers.add(self.caller)
-        if capture := stream.capture:
-            require_valid(capture)
-            node = capture.graph.add(GraphNode(work, list(capture.frontier)))
-            capture.session.captured.append(node)
-            stream.capture = replace(capture, frontier=(node,))
+        if stream.capture:
+            self.capture(stream, GraphNode(work))
             return None
         return timeline.submit_in_any_order(stream, work) if any_order else timeline.submit(stream, work)
+
+    def capture(self, stream: HipStream, node: GraphNode) -> None:
+        assert stream.capture is not None
+        node.after = list(stream.capture.frontier)
+        stream.capture.session.captured.append(stream.capture.graph.add(node))
+        stream.capture = replace(stream.capture, frontier=(node,))
 
     def wait(self, tasks: Iterable[StreamTask | None]) -> None:
         """The host waits, and learns of any kernel that has failed."""
@@ -123,6 +141,7 @@ class Call:
             if error := task.error:
                 task.error = None
                 raise error
+        process.timeline.note_awaited(awaited)
 
     def let_run(self, tasks: list[StreamTask]) -> None:
         """Returns once they are done, without the host learning of that."""
@@ -130,4 +149,4 @@ class Call:
 
     def wait_for_device(self, device: int | None = None) -> None:
         """With no device, for all of them."""
-        self.wait(each.last for each in self.process.timeline.streams if device in (None, each.device))
+        self.wait(self.process.timeline.last_work(device))

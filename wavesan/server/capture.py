@@ -22,12 +22,29 @@ def check_call(origin: Origin, sessions: Iterable[CaptureSession], thread: int, 
         refuse(origin, list(sessions), Status.StreamCaptureImplicit)
     elif origin.name == "hipDeviceSynchronize":
         refuse(origin, list(sessions), Status.StreamCaptureUnsupported)
-    elif _ALLOCATES.fullmatch(origin.name) and mode is not CaptureMode.RELAXED:
-        strict = [each for each in sessions if each.mode is not CaptureMode.RELAXED]
-        if in_the_way := [
-            each for each in strict if each.thread == thread or each.mode is mode is CaptureMode.GLOBAL
-        ]:
-            refuse(origin, in_the_way, Status.StreamCaptureUnsupported)
+    elif _ALLOCATES.fullmatch(origin.name):
+        check_unsafe_call(origin, sessions, thread, mode)
+
+
+def check_unsafe_call(
+    origin: Origin, sessions: Iterable[CaptureSession], thread: int, mode: CaptureMode
+) -> None:
+    """For a call that only a relaxed capture, or a relaxed thread, allows."""
+    strict = [each for each in sessions if CaptureMode.RELAXED not in (mode, each.mode)]
+    if in_the_way := [
+        each for each in strict if each.thread == thread or each.mode is mode is CaptureMode.GLOBAL
+    ]:
+        refuse(origin, in_the_way, Status.StreamCaptureUnsupported)
+
+
+def end(session: CaptureSession, sessions: list[CaptureSession]) -> None:
+    for stream in session.streams:
+        stream.capture = None
+    sessions.remove(session)
+
+
+def holds_blocking_stream(sessions: Iterable[CaptureSession]) -> bool:
+    return any(stream.blocking for each in sessions if not each.invalidated_by for stream in each.streams)
 
 
 def refuse(origin: Origin, sessions: list[CaptureSession], status: Status) -> NoReturn:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import os
 import socket
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from enum import IntEnum
-from typing import Any
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 
 _WORDS, _FRAMES = 18, 12
-_REQUEST = struct.Struct(f"<128s{_WORDS}Q{_FRAMES}Q3Q")
-_COMMAND = struct.Struct(f"<3Q{_WORDS}Q")
+_REQUEST = struct.Struct(f"<128s{_WORDS}Q{8 * _FRAMES}s3Q")
+_COMMAND = struct.Struct(f"<3Q{8 * _WORDS}s")
 _OWN_FRAMES = 2  # the client's `serve` and the entry point
 _PAGE = 4096
+WATCHED_RANGES = 64
 
 
 class _Verb(IntEnum):
@@ -29,6 +33,7 @@ class _Verb(IntEnum):
     SPAWN = 6
     PROTECT = 7
     ASSIST = 8
+    WATCH = 9
 
 
 class Gone(Exception):
@@ -41,14 +46,19 @@ class NoMemory(HipError):
         self.address = address
 
 
-@dataclass(frozen=True)
-class CallRequest:
+class CallRequest(NamedTuple):
     name: str
     words: tuple[int, ...]  # the registers and stack of the call; those past its arguments are garbage
     frames: tuple[int, ...]  # return addresses, innermost first
     image: int  # names the process since its last exec or fork
     parent_image: int
     thread: int
+
+
+@lru_cache(maxsize=4096)
+def _decode_site(name: bytes, frames: bytes) -> tuple[str, tuple[int, ...]]:
+    addresses = memoryview(frames).cast("Q")[_OWN_FRAMES:]
+    return name.rstrip(b"\0").decode(errors="replace"), tuple(filter(None, addresses))
 
 
 class Channel:
@@ -60,11 +70,9 @@ class Channel:
         self.guarded: Callable[[int, int], memoryview | None] = lambda address, size: None
 
     def next_request(self) -> CallRequest:
-        name, *numbers = _REQUEST.unpack(self._receive(_REQUEST.size))
-        frames = tuple(filter(None, numbers[_WORDS + _OWN_FRAMES : _WORDS + _FRAMES]))
-        return CallRequest(
-            name.rstrip(b"\0").decode(errors="replace"), tuple(numbers[:_WORDS]), frames, *numbers[-3:]
-        )
+        fields = _REQUEST.unpack(self._receive(_REQUEST.size))
+        name, frames = _decode_site(fields[0], fields[-4])
+        return CallRequest(name, fields[1:-4], frames, *fields[-3:])
 
     def answer(self, value: int) -> None:
         self._command(_Verb.RETURN, value)
@@ -76,6 +84,21 @@ class Channel:
         data = self._receive(size)
         self._require_whole(address)
         return data
+
+    def read_argument(self, address: int, size: int) -> bytes:
+        """`read` with no round trip, where Linux allows that. The thread must be in a call."""
+        try:
+            if self._memory and len(data := os.pread(self._memory.fileno(), size, address)) == size:
+                return data
+        except (OSError, OverflowError):
+            pass
+        return self.read(address, size)
+
+    @cached_property
+    def _memory(self) -> BinaryIO | None:
+        with suppress(OSError):
+            return Path(f"/proc/{self.pid}/mem").open("rb", buffering=0)
+        return None
 
     def write(self, address: int, data: bytes) -> None:
         if view := self.guarded(address, len(data)):
@@ -117,6 +140,11 @@ class Channel:
         self._command(_Verb.PROTECT, address, size, [protection])
         self._result()
 
+    def watch(self, slot: int, address: int, size: int) -> None:
+        """Claims the faults in some of the program's own memory, in place of the slot's last range."""
+        self._command(_Verb.WATCH, address, size, [slot])
+        self._result()
+
     def new_assistant(self) -> Channel:
         """Starts a thread that only obeys, so that the process can be reached while it is in no call."""
         ours, theirs = socket.socketpair()
@@ -129,6 +157,8 @@ class Channel:
 
     def close(self) -> None:
         self._connection.close()
+        if memory := vars(self).get("_memory"):
+            memory.close()
 
     def _hand_over(self, descriptor: int) -> bool:
         try:
@@ -146,9 +176,9 @@ class Channel:
         self, verb: _Verb, target: int, size: int = 0, words: Sequence[int] = (), payload: bytes = b""
     ) -> None:
         try:
-            self._connection.sendall(_COMMAND.pack(verb, target, size, *words, *[0] * (_WORDS - len(words))))
-            if payload:
-                self._connection.sendall(payload)
+            command = _COMMAND.pack(verb, target, size, struct.pack(f"<{len(words)}Q", *words))
+            for piece in (command + payload,) if len(payload) <= _PAGE else (command, payload):
+                self._connection.sendall(piece)
         except OSError:
             raise Gone from None
 

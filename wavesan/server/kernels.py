@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import cast
 from msgspec.structs import replace
 
 from cdna.device import Allocation, Completion, DeviceError, Fault, Launch, Printed, StopDispatch, Touched
+from cdna.emulator.loader import LoadedModule
 from cdna.hip.abi import Status
 from cdna.hip.runtime import HipError
 from engines.checkers.bounds import OutOfBounds
@@ -31,15 +31,17 @@ from wavesan.server.forwarded import Forwarded
 from wavesan.server.memory import Buffer, BufferAddress, MemoryKind
 from wavesan.server.modules import HipModule, Instance
 from wavesan.server.process import Process
+from wavesan.server.repeats import Attempt
 from wavesan.server.streams import Progress, Resume, StreamTask, Touches, Wait, Work
 from wavesan.server.work import add_touch
 
 _MOST_EVENT_BYTES = 256 << 20  # for one launch
 
 
-def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) -> Work:
+def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch, device: int) -> Work:
+    """`device` is the caller's, on which ROCm runs a graph's node."""
     code, name = process.code.read(module), launch.kernel.name
-    if any(_points_to_tensor(process, word) for word in _words(launch)):
+    if any(word in TENSOR_ADDRESSES and _has_memory_at(process, word) for word in _words(launch)):
         process.run.gap(
             GapKind.NOT_EMULATED.gap(what=f"the HIP kernel {launch.kernel.demangled} on torch tensors")
         )
@@ -48,8 +50,27 @@ def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) 
     def run(task: StreamTask) -> Touches | Iterator[Progress]:
         if process.failure:
             return {}
-        kind = _KernelOnGpu if isinstance(process.backend, Forwarded) else _RunningKernel
-        return kind(process, origin, process.code.instance(module, task.stream.device), launch, task).run()
+        instance = process.code.instance(module, task.stream.device)
+        if isinstance(process.backend, Forwarded):
+            return _KernelOnGpu(process, origin, instance, launch, task).run()
+        attempt = _try_to_repeat(process, instance, launch, task.stream.device)
+        if attempt and attempt.repeated:
+            process.run.count_repeat(instance.loaded, launch, process.pid)
+            return _touches(process, attempt.repeated.footprint or ())
+        return checking_peers(task, _RunningKernel(process, origin, instance, launch, task).run(attempt))
+
+    def checking_peers(task: StreamTask, steps: Iterator[Progress]) -> Iterator[Progress]:
+        access, stream, title = process.memory.peer_access, task.stream, launch.kernel.demangled
+        devices = (stream.device, device) if stream.of_graph else (stream.device,)
+        for progress in steps:
+            for buffer, touches in progress.touches.items() if process.run.checking else ():
+                if (
+                    all(access.forbids(each, buffer) for each in devices)
+                    and not process.memory.opened[buffer]
+                ):
+                    finding = access.finding(title, origin, stream.name, devices[-1], buffer, touches[0])
+                    process.system.report(finding)
+            yield progress
 
     return Work(
         launch.kernel.demangled,
@@ -59,6 +80,19 @@ def kernel(process: Process, origin: Origin, module: HipModule, launch: Launch) 
         partial(signals, code, name),
         partial(listens, code, name),
     )
+
+
+def _try_to_repeat(process: Process, instance: Instance, launch: Launch, device: int) -> Attempt | None:
+    """None if more than the launch's own memory could decide what it does, or what is found in it."""
+    loaded, buffers = instance.loaded, _arguments(process, launch)
+    if not process.repeats or any(
+        each.on_host or each.is_shared or each.mapped is not None or each.device != device for each in buffers
+    ):
+        return None
+    storages = [each.allocation for each in buffers if each.kind is MemoryKind.DEVICE]
+    storages.append(cast(LoadedModule, loaded.module).image)
+    key = loaded, launch.kernel.name, launch.grid, launch.block, launch.lds, launch.kernarg
+    return process.repeats.begin(key, storages)
 
 
 @dataclass(frozen=True)
@@ -116,17 +150,25 @@ class _RunningKernel:
             self._instance.reported_hangs.add(self._launch.kernel.name)
         return self._task.resume is Resume.GO
 
-    def run(self) -> Iterator[Progress]:
+    def run(self, attempt: Attempt | None = None) -> Iterator[Progress]:
+        process, progress = self._process, self._advance()
+        if attempt and process.repeats and not progress.wait and self._may_be_repeated():
+            process.repeats.end(attempt, self._fiber.result)
+        yield progress
         while True:
             yield self._advance()
 
+    def _may_be_repeated(self) -> bool:
+        loaded, kernel = self._instance.loaded, self._launch.kernel
+        return (
+            not self.records
+            and "dispatch_id" not in kernel.descriptor.user_sgprs
+            and self._process.run.executor.has_nothing_more_to_show(loaded, self._launch)
+        )
+
     def _advance(self) -> Progress:
         process, backend = self._process, self._process.backend
-        registered = [
-            each
-            for each in process.memory.buffers
-            if each.kind is MemoryKind.REGISTERED and not process.ended
-        ]
+        registered = [] if process.ended else list(process.memory.buffers.registered)
         with backend.sharing(registered), backend.selecting(self._task.stream.device):
             try:
                 pause = self._fiber.resume(
@@ -203,37 +245,19 @@ class _RunningKernel:
             and self._process.has_threads
         )
 
-    def _arguments(self) -> list[Buffer]:
-        places = map(self._process.memory.buffers.place, _words(self._launch))
-        return list(dict.fromkeys(place.buffer for place in places if place.buffer))
-
     def _touches(self, footprint: Sequence[Touched] | None) -> Touches:
-        buffers, touches = self._process.memory.buffers, Touches()
+        touches = _touches(self._process, footprint or ())
         if footprint is None:
             # Nothing says what the kernel did, so it may have written all that its arguments point into.
-            for buffer in self._arguments():
+            for buffer in _arguments(self._process, self._launch):
                 add_touch(touches, buffer, Use.WRITE, [range(buffer.size)], estimated=True)
-        for touched in footprint or ():
-            base = touched.allocation.address
-            for buffer in buffers.within(base, base + touched.allocation.size):
-                start = buffer.allocation.address - base
-                for use, spans in (
-                    (Use.READ, touched.read),
-                    (Use.WRITE, touched.written),
-                    (Use.ATOMIC, touched.updated),
-                ):
-                    clipped = (
-                        range(max(span.start - start, 0), min(span.stop - start, buffer.size))
-                        for span in spans
-                    )
-                    add_touch(touches, buffer, use, clipped)
         return touches
 
 
 class _KernelOnGpu(_RunningKernel):
     """It runs on while it is paused, in the program's own stream, and tells what it did only at its end."""
 
-    def run(self) -> Iterator[Progress]:
+    def run(self, attempt: Attempt | None = None) -> Iterator[Progress]:
         process, task = self._process, self._task
         backend, stream = cast(Forwarded, process.backend), task.stream
         self._recording.code = self._instance.loaded.source.originals[0]
@@ -248,7 +272,7 @@ class _KernelOnGpu(_RunningKernel):
             process.pinned.running.pop(task, None)
             progress = self._advance()
             if progress.wait:
-                process.pinned.running[task] = set(self._arguments())
+                process.pinned.running[task] = set(_arguments(process, self._launch))
             yield progress
 
     def _stretch(self, outcome: _Pause | Completion) -> Stretch | None:
@@ -258,14 +282,32 @@ class _KernelOnGpu(_RunningKernel):
         return super()._stretch(outcome)
 
 
-def _words(launch: Launch) -> Iterator[int]:
-    return (word for (word,) in struct.iter_unpack("<Q", launch.kernarg[: len(launch.kernarg) // 8 * 8]))
+def _words(launch: Launch) -> Sequence[int]:
+    return memoryview(launch.kernarg[: len(launch.kernarg) // 8 * 8]).cast("Q")
 
 
-def _points_to_tensor(process: Process, word: int) -> bool:
-    """Two small integers side by side may look like such an address, but the program has nothing there."""
+def _arguments(process: Process, launch: Launch) -> list[Buffer]:
+    return list(dict.fromkeys(filter(None, map(process.memory.buffers.holding, _words(launch)))))
+
+
+def _touches(process: Process, footprint: Sequence[Touched]) -> Touches:
+    touches = Touches()
+    for touched in footprint:
+        base = touched.allocation.address
+        uses = (Use.READ, touched.read), (Use.WRITE, touched.written), (Use.ATOMIC, touched.updated)
+        for buffer in process.memory.buffers.within(base, base + touched.allocation.size):
+            start, size = buffer.allocation.address - base, buffer.size
+            for use, spans in uses:
+                if spans:
+                    clipped = (range(max(it.start - start, 0), min(it.stop - start, size)) for it in spans)
+                    add_touch(touches, buffer, use, clipped)
+    return touches
+
+
+def _has_memory_at(process: Process, word: int) -> bool:
+    """Two small integers side by side may look like a tensor's address, but the program has nothing there."""
     with suppress(NoMemory):
-        return word in TENSOR_ADDRESSES and bool(process.channel.read(word, 1))
+        return bool(process.channel.read(word, 1))
     return False
 
 

@@ -91,6 +91,7 @@ class Buffers:
     def __init__(self) -> None:
         self._starts: list[int] = []
         self._at: dict[int, Buffer] = {}
+        self.registered: list[Buffer] = []
 
     def __iter__(self) -> Iterator[Buffer]:
         return iter(dict.fromkeys(self._at.values()))
@@ -100,21 +101,29 @@ class Buffers:
             if start not in self._at:
                 insort(self._starts, start)
             self._at[start] = buffer
+        if buffer.kind is MemoryKind.REGISTERED:
+            self.registered.append(buffer)
         return buffer
 
     def remove(self, buffer: Buffer) -> None:
+        if buffer in self.registered:
+            self.registered.remove(buffer)
         for start in {buffer.host, buffer.allocation.address}:
             if self._at.get(start) is buffer:
                 del self._at[start], self._starts[bisect_right(self._starts, start) - 1]
 
+    def holding(self, address: int) -> Buffer | None:
+        index = bisect_right(self._starts, address)
+        if not index:
+            return None
+        buffer = self._at[start := self._starts[index - 1]]
+        return buffer if address - start < (buffer.size or 1) else None
+
     def place(self, address: int, size: int = 0) -> BufferAddress:
         """Raises Misuse if the bytes start in a buffer and run past its end."""
-        index = bisect_right(self._starts, address) - 1
-        buffer, offset = (
-            (self._at[self._starts[index]], address - self._starts[index]) if index >= 0 else (None, 0)
-        )
-        if buffer is None or offset >= max(buffer.size, 1):
+        if (buffer := self.holding(address)) is None:
             return BufferAddress(None, address)
+        offset = address - self._starts[bisect_right(self._starts, address) - 1]
         if offset + size > buffer.size:
             raise buffer.overrun(offset, size)
         if (

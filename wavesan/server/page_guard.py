@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 from engines.streams import Touch, Use
 from engines.streams.ranges import joined, overlaps
-from wavesan.server.memory import Buffer
+from wavesan.server.memory import Buffer, MemoryKind
 
 T = TypeVar("T")
 
@@ -29,6 +29,7 @@ class PageGuard(Generic[T]):
         """`protect` is mprotect in the program. `unseen` hears of bytes that it may have used unseen."""
         self._protect, self._unseen = protect, unseen
         self._uses: dict[Buffer, dict[tuple[str, Touch], T]] = {}  # the last operation of each stream
+        self._in_use: set[Buffer] = set()
         self._applied: dict[Buffer, Protections] = {}
         self._changed: set[Buffer] = set()
         self._all_closed = False
@@ -44,18 +45,29 @@ class PageGuard(Generic[T]):
         for table in (self._uses, self._applied, self._used):
             table.pop(buffer, None)
         self._changed.discard(buffer)
+        self._in_use.discard(buffer)
         self._opened = [each for each in self._opened if each[0] is not buffer]
 
     def watch(self, stream: str, operation: T, touches: Mapping[Buffer, Iterable[Touch]]) -> None:
-        for buffer in touches.keys() & self._uses.keys():
+        for buffer in filter(self._uses.__contains__, touches):
+            self._in_use.add(buffer)
             self._uses[buffer].update({(stream, touch): operation for touch in touches[buffer]})
             self._change(buffer)
 
     def prune(self, is_over: Callable[[T], bool]) -> None:
-        for buffer, uses in self._uses.items():
+        for buffer in list(self._in_use):
+            uses = self._uses[buffer]
             for key in [key for key, operation in uses.items() if is_over(operation)]:
                 del uses[key]
                 self._change(buffer)
+            if not uses:
+                self._in_use.remove(buffer)
+
+    def lift(self, buffer: Buffer) -> None:
+        """Opens all of a buffer until the next `apply`."""
+        if self._applied.pop(buffer, None):
+            self._changed.add(buffer)
+            self._protect(buffer.host, buffer.size, OPEN)
 
     def _change(self, buffer: Buffer) -> None:
         self._changed.add(buffer)
@@ -77,13 +89,17 @@ class PageGuard(Generic[T]):
         for buffer in changed:
             wanted, applied = self._protections(buffer), self._applied.get(buffer, ())
             if wanted != applied:
-                reset = ((0, buffer.size, OPEN),) if applied and not work_is_pending else ()
-                for start, end, protection in (*reset, *wanted):
+                reset = ((0, buffer.size, OPEN),) if applied and not self._is_all_closed(buffer) else ()
+                kept = [(start, end, OPEN) for each, start, end in self._opened if each is buffer]
+                for start, end, protection in (*reset, *wanted, *kept):
                     self._protect(buffer.host + start, end - start, protection)
                 self._applied[buffer] = wanted
 
+    def _is_all_closed(self, buffer: Buffer) -> bool:
+        return self._all_closed and buffer.kind is not MemoryKind.REGISTERED
+
     def _protections(self, buffer: Buffer) -> Protections:
-        if self._all_closed:
+        if self._is_all_closed(buffer):
             return ((0, buffer.size, _CLOSED),)
         runs = []
         for protection in (PROT_READ, _CLOSED):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from engines.findings import Finding
 from engines.gaps import GapKind
 from wavesan.server.allocations import leaks
 from wavesan.server.api_misuse import FailedCalls
-from wavesan.server.backends import Backend, RemoteRuntime
+from wavesan.server.backends import Backend, Emulated, RemoteRuntime
 from wavesan.server.callsites import Origin
 from wavesan.server.channel import Channel, Gone
 from wavesan.server.handles import Handles
@@ -30,6 +31,7 @@ from wavesan.server.modules import (
 from wavesan.server.process_code import ProcessCode
 from wavesan.server.process_memory import ProcessMemory
 from wavesan.server.program_run import ProgramRun
+from wavesan.server.repeats import Repeats
 from wavesan.server.streams import (
     CaptureMode,
     CaptureSession,
@@ -38,6 +40,7 @@ from wavesan.server.streams import (
     HipGraph,
     HipStream,
     StreamTask,
+    Touches,
 )
 from wavesan.server.system import System
 from wavesan.server.timeline import Timeline
@@ -49,8 +52,8 @@ _GETTID = 186  # its number on x86-64
 class HostThread:
     device: int = 0
     last_error: int = 0
+    last_status: int = 0  # of its last call, even if that succeeded
     contexts: list[int] = field(default_factory=list)  # the devices that were current before
-    configurations: list[tuple[int, ...]] = field(default_factory=list)  # of launches by <<<>>>
     streams: dict[int, HipStream] = field(default_factory=dict)  # its per-thread stream on each device
     capture_mode: CaptureMode = CaptureMode.GLOBAL
     # The instruction and address of its last access to a guarded page, and the scheduler's steps by then.
@@ -79,18 +82,22 @@ class Process:
         with suppress(psutil.Error):
             self._handle = psutil.Process(self.pid)
         self.backend = backend(lambda: self.channel)
+        self.repeats = Repeats(self.backend.device) if isinstance(self.backend, Emulated) else None
         self.libc = RemoteRuntime(lambda: self.channel, "")
-        self.memory = ProcessMemory(lambda: self.channel, self.backend, system, self.files, run.checking)
+        self.memory = ProcessMemory(
+            lambda: self.channel, self.backend, system, self.files, run.checking, run.result.note
+        )
         self.code = ProcessCode(lambda: self.channel, self.memory, run, self.program)
         self.pinned, self.guard = self.memory.pinned, self.memory.guard
         self.timeline = Timeline(self.scheduler, self, lambda: self._suffix)
         self.failed_calls = FailedCalls(system.report)
         self.captures: list[CaptureSession] = []
         self.programs: Handles[RtcProgram] = Handles(0x5800_0000)
-        self.threads: dict[int, HostThread] = {}
-        self.streams: Handles[HipStream] = Handles()
+        self.threads: defaultdict[int, HostThread] = defaultdict(HostThread)
+        self.streams: Handles[HipStream] = Handles(status=Status.ContextIsDestroyed)
         self.events: Handles[HipEvent] = Handles()
         self.graphs: Handles[HipGraph] = Handles(0x5300_0000, Status.InvalidValue)
+        self.executables: Handles[HipGraph] = Handles(0x5A00_0000, Status.InvalidValue)
         self.nodes: Handles[GraphNode] = Handles(0x5400_0000, Status.InvalidValue)
         self.host_functions: Handles[tuple[StreamTask, int, tuple[int, ...]]] = Handles()
         self.settings: dict[tuple[object, ...], int] = {}  # limits and attributes that only read back
@@ -141,8 +148,14 @@ class Process:
             self.waits.assistants.add(ThreadId(self.pid, thread))
             self.system.in_background.append(self._update_guard)
 
+    def watch(self, task: StreamTask, touches: Touches) -> None:
+        if any(buffer.on_host for buffer in touches):
+            self.pinned.watch(task.stream.name, task, touches)
+            self.guard.watch(task.stream.name, task, touches)
+            self.memory.registered.watch(task, touches)
+
     def _update_guard(self) -> None:
-        self.guard.apply(bool(self.pending))
+        self.guard.apply(bool(self.scheduler.pending and self.pending))
 
     def settle(self) -> None:
         """Comes before the program goes on."""
@@ -214,4 +227,4 @@ class Process:
         if stuck := [task for task in self.pending if task.wait]:
             self.waits.give_up(stuck)
         scheduler.drop(self.pending)
-        scheduler.learn(stream.last for stream in self.timeline.streams if stream.last)
+        scheduler.learn(self.timeline.last_work())

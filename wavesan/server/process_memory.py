@@ -17,7 +17,9 @@ from wavesan.server.handles import Handles
 from wavesan.server.host_binary import MappedFiles
 from wavesan.server.memory import Buffer, Buffers, Mapping, MemoryKind, PhysicalMemory
 from wavesan.server.page_guard import PageGuard
+from wavesan.server.peer_access import PeerAccess
 from wavesan.server.pinned import PinnedWatch
+from wavesan.server.registered import RegisteredGuard
 from wavesan.server.streams import (
     StreamTask,
 )
@@ -32,13 +34,19 @@ class ProcessMemory:
         system: System,
         files: MappedFiles,
         checking: bool,
+        note: Callable[[str], None],
     ) -> None:
-        self._channel, self._checking = channel, checking
+        self._channel = channel
+        self._can_guard = checking and isinstance(backend, Emulated) and backend.is_remote
         self.backend, self.system, self.files = backend, system, files
         self.pinned: PinnedWatch[StreamTask] = PinnedWatch(self.backend)
         self.guard: PageGuard[StreamTask] = PageGuard(
             lambda *change: self._channel().protect(*change), self._assume
         )
+        self.registered = RegisteredGuard(
+            channel, self.guard, self._assume, note if self._can_guard else lambda _: None
+        )
+        self.peer_access = PeerAccess()
         self.opened: Counter[Buffer] = Counter()  # through IPC handles
         self.physical: Handles[PhysicalMemory] = Handles(0x5900_0000, Status.InvalidValue)
         self.mappings: dict[int, Mapping] = {}  # by address
@@ -49,7 +57,8 @@ class ProcessMemory:
         self.system.checker.assume(Operation(HOST, "the CPU", (touch,), is_flag=True, on_cpu=True))
 
     def guarded_view(self, address: int, size: int) -> memoryview | None:
-        buffer = self.buffers.place(address).buffer
+        self.registered.lift(address, size)
+        buffer = self.buffers.holding(address)
         if (
             buffer
             and buffer.guarded
@@ -63,14 +72,15 @@ class ProcessMemory:
         return f"{call} #{next(self.system.serials)}"
 
     def add(self, buffer: Buffer) -> Buffer:
-        checker, backend = self.system.checker, self.backend
+        checker = self.system.checker
         self.system.allocations.add(buffer)
         device = None if buffer.on_host else buffer.device
         uncached = not buffer.on_host and buffer.flags == UNCACHED
         checker.place(buffer.name, Placement(buffer.allocation.address, buffer.size, device, uncached))
-        can_guard = isinstance(backend, Emulated) and backend.is_remote and self._checking
-        if can_guard and buffer.kind in (MemoryKind.PINNED, MemoryKind.MANAGED):
+        if self._can_guard and buffer.kind in (MemoryKind.PINNED, MemoryKind.MANAGED):
             self.guard.add(buffer)
+        elif self._can_guard and buffer.kind is MemoryKind.REGISTERED:
+            self.registered.add(buffer)
         return self.buffers.add(buffer)
 
     def release(self, buffer: Buffer) -> None:
@@ -82,6 +92,7 @@ class ProcessMemory:
         self.buffers.remove(buffer)
         self.pinned.forget(buffer)
         self.guard.forget(buffer)
+        self.registered.forget(buffer)
         if buffer.holders == 1:
             self.system.checker.forget(buffer.name)
             self.system.allocations.remove(buffer)
@@ -105,6 +116,7 @@ class ProcessMemory:
         scheduler = self.system.scheduler
         self.pinned.prune(scheduler.is_known)
         self.guard.prune(scheduler.is_known)
+        self.registered.prune(scheduler.is_known)
         for entry in [entry for entry in self.freed if scheduler.is_known(entry[1])]:
             self.freed.remove(entry)
             self.release(entry[0])

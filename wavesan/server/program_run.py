@@ -18,6 +18,7 @@ from wavesan.execution.input_file import InputObject
 from wavesan.execution.launch_context import LaunchContext
 from wavesan.report.model import ObjectSeen, Policy
 from wavesan.report.suppressions import suppress
+from wavesan.server import repeats
 from wavesan.server.modules import Instance
 
 _HELPER_PREFIX = "__amd_rocclr_"  # the runtime's own kernels, for copies and fills
@@ -99,6 +100,13 @@ class ProgramRun:
         if loaded.session and loaded.checks(launch.kernel):
             self.note_errors(loaded.session.result)
         return completion
+
+    def count_repeat(self, loaded: LoadedObject, launch: Launch, pid: int) -> None:
+        """For a launch that only got the writes of an earlier one."""
+        self.executor.enter(loaded, launch, intended=self.intended(launch.kernel), process=pid)
+        if loaded.checks(launch.kernel):
+            loaded.repeats -= 1
+            self.result.note(repeats.NOTE)
 
     def collect(
         self, instance: Instance, explain: Callable[[Finding], Finding] = lambda finding: finding

@@ -107,7 +107,9 @@ class Scheduler:
     def _record(self, task: StreamTask, work: Work, progress: Progress) -> None:
         actor, touches, origin, host = task.stream.name, progress.touches, work.origin, task.stream.host
         every = tuple(touch for each in touches.values() for touch in each)
-        is_flag = work.is_flag or (progress.stretch is None and self._sets_polled_flag(progress))
+        is_flag = work.is_flag or (
+            progress.stretch is None and len(self.pending) > 1 and self._sets_polled_flag(progress)
+        )
         self.checker.operate(
             Operation(
                 actor,
@@ -121,8 +123,7 @@ class Scheduler:
                 is_flag,
             )
         )
-        host.pinned.watch(actor, task, touches)
-        host.guard.watch(actor, task, touches)
+        host.watch(task, touches)
         task.shares |= any(
             each.is_shared or (each.device != task.stream.device and not each.on_host) for each in touches
         )

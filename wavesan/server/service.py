@@ -118,8 +118,7 @@ class Service:
                 self._start(self._serve, self._listener.accept()[0])
 
     def _serve(self, connection: socket.socket) -> None:
-        with closing(connection), suppress(Gone):
-            channel = Channel(connection)
+        with closing(Channel(connection)) as channel, suppress(Gone):
             while True:
                 request = channel.next_request()
                 self._system.waits.arriving.add(ThreadId(channel.pid, request.thread))
@@ -172,6 +171,8 @@ class Service:
         process = call.process
         try:
             result = _perform(call)
+            if call.name.startswith("hip") and call.name != "hipPeekAtLastError":
+                call.thread.last_status = 0
             if _CARRIES_ON.search(call.name):
                 process.failed_calls.carry_on()
             return result
@@ -187,7 +188,7 @@ class Service:
         except Exception as error:
             self._fail(call.name, error)
             status = Status.Unknown
-        call.thread.last_error = status
+        call.thread.last_error = call.thread.last_status = status
         return status
 
     def _fail(self, doing: str, error: Exception) -> None:

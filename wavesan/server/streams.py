@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, auto
 from graphlib import CycleError, TopologicalSorter
 from typing import Protocol
@@ -56,6 +56,8 @@ class Work:
     signals: Callable[[], bool] = bool  # these three are as an Operation's
     listens: Callable[[], bool] = bool
     is_flag: bool = False
+    direction: int | None = None  # the hipMemcpyKind of a copy, which an update of its graph must keep
+    by_cpu: bool = False  # ROCm does it on the thread that enqueues it, which therefore waits
 
     @property
     def on_host(self) -> bool:
@@ -72,6 +74,9 @@ class StreamHost(Protocol):
     pinned: PinnedWatch[StreamTask]
     guard: PageGuard[StreamTask]
 
+    def watch(self, task: StreamTask, touches: Touches) -> None:
+        """The CPU's use of what some work has touched is to be seen from now on."""
+
     def prepare_for_background(self) -> None:
         """Some work of its own will run while it is in no call."""
 
@@ -85,6 +90,7 @@ class HipStream:
     null: bool = False
     flags: int = 0
     priority: int = 0
+    of_graph: bool = False
     last: StreamTask | None = None
     capture: Capture | None = None
     branches: list[HipStream] = field(default_factory=list)  # for the nodes of graphs launched into it
@@ -122,6 +128,7 @@ class StreamTask:
 class HipEvent:
     flags: int
     task: StreamTask | None = None  # where it was last recorded
+    stream: HipStream | None = None
     time: float = 0.0
     capture: Capture | None = None
 
@@ -132,6 +139,7 @@ class GraphNode:
     after: list[GraphNode] = field(default_factory=list)
     records: HipEvent | None = None
     awaits: HipEvent | None = None
+    graph: HipGraph | None = None
 
     @property
     def kind(self) -> str:
@@ -146,6 +154,7 @@ class HipGraph:
 
     def add(self, node: GraphNode) -> GraphNode:
         self.nodes.append(node)
+        node.graph = self
         return node
 
     def instantiate(self) -> HipGraph:
@@ -154,12 +163,10 @@ class HipGraph:
             order = list(TopologicalSorter({node: node.after for node in self.nodes}).static_order())
         except CycleError:
             raise HipError(Status.InvalidValue) from None
-        copies: dict[GraphNode, GraphNode] = {}
+        graph, copies = HipGraph(), dict[GraphNode, GraphNode]()
         for node in order:
-            copies[node] = GraphNode(
-                node.work, [copies[each] for each in node.after], node.records, node.awaits
-            )
-        return HipGraph(list(copies.values()))
+            copies[node] = graph.add(replace(node, after=[copies[each] for each in node.after]))
+        return graph
 
 
 class CaptureMode(IntEnum):
@@ -175,6 +182,7 @@ class CaptureSession:
     begun_by: Origin
     invalidated_by: Origin | None = None
     captured: list[GraphNode] = field(default_factory=list)
+    streams: set[HipStream] = field(default_factory=set)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from engines.streams import Touch, Use
 from wavesan.server.api_misuse import Misuse
 from wavesan.server.callsites import Origin
 from wavesan.server.forwarded import Forwarded
-from wavesan.server.memory import Buffer, BufferAddress
+from wavesan.server.memory import Buffer, BufferAddress, MemoryKind
 from wavesan.server.process import Process
 from wavesan.server.streams import Progress, Resume, StreamTask, Touches, Wait, Work
 
@@ -106,7 +106,9 @@ def fill(process: Process, origin: Origin, target: PitchedRange, pattern: bytes)
                 process.backend.fill(row, pattern, target.width // len(pattern))
         return target.add_to({}, Use.WRITE)
 
-    return Work(origin.name, origin, run, "fill")
+    buffer = target.start.buffer
+    by_cpu = buffer is not None and buffer.kind in (MemoryKind.PINNED, MemoryKind.REGISTERED)
+    return Work(origin.name, origin, run, "fill", by_cpu=by_cpu)
 
 
 def write_value(process: Process, origin: Origin, target: PitchedRange, value: int) -> Work:

@@ -9,7 +9,7 @@ from cdna import native
 from cdna.emulator.core.layout import PRIVATE_APERTURE, SHARED_APERTURE, ResidentWave, Span, Step
 from cdna.emulator.core.lds import clip_to_lds
 from cdna.emulator.core.regions import clip_to_scratch, next_span
-from cdna.emulator.observer import observers
+from cdna.emulator.installed import observers
 from cdna.emulator.state import LANES, Wave, active_lanes, read_pair, scalar32
 from cdna.isa.registers import M0
 from cdna.native import Vector, boolean, function, i64, inline, u32, u64

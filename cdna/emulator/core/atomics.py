@@ -8,7 +8,7 @@ from cdna.emulator.core import locking
 from cdna.emulator.core.lanes import offsets_of
 from cdna.emulator.core.layout import EmulatorThread, ResidentWave, Span, Step
 from cdna.emulator.core.regions import announce, back_up, notice_poll
-from cdna.emulator.observer import observers
+from cdna.emulator.installed import observers
 from cdna.emulator.state import LANES, Row
 from cdna.events import Effect, Space
 from cdna.isa.memory import Atomic

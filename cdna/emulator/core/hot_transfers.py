@@ -15,7 +15,7 @@ from cdna.emulator.core.layout import HINTS, MappedRegion, Pattern, ResidentWave
 from cdna.emulator.core.lds import direct_load_offsets
 from cdna.emulator.core.regions import announce, find_region
 from cdna.emulator.core.reporting import add_patterned_part, emit_lds_read
-from cdna.emulator.observer import observers
+from cdna.emulator.installed import observers
 from cdna.emulator.state import ALL_LANES, LANES, Row, active_lanes, read_pair, scalar32
 from cdna.events import Effect, EventKind, Queue, Space
 from cdna.isa.memory import AddressMode

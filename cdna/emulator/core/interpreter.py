@@ -13,7 +13,7 @@ from cdna.emulator.core.layout import (
 )
 from cdna.emulator.core.reporting import emit, flush, report
 from cdna.emulator.core.transfers import begin_step, end_step
-from cdna.emulator.observer import observers
+from cdna.emulator.installed import observers
 from cdna.emulator.state import ALL_LANES, EXECZ, VCCZ, active_lanes, read_pair, scalar64, write_pair
 from cdna.events import EventKind, Queue
 from cdna.isa.registers import COUNT, M0, VCC, VGPR0

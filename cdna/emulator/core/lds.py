@@ -9,7 +9,7 @@ from cdna.emulator.core.layout import (
     Step,
 )
 from cdna.emulator.core.reporting import ROW_BYTES
-from cdna.emulator.observer import observers
+from cdna.emulator.installed import observers
 from cdna.emulator.state import LANES, Row
 from cdna.events import Space
 from cdna.native import Vector, inline, u32, u64

@@ -17,7 +17,7 @@ from cdna.emulator.core.layout import (
     Step,
 )
 from cdna.emulator.core.reporting import add_part, mix
-from cdna.emulator.observer import observers
+from cdna.emulator.installed import observers
 from cdna.emulator.state import LANES, Row
 from cdna.events import Effect, Space
 from cdna.native import Ptr, Vector, boolean, function, inline, u8, u32, u64
@@ -125,7 +125,8 @@ def back_up(thread: EmulatorThread, span: Span) -> None:
     region = span.region
     backup = thread.dispatch.backups + (native.pointer(MappedRegion, region) - thread.dispatch.regions)
     for ends in (span.offsets, span.offsets + (span.width - 1)):
-        pages, lanes = (u64(ends) + (span.base - region.start)) // BACKUP_PAGE, span.lanes
+        pages: Vector = (u64(ends) + (span.base - region.start)) // BACKUP_PAGE
+        lanes = span.lanes
         while lanes:
             page = pages[native.trailing_zeros(lanes)]
             lanes &= native.pack(pages != page)

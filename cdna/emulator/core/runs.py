@@ -3,7 +3,7 @@
 from cdna import native
 from cdna.emulator.core import sets
 from cdna.emulator.core.layout import Action, Ref, ResidentWave, SlowPath, Step
-from cdna.emulator.observer import stepped_tags
+from cdna.emulator.installed import stepped_tags
 from cdna.native import Ptr, boolean, function, inline, u64
 
 _STEP = native.sizeof(Step)

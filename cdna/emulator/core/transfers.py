@@ -12,7 +12,7 @@ from cdna.emulator.core.lds import clip_to_lds, direct_load_offsets
 from cdna.emulator.core.permutes import transpose
 from cdna.emulator.core.regions import announce, notice_poll
 from cdna.emulator.core.reporting import close_event, open_event
-from cdna.emulator.observer import observers
+from cdna.emulator.installed import observers
 from cdna.emulator.state import Row, active_lanes, write_row
 from cdna.events import Effect
 from cdna.isa.memory import AddressMode, Atomic

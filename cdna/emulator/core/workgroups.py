@@ -14,7 +14,7 @@ from cdna.emulator.core.layout import (
 from cdna.emulator.core.lds import fill_with_garbage, garbage_pattern
 from cdna.emulator.core.reporting import emit, mix
 from cdna.emulator.host_memory import NO_RESERVE
-from cdna.emulator.observer import installed, observers, stepped_tags
+from cdna.emulator.installed import installed, observers, stepped_tags
 from cdna.emulator.state import LANES, SCC, Row, write_pair
 from cdna.events import EventKind, Queue
 from cdna.isa.registers import EXEC, FLAT_SCRATCH, TTMP0

@@ -9,7 +9,7 @@ from typing import Any
 from cdna import native
 from cdna.device import Launch, Schedule
 from cdna.emulator.core.layout import SCRATCH, ResidentWave, Span, Step
-from cdna.emulator.observer import installed
+from cdna.emulator.installed import installed
 from cdna.emulator.program import mapped
 from cdna.emulator.state import LANES
 from cdna.emulator.steering import late, stale, sync_order, winner

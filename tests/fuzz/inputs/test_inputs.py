@@ -158,9 +158,9 @@ def test_a_run_that_cannot_be_watched_does_not_pass(run):
 
 
 class OtherDevice:
-    """The emulator behind no more than what every device offers."""
+    """The emulator with no events, no tight allocation and no guard zones."""
 
-    capabilities = Capability(0)
+    capabilities = Capability.INTERRUPTS
 
     def __init__(self):
         self.emulator = Emulator()

@@ -78,6 +78,33 @@ def test_less_usual_calls_work(calls, scene):
     assert ("device malloc" in str(report.to_dict())) == (scene == "device_malloc")
 
 
+def test_a_kernel_needs_peer_access_to_another_devices_memory(calls):
+    reports = [run(calls, "peer", *how, gpus=2) for how in ([], ["enabled"], ["disabled"])]
+    assert [each.verdict for each in reports] == ["fail", "pass", "warn"]
+    (finding,) = reports[0].findings
+    assert (
+        finding.tags == ("peer-access",) and "hipDeviceEnablePeerAccess(0, 0) on device 1" in finding.message
+    )
+    assert [each.line for each in finding.accesses] == [
+        line_of(SOURCE, mark) for mark in ("on the peer", "the allocation")
+    ]
+
+
+def test_an_early_read_of_registered_memory_is_a_race(calls, capfd):
+    assert run(calls, "registered", "waits").verdict == "pass"
+    assert capfd.readouterr().out == "5\n"
+    (finding,) = run(calls, "registered").findings
+    assert finding.kind == "race" and line_of(SOURCE, "reads the copy") in [
+        each.line for each in finding.accesses
+    ]
+
+
+def test_a_repeated_launch_gets_its_writes_and_is_checked_again_when_its_data_changes(calls):
+    report = run(calls, "benchmark_loop", "in bounds")
+    assert report.verdict == "pass" and "repeated an earlier one" in str(report.to_dict())
+    assert [each.kind for each in run(calls, "benchmark_loop").findings] == ["out-of-bounds"]
+
+
 def test_reserved_addresses_with_nothing_mapped_are_out_of_bounds(calls):
     assert "out-of-bounds" in {finding.kind for finding in run(calls, "virtual_memory", "fatal").findings}
 

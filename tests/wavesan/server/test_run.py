@@ -170,7 +170,7 @@ def test_an_interrupt_does_not_wait_for_the_kernel(scenes):
 
 def test_wrong_calls_get_their_errors(scenes, capfd):
     assert run(scenes, "misuse").verdict == "pass"
-    assert capfd.readouterr().out == "1 1 1 101 400 400 0 "
+    assert capfd.readouterr().out == "1 1 1 101 709 709 0 "
 
 
 def test_the_command_merges_children_into_one_report_and_leaves_them_their_output(scenes, tmp_path):

@@ -130,6 +130,7 @@ def get_global(call: Call, address: int, size: int, module: int, name: int) -> N
 
 @serves("hipGetSymbolAddress", "hipGetSymbolSize")
 def get_symbol(call: Call, out: int, shadow: int) -> None:
+    call.require_result(out)
     buffer = call.process.code.variable(call.process.code.variables[shadow], call.thread.device)
     call.give("N", out, buffer.size if call.name.endswith("Size") else buffer.host)
 

@@ -61,6 +61,7 @@ def get_properties(call: Call, out: int, device: U32) -> None:
 @serves("hipDeviceGetAttribute", emulated_only=True)
 def get_attribute(call: Call, out: int, attribute: U32, device: U32) -> None:
     """What is not listed is a feature that the emulator lacks."""
+    call.require_result(out)
     values = _properties(call, device)
     known = {number: values[name] for number, name in _OTHER_ATTRIBUTES.items()}
     for name, (_, _, _, numbers) in abi.PROPERTIES.items():
@@ -148,12 +149,31 @@ def context_state(call: Call, device: U32, flags: int, active: int) -> None:
     call.give("i", active, 1)
 
 
-@serves(
-    "hipDeviceEnablePeerAccess",
-    "hipDeviceDisablePeerAccess",
-    "hipDevicePrimaryCtxRelease",
-    emulated_only=True,
-)
+def _peers(call: Call, peer: int) -> tuple[int, int]:
+    call.require(
+        call.device(peer) != call.thread.device, "A device is not its own peer.", Status.InvalidDevice
+    )
+    return call.thread.device, peer
+
+
+@serves("hipDeviceEnablePeerAccess", emulated_only=True)
+def enable_peer_access(call: Call, peer: U32, flags: U32) -> None:
+    call.require(not flags, "The flags must be 0.")
+    access, pair = call.process.memory.peer_access, _peers(call, peer)
+    if pair in access.enabled:
+        raise HipError(Status.PeerAccessAlreadyEnabled)
+    access.enabled.add(pair)
+    access.mapped_owners.add(peer)
+
+
+@serves("hipDeviceDisablePeerAccess", emulated_only=True)
+def disable_peer_access(call: Call, peer: U32) -> None:
+    enabled, pair = call.process.memory.peer_access.enabled, _peers(call, peer)
+    call.require(pair in enabled, "That access is not enabled.", Status.PeerAccessNotEnabled)
+    enabled.remove(pair)
+
+
+@serves("hipDevicePrimaryCtxRelease", emulated_only=True)
 def about_a_device(call: Call, device: U32) -> None:
     call.device(device)
 
@@ -238,9 +258,11 @@ def synchronize(call: Call) -> None:
 
 @serves("hipGetLastError", "hipExtGetLastError", "hipPeekAtLastError")
 def last_error(call: Call) -> int:
-    status = call.process.failure if call.process.knows_failure else call.thread.last_error
+    """Only hipExtGetLastError forgets a failure at the next call that succeeds."""
+    own = call.thread.last_status if "Ext" in call.name else call.thread.last_error
+    status = call.process.failure if call.process.knows_failure else own
     call.process.failed_calls.read(call.caller.thread)
-    if call.name != "hipPeekAtLastError":
+    if call.name == "hipGetLastError":
         call.thread.last_error = 0
     return status
 

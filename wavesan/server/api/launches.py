@@ -1,8 +1,10 @@
 """The many spellings of a kernel launch."""
 
+from functools import lru_cache
 from math import prod
 
 from cdna.codeobject import Kernel
+from cdna.codeobject.metadata import KernelArgument
 from cdna.device import DeviceError, Dim3, Launch
 from cdna.emulator.abi import check_launch, workgroups_per_unit
 from cdna.hip import abi
@@ -32,20 +34,23 @@ def items(grid: Dim3, block: Dim3) -> Dim3:
     return grid[0] * block[0], grid[1] * block[1], grid[2] * block[2]
 
 
+@lru_cache(maxsize=1024)
+def _layout(kernel: Kernel) -> tuple[tuple[KernelArgument, ...], int]:
+    return kernel.explicit_args, max((each.offset + each.size for each in kernel.explicit_args), default=0)
+
+
 def _kernarg(call: Call, kernel: Kernel, parameters: int, extra: int) -> bytes:
     """As the runtime does, by the metadata's offsets. Only without metadata does the stated size count."""
-    arguments = kernel.explicit_args
-    size = max((each.offset + each.size for each in arguments), default=0)
+    arguments, size = _layout(kernel)
     if extra and not parameters:
         first, buffer, second, length, end = call.channel.unpack("5P", extra)
         if (first, second, end) != (abi.BUFFER_POINTER, abi.BUFFER_SIZE, abi.EXTRA_END):
             raise HipError(Status.InvalidValue)
         return call.channel.read(buffer, size if kernel.has_metadata else call.channel.unpack("N", length)[0])
-    segment = bytearray(size)
-    for argument, pointer in zip(
-        arguments, call.channel.unpack(f"{len(arguments)}P", parameters), strict=True
-    ):
-        segment[argument.offset : argument.offset + argument.size] = call.channel.read(pointer, argument.size)
+    segment, read = bytearray(size), call.channel.read_argument
+    pointers = memoryview(read(parameters, 8 * len(arguments))).cast("Q") if arguments else ()
+    for argument, pointer in zip(arguments, pointers, strict=True):
+        segment[argument.offset : argument.offset + argument.size] = read(pointer, argument.size)
     return bytes(segment)
 
 
@@ -54,22 +59,39 @@ def kernel_work(
 ) -> Work:
     """`grid` counts work-items."""
     module, kernel = find_kernel(call, function)
-    launch = Launch(kernel, grid, block, _kernarg(call, kernel, parameters, extra), lds)
-    if refusal := _refusal(launch, TARGETS[call.process.code.target], "Cooperative" in call.name):
+    call.require(not (parameters and extra), "The arguments are given twice, as pointers and as a buffer.")
+    target, cooperative = TARGETS[call.process.code.target], "Cooperative" in call.name
+    if refusal := _refusal(kernel, grid, block, lds, target, cooperative, bool(parameters or extra)):
         raise Misuse(refusal[0], f"The launch of {kernel.demangled} is refused. {refusal[1]}")
-    return kernels.kernel(call.process, call.origin, module, launch)
+    launch = Launch(kernel, grid, _fitted(block, grid), _kernarg(call, kernel, parameters, extra), lds)
+    return kernels.kernel(call.process, call.origin, module, launch, call.thread.device)
 
 
-def _refusal(launch: Launch, target: Target, cooperative: bool) -> tuple[Status, str] | None:
-    metadata, size = launch.kernel.metadata, prod(launch.block)
-    if not 0 < size <= metadata.max_flat_workgroup_size:
-        most = metadata.max_flat_workgroup_size
-        return (
-            Status.InvalidConfiguration,
-            f"It takes 1 to {most:,} work-items a workgroup, and not {size:,}.",
-        )
-    if not prod(launch.grid):
+def _fitted(block: Dim3, grid: Dim3) -> Dim3:
+    return min(block[0], grid[0]), min(block[1], grid[1]), min(block[2], grid[2])
+
+
+@lru_cache(maxsize=1024)
+def _refusal(
+    kernel: Kernel, grid: Dim3, block: Dim3, lds: int, target: Target, cooperative: bool, has_arguments: bool
+) -> tuple[Status, str] | None:
+    """In the order of ihipLaunchKernel_validate."""
+    metadata, size = kernel.metadata, prod(block)
+    too_many = f"It takes 1 to {metadata.max_flat_workgroup_size:,} work-items a workgroup, and not {size:,}."
+    if not size:
+        return Status.InvalidConfiguration, too_many
+    if not prod(grid):
         return Status.InvalidConfiguration, "Its grid has no workgroup."
+    if lds > target.lds_bytes:
+        status = Status.CooperativeLaunchTooLarge if cooperative else Status.InvalidValue
+        return status, f"It asks for {lds:,} bytes of LDS, and {target} has {target.lds_bytes:,}."
+    if size > target.max_workgroup_size:
+        return Status.InvalidConfiguration, too_many
+    if kernel.explicit_args and not has_arguments:
+        return Status.InvalidValue, "The pointer to its arguments is null."
+    if size > metadata.max_flat_workgroup_size:
+        return Status.LaunchFailure, too_many
+    launch = Launch(kernel, grid, _fitted(block, grid), b"", lds)
     try:
         check_launch(launch, target)
     except DeviceError as error:
@@ -91,31 +113,22 @@ def _refusal(launch: Launch, target: Target, cooperative: bool) -> tuple[Status,
 def _launch(call: Call, stream: int, kernel: Work, start: int = 0, stop: int = 0, flags: int = 0) -> None:
     if start:
         record_event(call, start, stream)
-    call.submit(call.stream(stream), kernel, any_order=bool(flags & _ANY_ORDER))
+    call.submit(call.queue(stream), kernel, any_order=bool(flags & _ANY_ORDER))
     if stop:
         record_event(call, stop, stream)
 
 
-@serves("__hipPushCallConfiguration")
-def push_configuration(call: Call) -> None:
-    call.thread.configurations.append(call.words[:6])
-
-
 @serves("__hipPopCallConfiguration")
-def pop_configuration(call: Call, grid: int, block: int, lds: int, stream: int) -> None:
-    if not call.thread.configurations:
-        raise HipError(Status.MissingConfiguration)
-    words = call.thread.configurations.pop()
-    call.give("3I", grid, *_dim3(*words[:2]))
-    call.give("3I", block, *_dim3(*words[2:4]))
-    call.give("N", lds, words[4])
-    call.give("P", stream, words[5])
+def pop_configuration(call: Call) -> None:
+    """Our client keeps the configurations of `<<<>>>`, and asks only if it has none."""
+    raise HipError(Status.MissingConfiguration)
 
 
 @serves("hipLaunchKernel", "hipLaunchCooperativeKernel", "hipExtLaunchKernel")
 def launch_kernel(call: Call) -> None:
     function, grid_xy, grid_z, block_xy, block_z, parameters, lds, stream, *options = call.words[:11]
     block = _dim3(block_xy, block_z)
+    call.queue(stream)
     kernel = kernel_work(
         call, function, items(_dim3(grid_xy, grid_z), block), block, lds % 2**32, parameters, 0
     )
@@ -132,8 +145,8 @@ def launch_module_kernel(
     grid, block = (x, y, z), (width, height, depth)
     if call.name.startswith("hipModule"):  # the others count work-items, and take two events
         grid, start, stop = items(grid, block), 0, 0
-    elif prod(grid):
-        block = min(x, width), min(y, height), min(z, depth)
+    if not call.queue(stream).capture:
+        call.require(function, "The function is null.", Status.InvalidHandle)
     extra = 0 if "Cooperative" in call.name else extra
     kernel = kernel_work(call, function, grid, block, lds, parameters, extra)
     _launch(call, stream, kernel, start, stop, flags * ("hipExt" in call.name))

@@ -14,21 +14,29 @@ serves = Handlers()
 
 _PITCH_ALIGNMENT = 256
 _DEFAULT_POOL = 0x5600_0000
+_CONTIGUOUS = 4  # the last flag of hipExtMallocWithFlags
+_COHERENT_AND_NOT = 0xC000_0000  # hipHostMallocCoherent and hipHostMallocNonCoherent
+_ATTACHMENTS = (1, 2)  # hipMemAttachGlobal and hipMemAttachHost
+_REGISTER_FLAGS = 0x8000_000F
+_POOLED = ("hipMallocAsync", "hipMallocFromPoolAsync")
+_LAST_ATTRIBUTE = 17  # of hipPointer_attribute
 
 
-def allocate(call: Call, kind: MemoryKind, size: int, flags: int = 0, name: str = "") -> Buffer:
-    process = call.process
+def allocate(
+    call: Call, kind: MemoryKind, size: int, flags: int = 0, name: str = "", device: int | None = None
+) -> Buffer:
+    process, device = call.process, call.thread.device if device is None else device
     if size > MEMORY_BYTES:
         raise HipError(Status.OutOfMemory)
     allocation = process.backend.allocate(kind, size, name or process.memory.new_name(call.name), flags)
-    return process.memory.add(
-        Buffer(kind, call.thread.device, allocation, allocation.address, flags, call.origin)
-    )
+    return process.memory.add(Buffer(kind, device, allocation, allocation.address, flags, call.origin))
 
 
-def _give_new(call: Call, out: int, kind: MemoryKind, size: int, flags: int = 0) -> Buffer | None:
+def _give_new(
+    call: Call, out: int, kind: MemoryKind, size: int, flags: int = 0, device: int | None = None
+) -> Buffer | None:
     call.give("P", out, 0)
-    buffer = allocate(call, kind, size, flags) if size else None
+    buffer = allocate(call, kind, size, flags, device=device) if size else None
     if buffer:
         call.give("P", out, buffer.host)
     return buffer
@@ -36,14 +44,18 @@ def _give_new(call: Call, out: int, kind: MemoryKind, size: int, flags: int = 0)
 
 @serves("hipMalloc", "hipExtMallocWithFlags")
 def malloc(call: Call, out: int, size: int, flags: U32) -> None:
-    _give_new(call, out, MemoryKind.DEVICE, size, 0 if call.name == "hipMalloc" else flags)
+    flags = 0 if call.name == "hipMalloc" else flags
+    call.require(flags <= _CONTIGUOUS, f"{flags} is no kind of device memory.")
+    call.require(flags != abi.SIGNAL_MEMORY or size == 8, "Signal memory has 8 bytes.")
+    _give_new(call, out, MemoryKind.DEVICE, size, flags)
 
 
 @serves("hipMallocPitch", "hipMemAllocPitch")
 def malloc_pitch(call: Call, out: int, pitch: int, width: int, height: int) -> None:
     width += -width % _PITCH_ALIGNMENT
-    call.give("N", pitch, width)
-    _give_new(call, out, MemoryKind.DEVICE, width * height)
+    call.require_result(out, pitch)
+    if _give_new(call, out, MemoryKind.DEVICE, width * height):
+        call.give("N", pitch, width)
 
 
 @serves("hipMalloc3D")
@@ -56,20 +68,27 @@ def malloc_3d(call: Call, out: int) -> None:
 
 @serves("hipHostMalloc", "hipHostAlloc", "hipExtHostAlloc", "hipMallocHost", "hipMemAllocHost")
 def host_malloc(call: Call, out: int, size: int, flags: U32) -> None:
-    _give_new(call, out, MemoryKind.PINNED, size, 0 if call.name.endswith("Host") else flags)
+    flags = 0 if call.name.endswith("Host") else flags
+    call.require(
+        not size or ~flags & _COHERENT_AND_NOT, "The flags ask for coherent and non-coherent memory."
+    )
+    _give_new(call, out, MemoryKind.PINNED, size, flags)
 
 
 @serves("hipMallocManaged")
 def malloc_managed(call: Call, out: int, size: int, flags: U32) -> None:
+    call.require(size, "Managed memory cannot be empty.")
+    call.require(flags in _ATTACHMENTS, f"{flags} is neither hipMemAttachGlobal nor hipMemAttachHost.")
     _give_new(call, out, MemoryKind.MANAGED, size, flags)
 
 
 @serves("hipMallocAsync")
 def malloc_async(call: Call, out: int, size: int, stream: int) -> None:
     """Nothing is pooled: every allocation is new, so a stale pointer never meets a later buffer."""
-    queue = call.stream(stream)
-    if buffer := _give_new(call, out, MemoryKind.DEVICE, size):
-        call.submit(queue, work.lifetime(call.origin, buffer, Use.WRITE))
+    queue = call.queue(stream)
+    if buffer := _give_new(call, out, MemoryKind.DEVICE, size, device=queue.device):
+        birth = work.lifetime(call.origin, buffer, Use.WRITE)
+        (call.submit if queue.capture or queue.null else call.process.timeline.submit_alone)(queue, birth)
 
 
 @serves("hipMallocFromPoolAsync")
@@ -101,7 +120,10 @@ def _to_free(call: Call, pointer: int) -> Buffer:
 @serves("hipFreeAsync")
 def free_async(call: Call, pointer: int, stream: int) -> None:
     if pointer:
-        buffer, queue = _to_free(call, pointer), call.stream(stream)
+        queue, buffer = call.queue(stream), _to_free(call, pointer)
+        if not queue.capture and buffer.allocated_by and buffer.allocated_by.name not in _POOLED:
+            free(call, pointer)
+            return
         # Memory that a graph frees must still be there at its next launch.
         use = Use.WRITE if queue.capture else Use.FREE
         if task := call.submit(queue, work.lifetime(call.origin, buffer, use)):
@@ -113,6 +135,7 @@ def free_async(call: Call, pointer: int, stream: int) -> None:
 def free(call: Call, pointer: int) -> None:
     """The runtime first waits for every stream that could still use the memory."""
     if not pointer:
+        call.require(call.name != "hipHostUnregister", "The pointer is null.")
         return
     buffer = _to_free(call, pointer)
     call.wait_for_device(None if buffer.on_host else buffer.device)
@@ -127,8 +150,8 @@ def free(call: Call, pointer: int) -> None:
 @serves("hipHostRegister")
 def register(call: Call, pointer: int, size: int, flags: U32) -> None:
     process = call.process
-    if not pointer or not size:
-        raise HipError(Status.InvalidValue)
+    call.require(pointer and size, "The pointer is null, or the size is 0.")
+    call.require(not flags & ~_REGISTER_FLAGS, f"{flags:#x} holds an unknown flag.")
     if process.memory.buffers.place(pointer).buffer or process.memory.buffers.within(pointer, pointer + size):
         raise HipError(Status.HostMemoryAlreadyRegistered)
     allocation = process.backend.register(pointer, size, process.memory.new_name(call.name), flags)
@@ -137,11 +160,16 @@ def register(call: Call, pointer: int, size: int, flags: U32) -> None:
     )
 
 
-def _known(call: Call, pointer: int) -> tuple[Buffer, int]:
+def _known(call: Call, pointer: int, status: Status = Status.InvalidValue) -> tuple[Buffer, int]:
     place = call.process.memory.buffers.place(pointer)
     if place.buffer is None:
-        raise HipError(Status.InvalidValue)
+        raise Misuse(status, f"HIP has no memory at {pointer:#x}.")
     return place.buffer, place.offset
+
+
+def _flags(buffer: Buffer) -> int:
+    """As the runtime remembers them."""
+    return 0 if buffer.kind is MemoryKind.MANAGED else buffer.flags
 
 
 def _memory_type(buffer: Buffer) -> int:
@@ -151,7 +179,8 @@ def _memory_type(buffer: Buffer) -> int:
 
 
 @serves("hipHostGetDevicePointer", emulated_only=True)
-def device_pointer(call: Call, out: int, pointer: int) -> None:
+def device_pointer(call: Call, out: int, pointer: int, flags: U32) -> None:
+    call.require(not flags, "The flags must be 0.")
     buffer, offset = _known(call, pointer)
     call.give("P", out, buffer.allocation.address + offset)
 
@@ -170,25 +199,33 @@ def pointer_attributes(call: Call, out: int, pointer: int) -> None:
         buffer.device,
         *pointers,
         buffer.kind is MemoryKind.MANAGED,
-        0,
+        _flags(buffer),
     )
 
 
 @serves("hipPointerGetAttribute", emulated_only=True)
 def pointer_attribute(call: Call, out: int, attribute: U32, pointer: int) -> None:
+    call.require(0 < attribute <= _LAST_ATTRIBUTE, f"{attribute} is no hipPointer_attribute.")
+    if attribute == 16 and pointer and call.process.memory.buffers.place(pointer).buffer is None:
+        call.give("I", out, 0)
+        return
     buffer, offset = _known(call, pointer)
     answers = {  # by hipPointer_attribute
-        2: ("I", _memory_type(buffer)),
+        2: ("I", MemoryKind.PINNED if buffer.on_host else MemoryKind.DEVICE),
         3: ("P", buffer.allocation.address + offset),
         4: ("P", buffer.host + offset if buffer.on_host else 0),
-        8: ("I", buffer.kind is MemoryKind.MANAGED),
+        6: ("?", False),
+        8: ("?", buffer.kind is MemoryKind.MANAGED),
         9: ("i", buffer.device),
         11: ("P", pointer - offset),
         12: ("N", buffer.size),
+        13: ("?", True),
+        16: ("I", _flags(buffer)),
     }
     if attribute not in answers:
         raise HipError(Status.NotSupported)
     call.give(answers[attribute][0], out, answers[attribute][1])
+    call.require(attribute != 4 or buffer.on_host or "Drv" in call.name, "Device memory has no host pointer.")
 
 
 @serves("hipDrvPointerGetAttributes", emulated_only=True)
@@ -202,12 +239,16 @@ def several_attributes(call: Call, count: U32, attributes: int, outs: int, point
 
 @serves("hipHostGetFlags", emulated_only=True)
 def host_flags(call: Call, out: int, pointer: int) -> None:
-    call.give("I", out, _known(call, pointer)[0].flags)
+    buffer, _ = _known(call, pointer)
+    call.require(
+        buffer.kind in (MemoryKind.PINNED, MemoryKind.MANAGED), "HIP has not allocated it on the host."
+    )
+    call.give("I", out, _flags(buffer))
 
 
 @serves("hipMemGetAddressRange", emulated_only=True)
 def address_range(call: Call, base: int, size: int, pointer: int) -> None:
-    buffer, offset = _known(call, pointer)
+    buffer, offset = _known(call, pointer, Status.NotFound)
     call.give_if_asked("P", base, pointer - offset)
     call.give_if_asked("N", size, buffer.size)
 
@@ -226,9 +267,14 @@ def memory_info(call: Call, unused: int, total: int) -> None:
 
 @serves("hipMemPrefetchAsync", "hipMemAdvise", "hipMemPoolTrimTo", "hipMemPoolDestroy", emulated_only=True)
 @serves("hipMemPrefetchAsync_v2", "hipMemAdvise_v2", emulated_only=True)
-@serves("hipDeviceSetMemPool", "hipMemPoolSetAccess", "hipStreamAttachMemAsync", emulated_only=True)
+@serves("hipDeviceSetMemPool", "hipStreamAttachMemAsync", emulated_only=True)
 def advise(call: Call) -> None:
     """All of the emulator's memory is equally near, and in no pool."""
+
+
+@serves("hipMemPoolSetAccess", emulated_only=True)
+def share_pool(call: Call) -> None:
+    call.process.memory.peer_access.pools_are_shared = True
 
 
 @serves("hipMemPoolCreate", emulated_only=True)

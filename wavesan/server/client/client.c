@@ -31,8 +31,8 @@ typedef uint64_t word;
 #define ARGUMENT(n) w##n
 #define STORED(n) words[n]
 
-enum { FRAMES = 12, NAME_BYTES = 128, HIP_ERROR_NOT_INITIALIZED = 3 };
-enum verb { RETURN, READ, WRITE, CALL, LOOKUP, MAP, SPAWN, PROTECT, ASSIST };
+enum { FRAMES = 12, NAME_BYTES = 128, DIM3_BYTES = 12, HIP_ERROR_OUT_OF_MEMORY = 2, HIP_ERROR_NOT_INITIALIZED = 3 };
+enum verb { RETURN, READ, WRITE, CALL, LOOKUP, MAP, SPAWN, PROTECT, ASSIST, WATCH };
 
 struct request {
   char name[NAME_BYTES];
@@ -92,13 +92,13 @@ static int dial(void) {
   return connection = line + 1;
 }
 
-// Gives how many bytes were moved before an error.
+// Gives how many bytes were moved before an error. Our own `send` and `recv` might call the server first.
 static size_t transfer(int sending, const void *data, size_t size) {
   size_t done = 0;
   while (done < size) {
     char *rest = (char *)data + done;
-    ssize_t step = sending ? send(connection - 1, rest, size - done, MSG_NOSIGNAL)
-                           : recv(connection - 1, rest, size - done, 0);
+    ssize_t step = sending ? sendto(connection - 1, rest, size - done, MSG_NOSIGNAL, NULL, 0)
+                           : recvfrom(connection - 1, rest, size - done, 0, NULL, NULL);
     if (step > 0)
       done += step;
     else if (step == 0 || errno != EINTR)
@@ -211,6 +211,8 @@ static word obey(const struct command *command) {
     return map(command);
   case PROTECT:
     return protect(command->subject, command->size, command->words[0]);
+  case WATCH:
+    return watch(command->words[0], command->subject, command->size);
   case ASSIST:
     return start_assistant();
   case SPAWN:
@@ -247,8 +249,41 @@ __attribute__((noinline)) static word serve(const char *name, const word *words)
   return HIP_ERROR_NOT_INITIALIZED;
 }
 
-#define ENTRY(name)                                                     \
+// `<<<>>>` pushes its configuration and the kernel's stub pops it, which is nothing that the server must know.
+// A dim3 by value takes two registers.
+struct configuration {
+  word grid[2], block[2], lds, stream;
+  struct configuration *below;
+};
+static __thread struct configuration *configurations;
+
+static word push_configuration(const word *words) {
+  struct configuration *top = malloc(sizeof *top);
+  if (!top)
+    return HIP_ERROR_OUT_OF_MEMORY;
+  *top = (struct configuration){{words[0], words[1]}, {words[2], words[3]}, words[4], words[5], configurations};
+  configurations = top;
+  return 0;
+}
+
+static word pop_configuration(const word *words) {
+  struct configuration *top = configurations;
+  memcpy((void *)words[0], top->grid, DIM3_BYTES);
+  memcpy((void *)words[1], top->block, DIM3_BYTES);
+  *(word *)words[2] = top->lds;
+  *(word *)words[3] = top->stream;
+  configurations = top->below;
+  free(top);
+  return 0;
+}
+
+#define ENTRY(name)                                                        \
   __attribute__((visibility("default"))) word name(EACH_WORD(PARAMETER)) { \
-    return serve(#name, (word[WORDS]){EACH_WORD(ARGUMENT)});            \
+    word words[WORDS] = {EACH_WORD(ARGUMENT)};                             \
+    if (!strcmp(#name, "__hipPushCallConfiguration"))                      \
+      return push_configuration(words);                                    \
+    if (!strcmp(#name, "__hipPopCallConfiguration") && configurations)     \
+      return pop_configuration(words);                                     \
+    return serve(#name, words);                                            \
   }
 #include "entry_points.h"

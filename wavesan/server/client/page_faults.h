@@ -2,6 +2,7 @@
 // other end. An instruction that faults runs once with its page open, under the trap flag.
 
 enum { PAGE = 4096, OPEN = PROT_READ | PROT_WRITE, TRAP_FLAG = 0x100, WRITE_FAULT = 2, MOST_FAULTS = 8 };
+enum { WATCHED_RANGES = 64 };
 
 struct fault {
   word address, writes, instruction, count;
@@ -12,8 +13,24 @@ static struct sigaction former[2]; // the program's handlers of SIGSEGV and SIGT
 static __thread struct fault faults[MOST_FAULTS] __attribute__((tls_model("initial-exec")));
 static __thread int fault_count __attribute__((tls_model("initial-exec")));
 
-// ARENA in cdna/emulator/memory.py.
-static int may_be_closed(word address) { return guarding && address >= 0x100000000000 && address < 0x500000000000; }
+// The registered memory that the server may close.
+static struct {
+  word start, size;
+} watched[WATCHED_RANGES];
+
+static word watch(word slot, word start, word size) {
+  watched[slot].size = 0;
+  watched[slot].start = start;
+  __atomic_store_n(&watched[slot].size, size, __ATOMIC_RELEASE);
+  return 1;
+}
+
+static int may_be_closed(word address, word size) {
+  for (int i = 0; guarding && i < WATCHED_RANGES; ++i)
+    if (watched[i].size && address < watched[i].start + watched[i].size && watched[i].start < address + size)
+      return 1;
+  return guarding && address >= 0x100000000000 && address < 0x500000000000; // ARENA in cdna/emulator/memory.py
+}
 
 static void set_page(word address, word protection) {
   mprotect((void *)(address & -PAGE), PAGE, protection > OPEN ? OPEN : protection);
@@ -33,7 +50,7 @@ static void pass_on(int number, siginfo_t *info, void *context) {
 static void on_fault(int number, siginfo_t *info, void *context) {
   greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
   word address = (word)info->si_addr, writes = !!(registers[REG_ERR] & WRITE_FAULT);
-  if (info->si_code != SEGV_ACCERR || !may_be_closed(address))
+  if (info->si_code != SEGV_ACCERR || !may_be_closed(address, 1))
     return pass_on(number, info, context);
   struct fault fault = {address, writes, registers[REG_RIP], registers[REG_RCX]};
   int stays_open = writes && serve("cpu access", (word[WORDS]){address, 1, fault.instruction, fault.count}) >= OPEN;
@@ -69,7 +86,7 @@ static word protect(word address, word size, word protection) {
 
 // A system call fails on a closed page where an instruction would fault, so the server opens it first.
 #define BEFORE_TRANSFER(address, writes, size) \
-  if (may_be_closed((word)(address)))          \
+  if (may_be_closed((word)(address), size))    \
   serve("cpu transfer", (word[WORDS]){(word)(address), writes, size})
 #define WRAP(result, name, parameters, arguments, before)         \
   __attribute__((visibility("default"))) result name parameters { \

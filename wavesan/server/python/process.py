@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import assert_never
@@ -18,18 +18,17 @@ from engines.result import EngineResult
 from wavesan.execution.executor import LoadedObject
 from wavesan.execution.launch_context import ArrayInfo, LaunchContext, element_type
 from wavesan.frontend import messages
+from wavesan.server import repeats
 from wavesan.server.modules import Instance
 from wavesan.server.program_run import ProgramRun
 from wavesan.server.properties import architecture, device_properties
 from wavesan.server.python.device_library import device_library
-from wavesan.server.python.repeats import Repeats
 from wavesan.server.python.streams import TorchStreams
 from wavesan.server.python.tensors import Storages
 from wavesan_support.commandline import describe_failure
 
 _LOADED_OBJECTS = 128  # a test suite compiles thousands, and uses each for a moment
 _OPERATORS = "torch's own operators ran on the CPU, so only their order on streams was checked."
-_REPEATS = "Launches that repeated an earlier one, on the same data, were not checked again."
 
 
 class PythonProcess:
@@ -41,7 +40,7 @@ class PythonProcess:
         self._emulator = Emulator()
         self._storages = Storages(self._emulator)
         self._streams = TorchStreams(self._storages)
-        self._repeats = Repeats(self._emulator)
+        self._repeats = repeats.Repeats(self._emulator)
         self._loaded: dict[bytes, LoadedObject] = {}  # by their images, the latest last
 
     def exchange(self, events: Sequence[messages.Event], request: messages.Request) -> object:
@@ -65,7 +64,7 @@ class PythonProcess:
         if findings := self._streams.take_findings():
             self.run.result.add(EngineResult(findings=findings), "torch streams")
         self._streams.reuse.forget_uses()  # one test must not fail for what another has left running
-        self._repeats = Repeats(self._emulator)
+        self._repeats = repeats.Repeats(self._emulator)
 
     def close(self) -> None:
         self.collect()
@@ -146,15 +145,15 @@ class PythonProcess:
         with self._storages.bound(request.arguments) as storages:
             allocations = [each.allocation for each in storages]
             context = partial(_context, request, self._storages)
-            completion, repeated = self._repeats.run(
-                request,
-                allocations,
-                lambda: run.dispatch(loaded, launch, self.pid, lambda _: False, context=context),
-            )
+            arguments = tuple(_relative(each, allocations) for each in request.arguments)
+            attempt = self._repeats.begin((request.image, request.grid, arguments), allocations)
+            if (completion := attempt.repeated) is None:
+                completion = run.dispatch(loaded, launch, self.pid, lambda _: False, context=context)
+                self._repeats.end(attempt, completion)
             self._streams.kernel(request, loaded.source.code, kernel, completion.footprint or ())
-        if repeated:
+        if attempt.repeated:
             run.executor.start(loaded, launch, intended=run.intended(kernel), process=self.pid)
-            run.result.note(_REPEATS)
+            run.result.note(repeats.NOTE)
         printed = tuple((each.text, each.error) for each in completion.printed)
         return messages.Launched(completion.wave_instructions, printed, completion.reason)
 
@@ -187,3 +186,12 @@ def _kernarg(kernel: Kernel, arguments: Sequence[messages.Argument]) -> bytes:
     for parameter, argument in zip(parameters, arguments, strict=True):
         segment[parameter.offset : parameter.offset + parameter.size] = argument.value
     return bytes(segment)
+
+
+def _relative(argument: messages.Argument, storages: Sequence[Allocation]) -> Hashable:
+    """An argument, with an address as the number of its storage and an offset."""
+    value = int.from_bytes(argument.value, "little")
+    for number, storage in enumerate(storages):
+        if argument.tensor and 0 <= value - storage.address < storage.size:
+            return number, value - storage.address, argument.tensor.view.run, argument.tensor.view.axes
+    return argument.value

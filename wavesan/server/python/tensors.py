@@ -142,10 +142,8 @@ class Runs(Sequence[tuple[int, int]]):
         return prod(length for _, length in self.view.axes)
 
     def __getitem__(self, index: int) -> tuple[int, int]:  # type: ignore[override]
-        start = self.view.address
+        start, index = self.view.address, range(len(self))[index]
         for stride, length in reversed(self.view.axes):
             index, place = divmod(index, length)
             start += stride * place
-        if index:
-            raise IndexError(index)
         return start, start + self.view.run

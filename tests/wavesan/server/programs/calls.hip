@@ -217,6 +217,43 @@ void compiled_at_run_time() {
   REQUIRE(host[0] == 13 && !hiprtcDestroyProgram(&program));
 }
 
+// The kernel on device 1 writes device 0's memory.
+void peer() {
+  OK(hipDeviceSynchronize());
+  OK(hipSetDevice(1));
+  if (*treatment) OK(hipDeviceEnablePeerAccess(0, 0));
+  if (!strcmp(treatment, "disabled")) OK(hipDeviceDisablePeerAccess(0));
+  number<<<1, 128>>>(data); // on the peer
+  OK(hipDeviceSynchronize());
+}
+
+void registered() {
+  int *own = (int *)aligned_alloc(4096, 8192);
+  OK(hipHostRegister(own, 8192, 0));
+  OK(hipMemcpyAsync(own + 1024, data, 512, hipMemcpyDeviceToHost, stream));
+  own[0] = 1;
+  if (*treatment) OK(hipStreamSynchronize(stream));
+  printf("%d\n", own[1024 + 5]); // reads the copy
+  OK(hipHostUnregister(own));
+  free(own);
+}
+
+// Each launch but the last of `copy` finds the same data as the one before.
+__global__ void copy(int *values, int *index) { values[THREAD + 64] = values[*index] + THREAD; }
+
+void benchmark_loop() {
+  int *index;
+  OK(hipMalloc(&index, 4));
+  for (int round = 0; round <= 50; round++) {
+    int at = round < 50 ? 3 : *treatment ? 4 : 128;
+    OK(hipMemset(data + 64, 0, 256));
+    OK(hipMemcpy(index, &at, 4, hipMemcpyHostToDevice));
+    copy<<<1, 64>>>(data, index);
+    OK(hipMemcpy(host, data + 64, 256, hipMemcpyDeviceToHost));
+    REQUIRE(at == 128 || host[9] == at + 9);
+  }
+}
+
 int main(int argc, char **argv) {
   if (argc > 2) treatment = argv[2];
   OK(hipMalloc(&data, 512)); // the allocation
@@ -230,4 +267,5 @@ int main(int argc, char **argv) {
   SCENE(allocation_in_capture) SCENE(copy_in_capture) SCENE(synchronization_in_capture) SCENE(unjoined_capture)
   SCENE(update_of_another_shape) SCENE(use_after_free) SCENE(leak) SCENE(volumes) SCENE(virtual_memory)
   SCENE(compiled_at_run_time) SCENE(device_malloc) SCENE(two_integers)
+  SCENE(peer) SCENE(registered) SCENE(benchmark_loop)
 }

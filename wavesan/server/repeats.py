@@ -7,12 +7,13 @@ wherever the earlier one read, does all that the earlier one did.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from cdna.device import Allocation, Completion, Touched
 from cdna.emulator import Emulator
-from wavesan.frontend.messages import Argument, LaunchKernel
+
+NOTE = "Launches that repeated an earlier one, on the same data, were not checked again."
 
 _KEPT_LAUNCHES = 256
 _KEPT_BYTES = 256 << 20
@@ -32,39 +33,57 @@ class _Earlier:
     outputs: bytes = b""
 
 
+@dataclass(slots=True)
+class Attempt:
+    """A launch that is about to run, unless it is a repeat."""
+
+    key: Hashable
+    storages: Sequence[Allocation]
+    earlier: _Earlier | None
+    inputs: bytes | None
+    repeated: Completion | None = None  # if so, its writes have been made
+
+
 class Repeats:
     def __init__(self, emulator: Emulator) -> None:
         self._emulator = emulator
         self._earlier: dict[Hashable, _Earlier] = {}  # the latest last
+        self._bytes = 0  # of their outputs
 
-    def run(
-        self, launch: LaunchKernel, storages: Sequence[Allocation], dispatch: Callable[[], Completion]
-    ) -> tuple[Completion, bool]:
-        """Calls `dispatch`, unless the launch is a repeat. Gives its completion, and whether it was one."""
-        arguments = tuple(_relative(each, storages) for each in launch.arguments)
-        key = launch.image, launch.grid, arguments, tuple(each.size for each in storages)
-        addresses = tuple(each.address for each in storages)
-        earlier = self._earlier.pop(key, None)
+    def begin(self, key: Hashable, storages: Sequence[Allocation]) -> Attempt:
+        """`key` stands for the code, the grid and the arguments. `storages` are all that it may touch."""
+        key = key, tuple(each.size for each in storages)
+        earlier = self._take(key)
         inputs = self._digest(storages, earlier.footprint) if earlier else None
-        alike = earlier if earlier and inputs and inputs == earlier.inputs else None
-        if alike and all(old in (None, new) for old, new in zip(alike.addresses, addresses, strict=True)):
-            self._earlier[key] = alike
-            return self._repeat(alike, storages), True
+        attempt = Attempt(key, storages, earlier, inputs)
+        if earlier and attempt.inputs and attempt.inputs == earlier.inputs:
+            pairs = zip(earlier.addresses, storages, strict=True)
+            if all(old in (None, new.address) for old, new in pairs):
+                self._keep(key, earlier)
+                attempt.repeated = self._repeat(earlier, storages)
+        return attempt
 
-        completion = dispatch()
+    def end(self, attempt: Attempt, completion: Completion) -> None:
+        """For a launch that was no repeat, and has run with nothing else in between."""
+        storages, earlier, inputs = attempt.storages, attempt.earlier, attempt.inputs
         footprint = _footprint(completion, storages)
         if footprint is None or not completion.finished or completion.faults or completion.printed:
-            return completion, False
-        latest = _Earlier(completion, footprint, addresses)
-        size = sum(size for _, size in _spans(storages, footprint, _WRITES))
-        if earlier and inputs and footprint == earlier.footprint and size <= _KEPT_BYTES:
-            outputs = b"".join(self._emulator.view(*each) for each in _spans(storages, footprint, _WRITES))
-            latest = replace(latest, inputs=inputs, outputs=outputs)
-            if alike and alike.outputs == outputs:
-                pairs = zip(alike.addresses, addresses, strict=True)
-                latest = replace(latest, addresses=tuple(new if old == new else None for old, new in pairs))
-        self._keep(key, latest)
-        return completion, False
+            return
+        addresses = tuple(each.address for each in storages)
+        latest = _Earlier(replace(completion, overwritten=None), footprint, addresses)
+        if earlier and inputs and footprint == earlier.footprint:
+            written = list(_spans(storages, footprint, _WRITES))
+            if sum(size for _, size in written) <= _KEPT_BYTES and all(
+                self._emulator.is_written(*each) for each in written
+            ):
+                outputs = b"".join(self._emulator.view(*each) for each in written)
+                if (earlier.inputs, earlier.outputs) == (inputs, outputs):
+                    pairs = zip(earlier.addresses, addresses, strict=True)
+                    latest = replace(
+                        latest, addresses=tuple(new if old == new else None for old, new in pairs)
+                    )
+                latest = replace(latest, inputs=inputs, outputs=outputs)
+        self._keep(attempt.key, latest)
 
     def _digest(self, storages: Sequence[Allocation], footprint: _Footprint) -> bytes | None:
         """None if some of the bytes are unwritten, since what becomes of those must be checked."""
@@ -80,23 +99,22 @@ class Repeats:
         for address, size in _spans(storages, earlier.footprint, _WRITES):
             self._emulator.write(address, rest[:size])
             rest = rest[size:]
+        if None not in earlier.addresses:
+            return earlier.completion
         touched = (Touched(each, *uses) for each, uses in zip(storages, earlier.footprint, strict=True))
         return replace(earlier.completion, footprint=tuple(touched))
 
+    def _take(self, key: Hashable) -> _Earlier | None:
+        if earlier := self._earlier.pop(key, None):
+            self._bytes -= len(earlier.outputs)
+        return earlier
+
     def _keep(self, key: Hashable, latest: _Earlier) -> None:
-        kept = self._earlier
-        kept[key] = latest
-        while len(kept) > _KEPT_LAUNCHES or sum(len(each.outputs) for each in kept.values()) > _KEPT_BYTES:
-            del kept[next(iter(kept))]
-
-
-def _relative(argument: Argument, storages: Sequence[Allocation]) -> Hashable:
-    """An argument, with an address as the number of its storage and an offset."""
-    value = int.from_bytes(argument.value, "little")
-    for number, storage in enumerate(storages):
-        if argument.tensor and 0 <= value - storage.address < storage.size:
-            return number, value - storage.address, argument.tensor.view.run, argument.tensor.view.axes
-    return argument.value
+        self._take(key)
+        self._earlier[key] = latest
+        self._bytes += len(latest.outputs)
+        while len(self._earlier) > _KEPT_LAUNCHES or self._bytes > _KEPT_BYTES:
+            self._take(next(iter(self._earlier)))
 
 
 def _footprint(completion: Completion, storages: Sequence[Allocation]) -> _Footprint | None:
