@@ -16,7 +16,7 @@ pytestmark = pytest.mark.long
 
 VARIANTS = load_cases()
 JOBS = os.cpu_count()
-FLOORS = {"sampled": 60, "supercollider": 68}  # races found, about a tenth below what was measured
+FLOORS = {"sampled": 75, "supercollider": 68}  # races found, about a tenth below what was measured
 
 
 def truth(variant):
