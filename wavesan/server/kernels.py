@@ -178,6 +178,7 @@ class _RunningKernel:
                 raise Gone from None
             outcome = pause or self._fiber.result
             touches = self._touches(outcome.footprint)
+            process.scheduler.notice_stores(process, self._origin, touches)
             written = [
                 (buffer, range(*span))
                 for buffer in touches.keys() & registered

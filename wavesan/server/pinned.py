@@ -44,7 +44,7 @@ class PinnedWatch(Generic[T]):
                     )
                 copies[span].users[stream] = operation
 
-    def stores(self, touches: Mapping[Buffer, Iterable[Touch]] | None = None) -> list[Touch]:
+    def stores(self, touches: Mapping[Buffer, Iterable[Touch]] | None = None) -> list[tuple[Buffer, Touch]]:
         """What the CPU has changed since last asked: anywhere, or around what an operation has just done."""
         found = []
         for buffer in self._copies if touches is None else touches.keys() & self._copies.keys():
@@ -53,7 +53,7 @@ class PinnedWatch(Generic[T]):
             written = [span for touch in theirs if touch.use is not Use.READ for span in touch.ranges]
             for span, copy in self._copies[buffer].items():
                 if span.start < near.stop and near.start < span.stop:
-                    found += self._changes(buffer, span, copy, written)
+                    found += [(buffer, each) for each in self._changes(buffer, span, copy, written)]
         return found
 
     def _changes(

@@ -154,6 +154,9 @@ class Process:
             self.guard.watch(task.stream.name, task, touches)
             self.memory.registered.watch(task, touches)
 
+    def assume_flags(self) -> None:
+        self.memory.registered.assume_flags()
+
     def _update_guard(self) -> None:
         self.guard.apply(bool(self.scheduler.pending and self.pending))
 

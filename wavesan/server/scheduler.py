@@ -8,15 +8,18 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import count
 from random import Random
 
 from cdna.hip.runtime import HipError
 from engines.streams import Operation, StreamChecker, Touch, Use
+from engines.streams.ranges import joined, overlaps
 from wavesan.server.callsites import HOST, Origin
 from wavesan.server.channel import Gone
-from wavesan.server.streams import HipStream, Progress, Resume, StreamHost, StreamTask, Work
+from wavesan.server.memory import Buffer
+from wavesan.server.streams import HipStream, Progress, Resume, StreamHost, StreamTask, Touches, Work
 
 _TURNS = 16  # for each kernel, before the host gets one
 
@@ -72,7 +75,7 @@ class Scheduler:
         return task.progress is None and all(earlier.done for earlier in task.after)
 
     def _step(self, task: StreamTask) -> None:
-        checker, actor, work = self.checker, task.stream.name, task.work
+        checker, actor, work, host = self.checker, task.stream.name, task.work, task.stream.host
         first, progress = task.progress is None, Progress({})
         for earlier in task.after:
             checker.wait(actor, earlier.token)
@@ -80,9 +83,9 @@ class Scheduler:
         try:
             if work:
                 self.steps += 1
-                task.stream.host.guard.close()
+                host.guard.close()
                 if work.on_host:  # the function may tell any thread that the stream has got this far
-                    self.notice_stores(task.stream.host, work.origin)
+                    self.notice_stores(host, work.origin)
                     checker.follow(HOST, actor)
                 task.progress = task.progress or work.start(task)
                 progress = next(task.progress)
@@ -90,14 +93,19 @@ class Scheduler:
             task.progress = None
             raise
         finally:
-            if work:
-                self._notice(task.stream.host.pinned.stores(progress.touches), work.origin)
+            stores = host.pinned.stores(progress.touches) if work else []
+            # A kernel notices stores before it delivers its own, so these may be the CPU's answer to it.
+            answers = work is not None and work.kind == "kernel"
+            if work and not answers:
+                self._notice(host, stores, work.origin)
             if first and task.queued:
                 checker.wait(actor, task.token)
             elif first:
                 checker.follow(actor, HOST)
             if work and (progress.touches or progress.stretch):
                 self._record(task, work, progress)
+            if work and answers:
+                self._notice(host, stores, work.origin)
             task.wait = progress.wait
             if not progress.wait:
                 checker.signal(actor, task.token)
@@ -145,8 +153,10 @@ class Scheduler:
         return len(written) == 1 and len(written[0]) <= 8 and self.is_polled(written[0])
 
     def is_polled(self, addresses: range) -> bool:
-        polled = (span for task in self.pending if task.wait for span in task.wait.polled)
-        return any(span.start < addresses.stop and addresses.start < span.stop for span in polled)
+        return any(span.start < addresses.stop and addresses.start < span.stop for span in self._polled())
+
+    def _polled(self) -> Iterator[range]:
+        return (span for task in self.pending if task.wait for span in task.wait.polled)
 
     def _end(self, task: StreamTask) -> None:
         task.done, task.progress, task.wait = True, None, None
@@ -182,9 +192,19 @@ class Scheduler:
         )
         self.checker.operate(operation)
 
-    def notice_stores(self, host: StreamHost, origin: Origin) -> None:
-        self._notice(host.pinned.stores(), origin)
+    def notice_stores(self, host: StreamHost, origin: Origin, around: Touches | None = None) -> None:
+        self._notice(host, host.pinned.stores(around), origin)
 
-    def _notice(self, stores: list[Touch], origin: Origin) -> None:
-        if stores:
-            self.on_host(f"a CPU store (noticed at this {origin.name})", stores, origin, is_flag=True)
+    def _notice(self, host: StreamHost, stores: list[tuple[Buffer, Touch]], origin: Origin) -> None:
+        """The order of these stores is not known, so those to polled flags are taken to come last."""
+        if not stores:
+            return
+        host.assume_flags()
+        flags = []
+        for buffer, touch in stores:
+            base = buffer.allocation.address
+            polled = joined((span.start - base, span.stop - base) for span in self._polled())
+            if ranges := tuple(overlaps(touch.ranges, polled)):
+                flags.append(replace(touch, ranges=ranges))
+        for touches in filter(None, ([touch for _, touch in stores], flags)):
+            self.on_host(f"a CPU store (noticed at this {origin.name})", touches, origin, is_flag=True)

@@ -74,6 +74,9 @@ class StreamHost(Protocol):
     pinned: PinnedWatch[StreamTask]
     guard: PageGuard[StreamTask]
 
+    def assume_flags(self) -> None:
+        """The CPU may have read any flag in registered memory unseen."""
+
     def watch(self, task: StreamTask, touches: Touches) -> None:
         """The CPU's use of what some work has touched is to be seen from now on."""
 

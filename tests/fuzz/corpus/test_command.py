@@ -118,7 +118,7 @@ def test_a_saved_finding_counts_until_it_is_resolved(run):
 
 
 def test_expectations_follow_from_the_truth():
-    names = ("spin_lock.hip", "tiled_gemm.hip", "runs_off_its_end.s")
+    names = ("spin_lock.hip", "tiled_gemm.hip", "transpose_tile.hip", "runs_off_its_end.s")
     cases = {each.name: each for each in load_cases([FOLDER / name for name in names])}
 
     def spelled(name, engine):
@@ -129,7 +129,7 @@ def test_expectations_follow_from_the_truth():
 
     assert spelled("tiled_gemm:bug", "record-replay") == ["race lds barrier"]
     assert spelled("tiled_gemm:bug", "inline-shadow") == ["race lds"]
-    assert spelled("tiled_gemm:bug", "sampled") == ["race lds"]
+    assert spelled("transpose_tile:bug", "sampled") == ["race lds"]
     assert spelled("tiled_gemm:bug2", "sampled") == ["pass, maybe race lds"]
     assert spelled("spin_lock:bug", "inline-shadow") == ["race global", "not_checked"]
     assert spelled("runs_off_its_end", "record-replay") == ["not_checked", "out-of-bounds"]

@@ -8,6 +8,7 @@ SOURCE = PROGRAMS / "together.hip"
 SCENES = {
     "persistent_kernel": ["acquire", "release", "stream-order", "stream-order"],
     "registered_mailbox": [],
+    "slow_registered_mailbox": [],
     "two_streams": ["acquire", "release", "hang"],
     "flag_set_by_a_copy": ["stream-order"],
     "flag_set_by_a_sleeper": ["hang"],

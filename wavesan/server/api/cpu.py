@@ -36,7 +36,7 @@ def access(call: Call, address: int, writes: int, instruction: int, count: int) 
     origin = replace(call.origin, name=name, frames=frames)
     polls = not writes and call.thread.last_access[:2] == (instruction, address)
     if (buffer.guarded or not writes) and (not polls or call.thread.last_access[2] != scheduler.steps):
-        process.memory.registered.assume_flags()
+        process.assume_flags()
         touch = Touch(
             buffer.name, Use.ATOMIC if seen.is_atomic else use, ((offset, min(offset + size, buffer.size)),)
         )
@@ -68,7 +68,7 @@ def transfer(call: Call, address: int, writes: int, size: int) -> None:
         if pages := _guarded(call, buffer):
             start, end = max(address, pages.host), min(address + size, pages.host + pages.size)
             if start < end and (buffer.guarded or not writes):
-                process.memory.registered.assume_flags()
+                process.assume_flags()
                 span = start - buffer.host, end - buffer.host
                 touch = Touch(buffer.name, Use.WRITE if writes else Use.READ, (span,))
                 process.scheduler.on_host("a CPU write" if writes else "a CPU read", [touch], call.origin)

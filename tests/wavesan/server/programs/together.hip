@@ -76,7 +76,7 @@ __global__ void stream_out(int *data, int *flag, int count) {
   publish(flag, 1);
 }
 
-void converse(Mailbox *box, int turns) {
+void converse(Mailbox *box, int turns, int microseconds_between = 0) {
   serve<<<1, 64, 0, first>>>(box, turns, bug);
   for (int turn = 1; turn <= turns; ++turn) {
     if (bug == 3) __atomic_store_n(&box->request, turn, __ATOMIC_RELEASE);
@@ -86,16 +86,19 @@ void converse(Mailbox *box, int turns) {
     }
     volatile int reply = box->reply[63];
     REQUIRE(reply == 2 * (turn + 63));
+    if (microseconds_between) usleep(microseconds_between);
   }
 }
 
 void persistent_kernel() { converse(pinned<Mailbox>(), 3); }
 
-void registered_mailbox() {
+void registered_mailbox(int microseconds_between = 0) {
   static Mailbox box __attribute__((aligned(4096)));
   OK(hipHostRegister(&box, sizeof box, 0));
-  converse(&box, 2);
+  converse(&box, 3, microseconds_between);
 }
+
+void slow_registered_mailbox() { registered_mailbox(100000); }
 
 void two_streams() {
   auto box = on_device<Mailbox>();
@@ -247,6 +250,6 @@ int main(int argc, char **argv) {
   SCENE(flag_set_by_a_sleeper) SCENE(wait_with_a_time_limit) SCENE(stream_values) SCENE(large_result_behind_a_flag)
   SCENE(early_read) SCENE(same_value_written) SCENE(managed_total) SCENE(file_into_the_other_half)
   SCENE(own_fault_handler) SCENE(idle_blocking_stream) SCENE(pinned_to_pinned) SCENE(any_order)
-  SCENE(small_pageable_upload) SCENE(flag_that_a_sleeper_forgets)
+  SCENE(small_pageable_upload) SCENE(flag_that_a_sleeper_forgets) SCENE(slow_registered_mailbox)
   return 2;
 }
