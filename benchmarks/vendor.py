@@ -185,11 +185,11 @@ def _extract(library: Path, out: Path) -> None:
 
 
 def main() -> None:
-    print(f"{'set':8}{'target':8}{'objects':>8}{'MB':>8}")
+    print(f"{'set':14}{'target':8}{'objects':>8}{'MB':>8}")
     for name in LIBRARIES:
         for target in TARGETS:
             sizes = [each.path.stat().st_size for each in objects(name, target)]
-            print(f"{name:8}{target:8}{len(sizes):8,}{sum(sizes) / 1e6:8.1f}")
+            print(f"{name:14}{target:8}{len(sizes):8,}{sum(sizes) / 1e6:8.1f}")
 
 
 if __name__ == "__main__":
