@@ -212,7 +212,9 @@ def _find_lost_updates(slot: ResidentWave, step: Step, span: Span, rows: Ptr[Row
         load = _HANDLE.wave(slot).loads[native.trailing_zeros(tag)]
         tag &= tag - 1
         within = u64(span.offsets) + span.base - (u64(load.offsets) + load.base) < load.width
-        if lanes := native.pack(within) & load.lanes & span.lanes:
+        lanes = native.pack(within) & load.lanes & span.lanes
+        # Compilers reuse LDS for other layouts, where some lanes may store to what they loaded by chance.
+        if lanes and (span.space != Space.LDS or lanes == load.lanes & span.lanes):
             updating, state.load_site = updating | lanes, load.site
     if not updating or span.space == SCRATCH:
         return

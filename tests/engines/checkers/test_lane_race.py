@@ -56,6 +56,12 @@ def test_what_nobody_reads_is_a_result_only_in_global_memory(body):
     assert (len(races(body, "global")), races(body, "lds")) == (1, [])
 
 
+def test_lds_that_is_reused_in_another_layout_is_no_update():
+    """Pairs of lanes hold copies of one value. Only the first pair stores where it loaded."""
+    body = "<load>v_add_u32 v4, 1, v4\nv_lshrrev_b32 v3, 1, v3\n<store v4><load>"
+    assert races(body + save("v4"), "lds") == []
+
+
 def test_wide_stores_that_overlap_in_part():
     body = "v_mov_b32 v4, v1\nv_mov_b32 v5, {}\nglobal_store_dwordx2 v2, v[4:5], s[10:11]"
     assert races(body.format("v1"), "global") == ["choice"]
