@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing
 from functools import partial
@@ -42,11 +43,14 @@ class PythonProcess:
         self._streams = TorchStreams(self._storages)
         self._repeats = repeats.Repeats(self._emulator)
         self._loaded: dict[bytes, LoadedObject] = {}  # by their images, the latest last
+        # A signal's handler may raise at any time, as pytest-timeout's does. The rest must not be lost then.
+        self._events: deque[messages.Event] = deque()
 
     def exchange(self, events: Sequence[messages.Event], request: messages.Request) -> object:
         try:
-            for event in events:
-                self._take(event)
+            self._events.extend(events)
+            while self._events:
+                self._take(self._events.popleft())
             answer = self._answer(request)
             self.run.note_errors(lambda: EngineResult(findings=self._streams.findings()))
             return answer
@@ -78,9 +82,10 @@ class PythonProcess:
                 self._streams.operator(event)
                 self.run.result.note(_OPERATORS)
             case messages.Allocated(address, size, stream):
+                self._free(address)
                 self._streams.reuse.allocated(self._storages.add(address, size, stream))
             case messages.Freed(address):
-                self._streams.reuse.freed(self._storages.remove(address))
+                self._free(address)
             case messages.UsedOnStream(address, stream):
                 if storage := self._storages.find(address):
                     self._streams.reuse.recorded(storage, stream)
@@ -94,6 +99,11 @@ class PythonProcess:
                 self.run.gap(GapKind.NOT_EMULATED.gap(what=what))
             case _:
                 self._streams.order(event)
+
+    def _free(self, address: int) -> None:
+        """A signal's handler that raises may have cost an earlier event for this address."""
+        if self._storages.find(address):
+            self._streams.reuse.freed(self._storages.remove(address))
 
     def _answer(self, request: messages.Request) -> object:
         match request:

@@ -63,8 +63,9 @@ class Storages:
         return storage if storage and address < storage.allocation.address + storage.allocation.size else None
 
     def leave_unwritten(self, address: int, site: Site) -> None:
-        self._at[address].site = site
-        self._unwritten.add(self._at[address])
+        if storage := self._at.get(address):
+            storage.site = site
+            self._unwritten.add(storage)
 
     def write(self, view: View, site: Site) -> None:
         """Takes note that one of torch's operators has written a view."""
