@@ -257,7 +257,8 @@ class Device(Protocol):
     def mark_unwritten(self, address: int, size: int) -> None:
         """Says that bytes hold nothing yet, so that a kernel which uses their values is at fault."""
 
-    def free(self, allocation: Allocation) -> None: ...
+    def free(self, allocation: Allocation, *, written: Sequence[range] = ()) -> None:
+        """`written` promises that all other offsets still hold zeros, which saves clearing them for reuse."""
 
     def find(self, address: int) -> Allocation | None:
         """The allocation that holds an address."""

@@ -3,7 +3,7 @@
 import ctypes
 import time
 from array import array
-from collections.abc import Callable, Container, Iterable, Set
+from collections.abc import Callable, Container, Iterable, Sequence, Set
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from math import ceil, prod
@@ -132,7 +132,7 @@ class Emulator:
             block.tool = True
             self._memory.changed(block)
 
-    def free(self, allocation: Allocation) -> None:
+    def free(self, allocation: Allocation, *, written: Sequence[range] = ()) -> None:
         self._memory.free(allocation)
 
     def close(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from bisect import bisect_right, insort
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -102,15 +102,19 @@ class HipDevice:
 
     def allocate(self, size: int, name: str = "", *, tight: int | None = None) -> Allocation:
         if name.startswith(_TOOL_PREFIX):
-            allocation = Allocation(self._tools.take(size, self.gpu, on_host=False), size, name)
+            block = self._tools.take(size, self.gpu, on_host=False)
+            allocation = Allocation(block.address, size, name)
+            dirty = [range(block.size)] if block.dirty is None else block.dirty
         else:
-            allocation = self.guarded.allocate(size, name, 0, in_front=True)
+            allocation, dirty = self.guarded.allocate(size, name, 0, in_front=True), [range(size)]
         self.know(allocation)
-        self.complete("hipMemsetAsync", allocation.address, 0, size)
+        for span in dirty:
+            self.complete("hipMemsetAsync", allocation.address + span.start, 0, len(span))
         return allocation
 
     def allocate_on_host(self, size: int) -> Allocation:
-        allocation = Allocation(self._tools.take(size, self.gpu, on_host=True), size, "wavesan's host memory")
+        block = self._tools.take(size, self.gpu, on_host=True)
+        allocation = Allocation(block.address, size, "wavesan's host memory")
         self.know(allocation)
         return allocation
 
@@ -147,12 +151,12 @@ class HipDevice:
     def forget(self, allocation: Allocation) -> None:
         self._allocations.remove(allocation)
 
-    def free(self, allocation: Allocation) -> None:
+    def free(self, allocation: Allocation, *, written: Sequence[range] = ()) -> None:
         self.forget(allocation)
         if allocation in self.guarded:
             self.guarded.free(allocation)
         else:
-            self._tools.give_back(allocation.address)
+            self._tools.give_back(allocation.address, written or [range(allocation.size)])
 
     def guard_zones(self) -> list[GuardZone]:
         return self.guarded.zones()

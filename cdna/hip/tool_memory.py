@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from cdna.device import DeviceError
 from cdna.hip import abi
 from cdna.hip.runtime import Runtime
 
-_KEPT_BYTES = 1 << 30  # of blocks that nobody uses
+_KEPT_BYTES = 4 << 30  # of blocks that nobody uses: enough for the shadow memory of one launch
+_MOST_SLACK = 4  # a block may be this many times the size that was asked for
 _MAP_FAILED = 2**64 - 1
 _PORTABLE_AND_MAPPED = 3  # the flags of hipHostRegister
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class ToolBlock:
     address: int  # as kernels see it
     size: int
     gpu: int
     pages: mmap.mmap | None = None  # our own mapping of host memory
     in_runtime: int = 0  # and the address of the runtime's
+    dirty: Sequence[range] | None = None  # the offsets outside which it is all zeros, if that is known
 
 
 class ToolMemory:
@@ -33,11 +35,11 @@ class ToolMemory:
         self._taken: dict[int, ToolBlock] = {}  # by address
         self._spare: list[ToolBlock] = []  # oldest first
 
-    def take(self, size: int, gpu: int, *, on_host: bool) -> int:
+    def take(self, size: int, gpu: int, *, on_host: bool) -> ToolBlock:
         step = max(1 << max(size.bit_length() - 3, 0), mmap.PAGESIZE)
         size = max(size + -size % step, step)
-        wanted = size, gpu, on_host
-        block = next((it for it in self._spare if (it.size, it.gpu, it.pages is not None) == wanted), None)
+        alike = (it for it in self._spare if (it.gpu, it.pages is not None) == (gpu, on_host))
+        block = next((it for it in alike if size <= it.size <= size * _MOST_SLACK), None)
         if block:
             self._spare.remove(block)
         elif on_host:
@@ -45,7 +47,7 @@ class ToolMemory:
         else:  # no L2 cache hides a store to uncached memory from another die
             block = ToolBlock(self._runtime.ask("hipExtMallocWithFlags", size, abi.UNCACHED), size, gpu)
         self._taken[block.address] = block
-        return block.address
+        return block
 
     def __contains__(self, address: int) -> bool:
         return address in self._taken
@@ -56,8 +58,9 @@ class ToolMemory:
                 return memoryview(block.pages)[address - block.address :][:size]
         raise DeviceError(f"The host cannot see the GPU's memory at {address:#x} directly.")
 
-    def give_back(self, address: int) -> None:
+    def give_back(self, address: int, dirty: Sequence[range]) -> None:
         self._spare.append(self._taken.pop(address))
+        self._spare[-1].dirty = dirty
         if sum(block.size for block in self._spare) > _KEPT_BYTES:
             self._when_idle(lambda: self._shrink(_KEPT_BYTES))
 

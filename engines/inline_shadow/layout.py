@@ -54,6 +54,7 @@ TRIES = 64  # frames that a page looks at before it gives up
 _TAIL_ROWS = 4  # for an access that starts in LDS and ends outside
 _BYTES_MAX = 23 << 27  # under the offset that switches a lane off
 _SLOTS_MAX = 1 << 13
+_FEW_FRAMES = 64  # past which one call that clears everything is better than one for each
 
 # Before its rows a slot has: the highest workgroup that has used it, and the highest that has read a flag,
 # both plus one; the clock of each wave's latest write of a flag; and for odd and even clocks, each wave's
@@ -152,6 +153,7 @@ class Shadow:
         self.frames = share // self.frame_bytes - TRIES if self._touches else 0
         self.directory_at = self.steps.end
         self.frames_at = _aligned(self.directory_at + 4 * (self.frames + TRIES))
+        self._slots_at = self.frames_at + (self.frames + TRIES if self.frames else 0) * self.frame_bytes
 
     @cached_property
     def touches(self) -> dict[int, list[SpaceAccess]]:
@@ -211,7 +213,7 @@ class Shadow:
         workgroups, rows = math.prod(launch.workgroups), self.rows[Space.LDS]
         lds_rows = (launch.kernel.descriptor.group_segment_fixed_size + launch.lds) // rows.unit + _TAIL_ROWS
         slot_bytes = _aligned(self._slot_head + lds_rows * rows.size)
-        slots_at = self.frames_at + (self.frames + TRIES if self.frames else 0) * self.frame_bytes
+        slots_at = self._slots_at
         slots = min(workgroups, _SLOTS_MAX, (_BYTES_MAX - slots_at) // slot_bytes)
         allocation = self.report.allocate(device, launch, 0, slots_at + slots * slot_bytes - self.report.end)
         workgroup_bits, rows_at = -1 << clock_shift(launch) & SPLIT - 1, slots_at + self._slot_head
@@ -219,6 +221,16 @@ class Shadow:
         device.write(allocation.address + SETTINGS, settings)
         device.write(allocation.address + self.report.end, self.steps.table)
         return allocation
+
+    def written(self, device: Device, allocation: Allocation) -> list[range]:
+        """All but the frames that no page has claimed, which are nearly all of it in a small launch."""
+        directory = device.read(allocation.address + self.directory_at, self.frames_at - self.directory_at)
+        claimed = [index for index, page in enumerate(memoryview(directory).cast("I")) if page]
+        if len(claimed) > _FEW_FRAMES:
+            return [range(allocation.size)]
+        starts = (self.frames_at + index * self.frame_bytes for index in claimed)
+        frames = (range(start, start + self.frame_bytes) for start in starts)
+        return [range(self.frames_at), *frames, range(self._slots_at, allocation.size)]
 
 
 def clock_shift(launch: Launch) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -88,6 +89,9 @@ class ShadowSession(ReportingSession):
         if sites not in self._shadows:
             self._shadows[sites] = Shadow(sites)
         return self._shadows[sites].report, self._shadows[sites].allocate(self.device, launch)
+
+    def written(self, sites: Sites, buffer: Allocation) -> Sequence[range]:
+        return self._shadows[sites].written(self.device, buffer)
 
     def read(
         self, launch: Launch, sites: Sites, report: ReportBuffer, data: bytes

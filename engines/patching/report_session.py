@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from cdna.device import Allocation, Completion, Launch, Schedule
 from engines.findings import Finding, FindingKind
@@ -30,6 +30,10 @@ class ReportingSession(ProbedSession, ABC):
         report = ReportBuffer(sites)
         return report, report.allocate(self.device, launch, schedule.seed)
 
+    def written(self, sites: Sites, buffer: Allocation) -> Sequence[range]:
+        """The offsets in a buffer that a finished dispatch may have changed."""
+        return [range(buffer.size)]
+
     @abstractmethod
     def read(
         self, launch: Launch, sites: Sites, report: ReportBuffer, data: bytes
@@ -45,11 +49,14 @@ class ReportingSession(ProbedSession, ABC):
             outcome = self.run(launch, schedule)
         else:
             report, buffer = self.prepare(launch, schedule, sites)
+            written: Sequence[range] = ()
             try:
                 outcome = self.run(launch, schedule, buffer)
                 data = self.device.read(buffer.address, report.end)
+                if outcome.completion.finished and not outcome.faults:
+                    written = self.written(sites, buffer)
             finally:
-                self.device.free(buffer)
+                self.device.free(buffer, written=written)
             races, findings = self.read(launch, sites, report, data)
             self.builder.add_findings(each for each in findings if self._is_used(launch, sites, each))
         self.builder.add_findings(outcome.faults)

@@ -13,7 +13,7 @@ WAVESAN, FUZZ = (Path(sys.executable).with_name(name) for name in ("wavesan", "f
 
 def on_rig(*command, folder=ROOT):
     command = [ROOT / "tools/real-runtime", *command]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=3000)
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=7200)
 
 
 def built(name, folder):

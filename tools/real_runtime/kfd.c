@@ -167,9 +167,10 @@ static int answer(unsigned long request, void *pointer) {
     case _IOC_NR(AMDKFD_IOC_ALLOC_MEMORY_OF_GPU): {
       ARGUMENTS(alloc_memory_of_gpu);
       void *address = (void *)arguments->va_addr;
-      if (!(arguments->flags & KFD_IOC_ALLOC_MEM_FLAGS_USERPTR))
+      if (!(arguments->flags & KFD_IOC_ALLOC_MEM_FLAGS_USERPTR)) {
         mprotect(address, arguments->size, PROT_READ | PROT_WRITE);
-      else if (arguments->mmap_offset != arguments->va_addr)
+        if (arguments->size >= 1 << 30) madvise(address, arguments->size, MADV_HUGEPAGE);  // it is cleared faster
+      } else if (arguments->mmap_offset != arguments->va_addr)
         return EINVAL;  // host memory under a second address, which ROCr asks for only without SVM
       int slot = add_mapping(arguments->va_addr, arguments->size, arguments->flags);
       arguments->handle = (uint64_t)GPU_ID << 32 | (slot + 1);

@@ -69,3 +69,14 @@ def test_the_runtime_is_found_under_rocm_path(monkeypatch, tmp_path):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib/libamdhip64.so.7").touch()
     assert Path(find_runtime()) == tmp_path / "lib/libamdhip64.so.7"
+
+
+@pytest.mark.usefixtures("hip_runtime")
+@pytest.mark.parametrize("written", [(), [range(5000, 5004)]])
+def test_tool_memory_is_blank_when_it_is_used_again(written):
+    device = HipDevice()
+    first = device.allocate(8000, "wavesan report buffer")
+    device.write(first.address + 5000, b"four")
+    device.free(first, written=written)
+    second = device.allocate(7000, "wavesan report buffer")
+    assert (second.address, device.read(second.address, 7000)) == (first.address, bytes(7000))
