@@ -25,11 +25,16 @@ def _empty_strided(size: tuple[int, ...], stride: tuple[int, ...], dtype: torch.
 
 
 def _configure(config: Any) -> None:
-    config.use_static_cuda_launcher = False  # it calls HIP itself
-    config.autotune_local_cache = False  # a stored choice would spare the other configurations their check
-    config.shape_padding = False  # it would time torch's products on the CPU
+    """An assignment holds only for its own thread, and autograd compiles on others. So these are defaults."""
+    settings: dict[str, object] = {
+        "use_static_cuda_launcher": False,  # it calls HIP itself
+        "autotune_local_cache": False,  # a stored choice would spare the other configurations their check
+        "shape_padding": False,  # it would time torch's products on the CPU
+    }
     if "TORCHINDUCTOR_COMPILE_THREADS" not in os.environ:
-        config.compile_threads = 1  # a pool of workers takes longer to start than a test's kernels to compile
+        settings["compile_threads"] = 1  # workers take longer to start than a test's kernels to compile
+    for name, value in settings.items():
+        config._config[name].default = value
 
 
 def _without_graphs(module: Any) -> None:

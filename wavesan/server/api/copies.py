@@ -81,7 +81,7 @@ def copy_work(call: Call, target: PitchedRange, source: PitchedRange, direction:
     to, of = target.start.buffer, source.start.buffer
     if to and of and to.device != of.device and not (to.on_host or of.on_host):
         call.process.memory.peer_access.copied |= {to, of}
-    by_cpu = to is None or of is None or (to.on_host and of.on_host)
+    by_cpu = to is None or of is None
     return replace(work.copy(call.process, call.origin, target, source), direction=direction, by_cpu=by_cpu)
 
 
@@ -100,7 +100,8 @@ def _copy(
         call.submit(queue, work.staged_copy(call.process, call.origin, target, source))
         return
     copy = copy_work(call, target, source, direction)
-    if (task := call.submit(queue, copy)) and (waits or copy.by_cpu):
+    waits = waits or copy.by_cpu or bool(to and of and to.on_host and of.on_host)
+    if (task := call.submit(queue, copy)) and waits:
         call.wait([task])
 
 

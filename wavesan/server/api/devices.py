@@ -100,6 +100,7 @@ def get_count(call: Call, out: int) -> None:
 
 @serves("hipDeviceGet", emulated_only=True)
 def get_by_ordinal(call: Call, out: int, ordinal: U32) -> None:
+    call.require_result(out)
     call.give("i", out, call.device(ordinal))
 
 
@@ -116,6 +117,7 @@ def set_device(call: Call, device: U32) -> None:
 
 @serves("hipDeviceCanAccessPeer", emulated_only=True)
 def can_access_peer(call: Call, out: int, device: U32, peer: U32) -> None:
+    call.require_result(out)
     call.give("i", out, call.device(device) != call.device(peer))
 
 

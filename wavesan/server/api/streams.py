@@ -6,6 +6,7 @@ from ctypes import c_int32
 from dataclasses import replace
 
 from cdna.hip.abi import Status
+from cdna.hip.runtime import HipError
 from wavesan.server import capture, work
 from wavesan.server.api_misuse import Misuse
 from wavesan.server.call import LEGACY_STREAM, PER_THREAD_STREAM, U32, Call, Handlers
@@ -161,8 +162,11 @@ def wait_for_event(call: Call, stream: int, handle: int, flags: U32) -> None:
 def synchronize_event(call: Call, handle: int) -> int | None:
     event = call.process.events[handle]
     session = event.capture.session if event.capture else None
-    if session and session in call.process.captures and not session.invalidated_by:
-        refuse(call.origin, [session], Status.CapturedEvent)
+    if session and session in call.process.captures:
+        if not session.invalidated_by:
+            refuse(call.origin, [session], Status.CapturedEvent)
+        if call.name.endswith("Synchronize"):
+            raise HipError(Status.StreamCaptureUnsupported)
     if event.stream and not event.stream.null:
         _check_during_capture(call)
     task = event.task

@@ -19,6 +19,7 @@ _HERE = Path(__file__).parent
 _ROOT = _HERE.parents[3]
 _HASTY, _PATIENT = 2, 20  # samples that must show a runtime at rest
 _BATCH = 1000  # sequences in one process
+_CRASH = "the process ends"
 _AMD_SETTINGS = {
     "GPU_STREAMOPS_CP_WAIT": "1",  # a gate is then a barrier packet, and no kernel that spins
     "GPU_MAX_HW_QUEUES": "16",  # streams that shared a queue would wait for each other by chance
@@ -40,10 +41,11 @@ class Comparison:
     def add(self, seed, amd, ours):
         for index, ((call, theirs), (our_call, mine)) in enumerate(zip(amd, ours, strict=False)):
             if (call, theirs) != (our_call, mine):
-                name = _listed_as(call, theirs, mine) if call == our_call else None
+                is_same_call = call == our_call or theirs == _CRASH
+                name = _listed_as(our_call, theirs, mine, amd[:index]) if is_same_call else None
                 if name is None:
                     lines = [f"{each} -> {outcome}" for each, outcome in amd[:index]]
-                    self.unlisted[seed] = "\n".join([*lines, f"{call} -> AMD: {theirs}; wavesan: {mine}"])
+                    self.unlisted[seed] = "\n".join([*lines, f"{our_call} -> AMD: {theirs}; wavesan: {mine}"])
                     return
                 self.listed[name] += 1
                 if not LISTED[name].get("harmless"):
@@ -67,12 +69,13 @@ class Comparison:
         )
 
 
-def _listed_as(call, amd, ours):
+def _listed_as(call, amd, ours, earlier):
     seen = {"call": call, "amd": amd, "wavesan": ours}
-    return next(
-        (name for name, entry in LISTED.items() if all(re.fullmatch(entry[key], seen[key]) for key in seen)),
-        None,
-    )
+    for name, entry in LISTED.items():
+        is_due = "after" not in entry or any(re.fullmatch(entry["after"], each) for each, _ in earlier)
+        if is_due and all(re.fullmatch(entry[key], seen[key]) for key in seen):
+            return name
+    return None
 
 
 def build_library(folder):
@@ -108,7 +111,7 @@ def traces_of(side, library, seeds, patience):
         run_there(_command(library, server, patience, file, batch), library)
         texts = file.read_text().split("null\n")
         *whole, rest = ([json.loads(line) for line in text.splitlines()] for text in texts)
-        traces += whole if len(whole) == len(batch) else [*whole, [*rest, [side, "the process ends"]]]
+        traces += whole if len(whole) == len(batch) else [*whole, [*rest, [side, _CRASH]]]
     return traces
 
 
