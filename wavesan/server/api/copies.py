@@ -81,7 +81,7 @@ def copy_work(call: Call, target: PitchedRange, source: PitchedRange, direction:
     to, of = target.start.buffer, source.start.buffer
     if to and of and to.device != of.device and not (to.on_host or of.on_host):
         call.process.memory.peer_access.copied |= {to, of}
-    by_cpu = to is None or of is None
+    by_cpu = to is None or of is None or (to.on_host and of.on_host and target.pitch > 0)
     return replace(work.copy(call.process, call.origin, target, source), direction=direction, by_cpu=by_cpu)
 
 
