@@ -1,6 +1,7 @@
 // All 512 vector registers, s0 to s101, VCC and all of LDS hold live values across the accesses.
 // launch: --grid 1 --block 128 --arg null --arg u32[128]=0 --arg null
 // bug: race lds barrier
+// target: gfx950
 #include "kernel.inc"
 .macro EACH first, last, line:vararg
   .set n, \first

@@ -3,6 +3,9 @@
 // bug: race lds atomicity
 // bug 2: race global atomicity
 // bug 3: race lds atomicity
+// bug gpu: pass
+// bug 2 gpu: pass
+// bug 3 gpu: lane-conflict lds
 #include <hip/hip_runtime.h>
 
 __global__ void count(const unsigned *keys, unsigned *counts, float *totals) {

@@ -2,6 +2,9 @@
 // launch: --grid 1 --block 64 --arg u32[64] --arg u32[16]=0 --arg u32[16]=0
 // bug: race lds atomicity
 // bug 2: race global atomicity
+// expect gpu: lane-conflict global, lane-conflict lds
+// bug gpu: lane-conflict global, lane-conflict lds
+// bug 2 gpu: lane-conflict global, lane-conflict lds
 #include <hip/hip_runtime.h>
 
 __global__ void elect(const unsigned *keys, unsigned *owners, unsigned *present) {

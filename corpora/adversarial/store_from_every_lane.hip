@@ -2,6 +2,8 @@
 // launch: --grid 2 --block 128 --arg i32[256]=iota --arg i32[4]=0 --arg i32[256]=0
 // bug: race lds atomicity
 // bug 2: race global atomicity
+// bug gpu: lane-conflict lds
+// bug 2 gpu: lane-conflict global
 #include <hip/hip_runtime.h>
 
 __global__ void broadcast(const int *in, int *sums, int *out) {

@@ -11,7 +11,7 @@ from cdna.emulator.core.layout import SCRATCH, ResidentWave, Span, Step
 from cdna.emulator.observer import Handle, Observer, Reported, RunningDispatch
 from cdna.emulator.state import Row
 from cdna.events import Space
-from cdna.isa import access_of, registers
+from cdna.isa import Instruction, access_of, registers
 from cdna.isa.memory import Atomic, MemoryOperation
 from cdna.native import Ptr, Struct, function, inline, u32, u64
 from engines.checkers.original import original_kernel
@@ -19,7 +19,7 @@ from engines.checkers.provenance.pointers import Pointers
 from engines.faults import Blame, CheckerFault, FaultExplainer
 from engines.findings import Bytes, Finding, FindingKind
 from engines.races import bytes_at
-from engines.sites import Class, Role
+from engines.sites import Class, Role, Site
 
 _REGISTER = SCRATCH + 1  # the lower kinds of report are the spaces
 _OVERHANG = SCRATCH + 2  # a dword reaches past its allocation's end, and leaves those bytes as they are
@@ -127,19 +127,30 @@ class _Bounds(Observer):
         )
 
 
-def _is_narrow_atomic(seen: Reported, run: RunningDispatch) -> bool:
+def is_narrow_atomic(instruction: Instruction) -> bool:
     """There are no atomics of 8 or 16 bits, so compilers use these on the dword around the element."""
-    access = access_of(run.program.instructions[seen.site])
+    access = access_of(instruction)
     return access is not None and (access.atomic in _NARROWABLE or access.element.startswith("pk_"))
 
 
+def serves_narrow_atomic(site: Site, is_updated: bool) -> bool:
+    """Whether an overhang is such an atomic, or the read that starts its loop of compare-exchanges.
+
+    `is_updated` says that such an atomic has the same overhang.
+    """
+    if site.kind is Class.LOAD:
+        return site.role is Role.SEED or (site.role is Role.FLAG and is_updated)
+    return is_narrow_atomic(site.instruction)
+
+
+def _is_narrow_atomic(seen: Reported, run: RunningDispatch) -> bool:
+    return is_narrow_atomic(run.program.instructions[seen.site])
+
+
 def _serves_atomic(seen: Reported, narrow: Container[int], run: RunningDispatch) -> bool:
-    """Whether an overhang is such an atomic, or the read that starts its loop of compare-exchanges."""
     kernel = original_kernel(run.program)
     site = kernel.site_at(seen.site) if kernel else None
-    if site and site.kind is Class.LOAD:
-        return site.role is Role.SEED or (site.role is Role.FLAG and seen.detail in narrow)
-    return _is_narrow_atomic(seen, run)
+    return serves_narrow_atomic(site, seen.detail in narrow) if site else _is_narrow_atomic(seen, run)
 
 
 def _fault(seen: Reported, run: RunningDispatch) -> Fault:

@@ -48,8 +48,9 @@ class ProbedSession:
             )
         if Capability.EVENTS not in device.capabilities:
             self.builder.add_note(
-                "On a GPU, wavesan does not follow values, so unwritten memory, lanes that are off and "
-                "updates lost within a wave were not checked; the emulator checks them."
+                "On a GPU, wavesan does not follow values, so unwritten memory, lanes that are off, "
+                "divergent barriers and updates lost within a wave were not checked; the emulator checks "
+                "them."
             )
         for note in self.notes:
             self.builder.add_note(note)

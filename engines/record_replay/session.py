@@ -133,7 +133,7 @@ class RecordingSession(ProbedSession):
                 buffer.salvage(replay.feed)
                 order.release()
             refused = buffer.refused
-        found = findings_of(strays.faults, self.target.original, launch, self.device)
+        found = findings_of(strays.faults(sites), self.target.original, launch, self.device)
         outcome = replace(outcome, faults=(*outcome.faults, *found))
         unended = replay.waves_started - order.state.waves_ended
         if buffer.is_damaged or replay.is_damaged:

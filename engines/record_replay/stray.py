@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -11,9 +12,10 @@ from cdna import native
 from cdna.device import WAVE_SIZE, GuardZone, Launch
 from cdna.events import AddressForm, Effect, Event, Part, Space
 from cdna.native import Ptr, Struct, boolean, function, i64, inline, u8, u32, u64
-from engines.checkers.bounds import OutOfBounds
+from engines.checkers.bounds import OutOfBounds, is_narrow_atomic, serves_narrow_atomic
 from engines.faults import FaultExplainer
 from engines.findings import Bytes, Finding, FindingKind
+from engines.sites import Sites
 
 _EVENT, _PART = native.sizeof(Event), native.sizeof(Part)
 
@@ -45,6 +47,7 @@ class _Search(Struct):
     wave: u32
     width: u32
     writes: boolean
+    overhangs: boolean  # it is an aligned dword that starts before the zone
 
 
 @inline
@@ -78,13 +81,17 @@ def _strays(search: _Search, part: Part) -> boolean:
             lowest, highest = min(lowest, _address(part, lane)), max(highest, _address(part, lane))
     if _zone_within(search, lowest, highest + part.width) == search.zones:
         return False
+    search.zone = search.zones
     for lane in range(WAVE_SIZE):
         if part.lanes >> u64(lane) & 1:
-            search.address = _address(part, lane)
-            search.zone = _zone_within(search, search.address, search.address + part.width)
-            if search.zone < search.zones:
-                return True
-    return False
+            address = _address(part, lane)
+            zone = _zone_within(search, address, address + part.width)
+            if zone < search.zones:
+                search.address, search.zone = address, zone
+                search.overhangs = part.width == 4 and address & 3 == 0 and address < search.edges[2 * zone]
+                if not search.overhangs:
+                    return True
+    return search.zone < search.zones
 
 
 @function
@@ -117,21 +124,31 @@ class StrayAccesses:
         edges = b"".join(struct.pack("<QQ", each.addresses.start, each.addresses.stop) for each in zones)
         self._edges = ctypes.create_string_buffer(edges)
         self._search: Any = native.ctype(_Search)(edges=ctypes.addressof(self._edges), zones=len(zones))
-        self._first: dict[int, OutOfBounds] = {}
-        self._counts: dict[int, int] = {}
+        self._first: dict[tuple[int, bool], OutOfBounds] = {}  # by site, and whether it is an overhang
+        self._counts: Counter[tuple[int, bool]] = Counter()
 
-    @property
-    def faults(self) -> list[OutOfBounds]:
-        return [replace(fault, count=self._counts[site]) for site, fault in self._first.items()]
+    def faults(self, sites: Sites) -> list[OutOfBounds]:
+        """A trace does not show whether a narrow atomic changed the bytes past the end, so it is spared."""
+        if not self._first:
+            return []
+        at = {site.address: site for site in sites}
+        overhangs = {key: fault for key, fault in self._first.items() if key[1]}
+        narrow = {each.address for each in overhangs.values() if is_narrow_atomic(at[each.site].instruction)}
+        return [
+            replace(fault, count=self._counts[key])
+            for key, fault in self._first.items()
+            if not (key in overhangs and serves_narrow_atomic(at[fault.site], fault.address in narrow))
+        ]
 
     def consume(self, chunk: bytes) -> None:
         found = self._search
         found.position = 0
         while self._zones and _library()["find_next"](found, chunk, len(chunk)):
-            self._counts[found.site] = self._counts.get(found.site, 0) + 1
-            if found.site not in self._first:
+            key = found.site, bool(found.overhangs)
+            self._counts[key] += 1
+            if key not in self._first:
                 zone = self._zones[found.zone]
-                self._first[found.site] = (UseAfterFree if zone.freed else OutOfBounds)(
+                self._first[key] = (UseAfterFree if zone.freed else OutOfBounds)(
                     site=found.site,
                     workgroup=self._launch.workgroup_at(found.workgroup),
                     wave=found.wave,

@@ -26,6 +26,7 @@ FOLDER = Path(__file__).parents[2] / "corpora" / "adversarial"
 PATCHER = "patcher"
 HANDLED = "handled"  # any outcome but invalid and aborted
 TRUTH = ""  # stands for every engine that has no line of its own
+GPU = "gpu"  # the line that takes the place of TRUTH on a GPU, where it is different
 
 _SUFFIXES = (".hip", ".s")
 _FIELD = re.compile(r"([a-z][a-z\d, -]{0,80}):\s*(.*)")
@@ -129,7 +130,7 @@ def _variants(path: Path, fields: list[tuple[str, str]]) -> list[CaseVariant]:
 def _addressees(text: str | None) -> list[str]:
     names = text.replace(",", " ").split() if text else [TRUTH]
     for name in names:
-        if name not in (TRUTH, PATCHER, *engine_names()):
+        if name not in (TRUTH, GPU, PATCHER, *engine_names()):
             raise ValueError(f"there is no engine named {name!r}")
     return names
 

@@ -15,7 +15,7 @@ from cdna.codeobject import DEFAULT_TARGET
 from cdna.hip.presence import require_gpu
 from cdna.toolchain import ToolchainError
 from engines.engine import engine_names
-from fuzz.corpus.cases import PATCHER, CaseVariant
+from fuzz.corpus.cases import GPU, PATCHER, TRUTH, CaseVariant
 from fuzz.corpus.expectations import right_answers, safe_on_hardware
 from fuzz.corpus.trials import FUZZ, NO_FAILURE, Conditions, CorpusResult, expectation, trial
 from fuzz.triage import HANDLER_NAME
@@ -93,6 +93,8 @@ def for_gpu(variant: CaseVariant, target: str) -> CaseVariant | None:
         return None
     # Only the emulator repeats the schedules in which the engines that rely on chance find their races.
     variant = replace(variant, settings={**variant.settings, "target": target}, found_by=())
+    if GPU in variant.answers:
+        variant = replace(variant, answers={**variant.answers, TRUTH: variant.answers[GPU]})
     try:
         variant.build()
     except ToolchainError:

@@ -15,4 +15,5 @@ def test_the_corpus(engine):
     command = FUZZ, "run", "corpus", "--device", "hip", "--engine", engine, "--no-findings", "--json"
     results = json.loads(on_rig(*command).stdout)["results"]
     print(f"\n{engine}: {len(results)} answers")
+    print(*(each for each in results if not each["ok"]), sep="\n")
     assert len(results) > 150 and [each for each in results if not each["ok"]] == []

@@ -117,3 +117,19 @@ for name in ("wavesan trace buffer", "arg0"):
 """
     tool, own = map(int, on_rig(sys.executable, "-c", script).stdout.split())
     assert tool and not own  # the two bits are KFD's EXT_COHERENT and UNCACHED
+
+
+@pytest.mark.parametrize(
+    ("access", "verdict"),
+    [
+        ("__hip_atomic_fetch_add(&bins[threadIdx.x % 7], 1, RELAXED)", "pass"),
+        ("__hip_atomic_fetch_add(&bins[threadIdx.x % 9], 1, RELAXED)", "fail"),
+        ("((int *)bins)[threadIdx.x % 4] = 1", "fail"),
+    ],
+)
+def test_only_a_narrow_atomic_may_reach_into_the_dword_that_ends_a_buffer(access, verdict, tmp_path):
+    source = tmp_path / "bins.hip"
+    head = "#include <hip/hip_runtime.h>\n#define RELAXED __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT\n"
+    source.write_text(f"{head}__global__ void count(_Float16 *bins) {{ {access}; }}")
+    flags = ["--target", "gfx942", "--device", "hip", "--grid", "1", "--block", "64", "--arg", "f16[7]=0"]
+    assert json.loads(on_rig(WAVESAN, "check", source, *flags, "--json").stdout)["verdict"] == verdict
