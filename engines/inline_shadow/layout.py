@@ -213,10 +213,10 @@ class Shadow:
         workgroups, rows = math.prod(launch.workgroups), self.rows[Space.LDS]
         lds_rows = (launch.kernel.descriptor.group_segment_fixed_size + launch.lds) // rows.unit + _TAIL_ROWS
         slot_bytes = _aligned(self._slot_head + lds_rows * rows.size)
-        slots_at = self._slots_at
-        slots = min(workgroups, _SLOTS_MAX, (_BYTES_MAX - slots_at) // slot_bytes)
-        allocation = self.report.allocate(device, launch, 0, slots_at + slots * slot_bytes - self.report.end)
-        workgroup_bits, rows_at = -1 << clock_shift(launch) & SPLIT - 1, slots_at + self._slot_head
+        slots = min(workgroups, _SLOTS_MAX, (_BYTES_MAX - self._slots_at) // slot_bytes)
+        end = self._slots_at + slots * slot_bytes
+        allocation = self.report.allocate(device, launch, 0, end - self.report.end)
+        workgroup_bits, rows_at = -1 << clock_shift(launch) & SPLIT - 1, self._slots_at + self._slot_head
         settings = _SETTINGS.pack(workgroup_bits, slots, slot_bytes, rows_at, 0xFFFFFFFF // slots)
         device.write(allocation.address + SETTINGS, settings)
         device.write(allocation.address + self.report.end, self.steps.table)

@@ -169,7 +169,7 @@ static int answer(unsigned long request, void *pointer) {
       void *address = (void *)arguments->va_addr;
       if (!(arguments->flags & KFD_IOC_ALLOC_MEM_FLAGS_USERPTR)) {
         mprotect(address, arguments->size, PROT_READ | PROT_WRITE);
-        if (arguments->size >= 1 << 30) madvise(address, arguments->size, MADV_HUGEPAGE);  // it is cleared faster
+        if (arguments->size >= 1 << 30) madvise(address, arguments->size, MADV_HUGEPAGE);  // for fewer page faults
       } else if (arguments->mmap_offset != arguments->va_addr)
         return EINVAL;  // host memory under a second address, which ROCr asks for only without SVM
       int slot = add_mapping(arguments->va_addr, arguments->size, arguments->flags);

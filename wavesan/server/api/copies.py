@@ -81,6 +81,7 @@ def copy_work(call: Call, target: PitchedRange, source: PitchedRange, direction:
     to, of = target.start.buffer, source.start.buffer
     if to and of and to.device != of.device and not (to.on_host or of.on_host):
         call.process.memory.peer_access.copied |= {to, of}
+    # Between pinned buffers the GPU makes a linear copy, and the CPU one of rows. Only a graph shows that.
     by_cpu = to is None or of is None or (to.on_host and of.on_host and target.pitch > 0)
     return replace(work.copy(call.process, call.origin, target, source), direction=direction, by_cpu=by_cpu)
 
